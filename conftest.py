@@ -1,0 +1,32 @@
+"""Every test runs with no keys, a scratch home and a git identity of its own."""
+
+import os
+import re
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+KEPT = re.compile(
+    r"PATH|LANG|LC_.*|TZ|TMPDIR|CI|HF_HUB_.*|PIP_.*|PYTEST_.*|MAILCREW_TEST_.*"
+    r"|SSL_CERT_.*|.*_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def scrubbed_environment(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    (home / ".gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if not KEPT.fullmatch(name):
+                patch.delenv(name)
+        patch.setenv("HOME", str(home))
+        patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        yield

@@ -1,0 +1,1 @@
+"""mailcrew runs a team of coding agents unattended."""

@@ -1,0 +1,1 @@
+"""Agent Workflow Protocol packages: check and import."""

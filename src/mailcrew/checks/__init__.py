@@ -1,0 +1,1 @@
+"""Numbered validation rules, and the doctor."""

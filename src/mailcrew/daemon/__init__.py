@@ -1,0 +1,1 @@
+"""The loop: admit, pick, step, commit, wait."""

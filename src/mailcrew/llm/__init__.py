@@ -1,0 +1,1 @@
+"""Model endpoints, usage and prices."""

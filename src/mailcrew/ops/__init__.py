@@ -1,0 +1,1 @@
+"""What a person can see and do, shared by the commands and the dashboard."""

@@ -1,0 +1,1 @@
+"""Typed records and Protocols. No I/O and no clock."""

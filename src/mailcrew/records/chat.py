@@ -1,0 +1,71 @@
+"""A conversation with a model, in no provider's dialect."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from mailcrew.records.base import Moment, Record
+from mailcrew.records.usage import Usage
+
+Purpose = Literal["plan", "work", "evaluate", "judge", "summarize"]
+
+
+class ToolSpec(Record):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema."""
+
+
+class ToolCall(Record):
+    id: str
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    error: str | None = None
+    """Why the arguments could not be read. Such a call is answered with this, and never run."""
+    echo: dict[str, Any] = Field(default_factory=dict)
+    """Whatever the provider wants back unchanged."""
+
+
+class Turn(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str = ""
+    calls: list[ToolCall] = Field(default_factory=list)
+    call_id: str | None = None
+    """On a tool turn: the call that it answers."""
+    echo: dict[str, Any] = Field(default_factory=dict)
+    """Reasoning, signatures and whatever else the provider wants back unchanged."""
+
+
+class Request(Record):
+    purpose: Purpose
+    """Sent as the header `X-Mailcrew-Step`."""
+    turns: list[Turn]
+    tools: list[ToolSpec] = Field(default_factory=list)
+    answer_schema: dict[str, Any] | None = None
+    """The JSON that is wanted. A client may use it to constrain the reply; callers still validate."""
+    model: str | None = None
+    """Overrides the configured model."""
+    max_tokens: int | None = None
+    timeout_ms: int = 300_000
+    """How long the reply may go without progress."""
+
+
+class Reply(Record):
+    turn: Turn
+    usage: Usage
+    model: str
+    ending: Literal["complete", "cut_off", "refused"] = "complete"
+    """Only a complete reply can count as an answer."""
+
+
+class Entry(Record):
+    """One line of a run's transcript."""
+
+    at: Moment
+    purpose: Purpose
+    item: int | None = None
+    """The work item's number."""
+    turn: Turn
+    marks: dict[str, Any] = Field(default_factory=dict)
+    """A coder's own bookkeeping, for picking the conversation up after a restart."""

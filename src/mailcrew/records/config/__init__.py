@@ -1,0 +1,1 @@
+"""The config file. Keys are the original's, with ours beside them."""

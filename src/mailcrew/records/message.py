@@ -1,0 +1,165 @@
+"""Mail, and the JSON payloads that travel in it."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+from pydantic_core import to_json
+
+from mailcrew.records.base import RANK, Moment, Open, Priority, Record
+from mailcrew.records.usage import Usage
+
+MAX_MESSAGE_BYTES = 5 * 1024 * 1024
+EVERYONE = "all"
+
+Kind = Literal["unstructured", "workflow", "oob", "status", "control"]
+Outcome = Literal["done", "failed", "escalated", "cancelled"]
+Standing = Outcome | Literal["held", "waiting", "approval"]
+
+
+class Message(Record):
+    id: str | None = None
+    """`Message-Id`. All that we send has one, and sending it again changes nothing."""
+    date: Moment
+    sender: str | None = None
+    to: str | None = None
+    """An agent id, or `all`."""
+    subject: str
+    priority: Priority = "NORMAL"
+    kind: Kind = "unstructured"
+    """`MessageType`."""
+    body: str
+    task_id: str | None = None
+    """`TaskId`."""
+    in_reply_to: str | None = None
+    """`In-Reply-To`: the message that started the task which this one reports on."""
+    standing: Standing | None = None
+    """`Outcome`: on a report or an escalation, how its task stands."""
+    hops: int = 0
+    """`Hops`: how many tasks, each sent from within the last, led to this one."""
+    attachments: list[str] = Field(default_factory=list)
+    """`Attachment`, repeated: paths below the mailbox's `attachments/`."""
+
+
+class Delivery(Record):
+    """A message that a transport offers until it is acknowledged."""
+
+    transport: str
+    key: str
+    """The same on each offer of this message, across restarts too, and on no other message."""
+    message: Message
+    name: str = ""
+    """Where the transport keeps it, such as the file's name."""
+    warnings: list[str] = Field(default_factory=list)
+    hold: str | None = None
+    """Why a person must decide before this runs: it was taken from an agent that died."""
+
+    @property
+    def order(self) -> tuple[int, Moment]:
+        return RANK[self.message.priority], self.message.date
+
+
+class PlannedItem(Record):
+    title: str
+    content: str
+
+
+class Hop(Open):
+    """An entry in a task's history. The fields from `agent` on are ours; the original passes them on."""
+
+    from_state: str = ""
+    to_state: str = ""
+    result: str = "success"
+    role: str = ""
+    timestamp: str = ""
+    outputs: dict[str, Any] | None = None
+    reason: str | None = None
+    agent: str | None = None
+    remarks: list[str] | None = None
+    """Verdicts, decisions and failed commands, a line each."""
+    changes: str | None = None
+    commit: str | None = None
+    usage: Usage | None = None
+
+
+class Note(Open):
+    state: str = ""
+    role: str = ""
+    content: str = ""
+    timestamp: str = ""
+
+
+def as_text(value: object) -> str:
+    """Any JSON value as a template shows it."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+class TaskState(Open):
+    """All that a task carries from agent to agent."""
+
+    task_id: str = ""
+    workflow_id: str = ""
+    current_state: str = ""
+    context: dict[str, str] = Field(default_factory=dict)
+    retry_count: int = 0
+    history: list[Hop | str] = Field(default_factory=list)
+    notes: list[Note] = Field(default_factory=list)
+    created_at: str | None = None
+    updated_at: str | None = None
+
+    @field_validator("context", mode="before")
+    @classmethod
+    def _strings(cls, context: object) -> object:
+        if isinstance(context, dict):
+            return {key: as_text(value) for key, value in context.items()}
+        return context or {}
+
+    @field_validator("history", "notes", mode="before")
+    @classmethod
+    def _null_is_empty(cls, entries: object) -> object:
+        return entries or []
+
+    @property
+    def hops(self) -> list[Hop]:
+        return [entry for entry in self.history if isinstance(entry, Hop)]
+
+    @property
+    def spent(self) -> Usage:
+        return sum((hop.usage for hop in self.hops if hop.usage), Usage())
+
+
+class Assignment(Open):
+    """The body of a hand-off, or of a terminal notice."""
+
+    type: Literal["workflow"]
+    workflow_id: str
+    task_id: str
+    target_state: str
+    target_role: str
+    task_prompt: str
+    task_state: TaskState
+    work_items: list[PlannedItem] | None = None
+    is_terminal: bool | None = None
+
+
+class OutOfBand(Open):
+    type: Literal["oob"]
+    priority: str
+    reason: str
+    content: str
+    related_task_id: str | None = None
+
+
+class Order(Record):
+    """The body of a control message: what a person tells an agent to do."""
+
+    id: str
+    action: Literal["pause", "resume", "cancel", "tell", "retry", "approve", "reject"]
+    task: str | None = None
+    """A task id, or a run's id on the agent that is addressed."""
+    text: str = ""
+    decision: Literal["done", "again", "failed"] | None = None
+    """With `retry`: what became of an interrupted side effect."""
+    by: str
+    at: Moment

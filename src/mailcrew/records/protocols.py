@@ -1,0 +1,119 @@
+"""The seams between the daemon and the outside world."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, Protocol
+
+from mailcrew.records.chat import Entry, Reply, Request
+from mailcrew.records.message import Delivery, Message
+from mailcrew.records.run import Run
+from mailcrew.records.stop import Stop
+from mailcrew.records.team import Member, Presence
+from mailcrew.records.usage import Usage
+from mailcrew.records.work import Brief, Finish, Output
+
+
+class LLM(Protocol):
+    def complete(self, request: Request, stop: Stop) -> Reply:
+        """Raises `Unavailable` for a wait, `ModelError` for a failed attempt, or `Stopped`."""
+
+    def close(self) -> None: ...
+
+
+class Meter(Protocol):
+    """One task's account with the quota."""
+
+    def approve(self, model: str | None) -> str | None:
+        """Before a call: the model to use. Raises `Unavailable` or `OverBudget`."""
+
+    def charge(self, model: str, usage: Usage) -> None:
+        """After a call: price it, and count it durably."""
+
+
+class Coder(Protocol):
+    def work(self, brief: Brief, cwd: Path, stop: Stop) -> Finish:
+        """One attempt at one work item. Raises what `LLM.complete` and `Meter.approve` raise."""
+
+    def close(self) -> None: ...
+
+
+class Shell(Protocol):
+    def run(self, command: str, cwd: Path, stop: Stop, *, timeout_ms: int) -> Output:
+        """Run a script of any length. No descendant outlives the call. Raises `Stopped`."""
+
+    def refusal(self, path: Path, access: Literal["read", "write"], cwd: Path) -> str | None:
+        """Why a command in `cwd` could not reach `path`. The file tools keep to the same bounds."""
+
+
+class Transcript(Protocol):
+    def append(self, *entries: Entry) -> None: ...
+
+    def entries(self) -> list[Entry]: ...
+
+
+class Transport(Protocol):
+    """A way for mail to travel. `fetch`, `ack` and `send` are its job; the rest have defaults.
+
+    Sending and the questions about the team also work without `start`, for one-off commands, and
+    may come from any thread. No call blocks for more than a few seconds.
+    """
+
+    name: str
+
+    def fetch(self, *, free: bool) -> list[Delivery]:
+        """Every waiting notice, and at least the most urgent task; each again until it is acked.
+
+        It is called between all steps, so it must cost next to nothing however long the queue.
+        A task that other agents could take instead is offered only when this one is `free`.
+        """
+
+    def ack(self, delivery: Delivery) -> None:
+        """The message is safe with us: archive it. Harmless when repeated."""
+
+    def send(self, message: Message) -> None:
+        """Durable on return, or raises: `Refused` for good, `Unavailable` or `OSError` for now."""
+
+    def start(self, wake: Callable[[], None]) -> None:
+        """Begin receiving. Call `wake`, from any thread, whenever `fetch` may have news."""
+        return
+
+    def close(self) -> None:
+        """Stop, after one bounded try at getting sent mail off this machine."""
+        return
+
+    def set_aside(self, delivery: Delivery, reason: str) -> None:
+        """Acknowledge a message that cannot be used, keeping it where a person can find it."""
+        self.ack(delivery)
+
+    def reaches(self, address: str) -> bool:
+        """Whether mail for this agent should travel this way."""
+        return False
+
+    def pool(self, role: str) -> str | None:
+        """An address that reaches whichever agent of the role is free."""
+        return None
+
+    def members(self) -> Sequence[Member]:
+        """Agents that this transport knows of."""
+        return ()
+
+    def backlog(self, address: str) -> int:
+        """How many tasks wait for an agent."""
+        return 0
+
+    def announce(self, presence: Presence) -> None:
+        return
+
+    def presences(self) -> Sequence[Presence]:
+        return ()
+
+    def follow(self, run: Run) -> None:
+        """Told of each commit of a run, before its next step starts and before its mail is sent.
+
+        Raises `Superseded` if the task has moved to another agent, `Unavailable` if it cannot tell.
+        """
+        return
+
+    def heard(self, notice: Message) -> None:
+        """Told of each report, escalation and terminal notice that this agent receives."""
+        return

@@ -1,0 +1,249 @@
+"""A run: one agent's visit to one state. `run.json` holds it, and is the only truth."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from mailcrew.records.base import Moment, Priority, Record
+from mailcrew.records.errors import WaitCause
+from mailcrew.records.gates import Verdict
+from mailcrew.records.message import Message, Order, Outcome, PlannedItem, Standing, TaskState
+from mailcrew.records.usage import Usage
+from mailcrew.records.work import FileChange, Snapshot
+
+FORMAT_VERSION = 1
+
+Phase = Literal[
+    "approval", "prepare", "entry", "baseline", "plan", "work", "delegated",
+    "gates", "evaluate", "exit", "score", "conclude", "ended",
+]  # fmt: skip
+
+
+class Origin(Record):
+    """The message that a run was made from."""
+
+    transport: str
+    key: str
+    name: str = ""
+    message_id: str | None = None
+    sender: str | None = None
+    date: Moment
+    hops: int = 0
+    attachments: list[str] = Field(default_factory=list)
+
+
+class Policy(Record):
+    """The part of the config that the machine needs. It follows a reload."""
+
+    agent: str
+    role: str
+    manager: str
+    delegates: bool = False
+    """This agent hands work out rather than doing it."""
+    escalation_priority: Priority = "HIGH"
+    item_retries: int = 3
+    stuck_ms: int = 1_800_000
+    values: dict[str, str] = Field(default_factory=dict)
+    """Template values from the config."""
+
+
+class Item(Record):
+    number: int
+    title: str
+    file: str
+    status: Literal["pending", "done", "failed", "skipped"] = "pending"
+    failures: int = 0
+    timeouts: int = 0
+    begun: bool = False
+    """The present attempt has been started at least once."""
+    summary: str = ""
+    """The model's summary, or why the last attempt failed."""
+    said: str = ""
+    review: bool = False
+    """Once done, its file waits in `review/` for a person."""
+
+
+class CommandRecord(Record):
+    source: Literal["entry", "exit", "model", "gate"]
+    command: str
+    exit_code: int
+    timed_out: bool = False
+    output: str = ""
+    """Head and tail."""
+    duration_ms: int = 0
+    item: int | None = None
+    side_effect: bool = False
+    at: Moment
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and not self.timed_out
+
+
+class Flight(Record):
+    """The step that has been started. Found at start-up, it means that the daemon died there."""
+
+    step: str
+    side_effect: bool = False
+    rerun: bool = False
+    at: Moment
+
+
+class Failure(Record):
+    phase: Phase
+    index: int = 0
+    """Which entry or exit command."""
+    reason: str
+    output: str = ""
+    code: str | None = None
+    """For programs, such as `timeout` or `max_rejected_completions`."""
+
+
+class Hold(Record):
+    """The run stands still until a person answers."""
+
+    cause: Literal["blocked", "stuck", "crashes", "side_effect", "budget", "conflict", "moved"]
+    reason: str
+    since: Moment
+    escalated: bool = False
+
+
+class Delay(Record):
+    """A saved wait, which ends by itself."""
+
+    cause: WaitCause
+    reason: str
+    since: Moment
+    until: Moment
+    tries: int = 1
+    escalated: bool = False
+
+
+class Decision(Record):
+    """An approval: asked, and perhaps answered."""
+
+    prompt: str
+    asked_at: Moment
+    approved: bool | None = None
+    by: str | None = None
+    at: Moment | None = None
+    reason: str = ""
+
+
+class Delegation(Record):
+    message_id: str
+    to: str
+    subject: str
+    sent_at: Moment
+    standing: Standing | None = None
+    ended: bool = False
+    report: str = ""
+
+
+class Remark(Record):
+    """A line in the run's timeline, which is also logged."""
+
+    at: Moment
+    event: str
+    text: str
+    level: Literal["info", "warning"] = "info"
+
+
+class Run(Record):
+    format_version: int = FORMAT_VERSION
+    id: str
+    """Its number in this workspace, such as `007`."""
+    uid: str
+    """Unique everywhere. The ids of the run's mail derive from it."""
+    origin: Origin
+    subject: str
+    priority: Priority = "NORMAL"
+    prompt: str
+    """The task's text."""
+    task: TaskState
+    """As it was on entering the state."""
+    plain: bool = False
+    """It runs the built-in one-state workflow."""
+    policy: Policy
+    created_at: Moment
+    updated_at: Moment
+
+    phase: Phase = "approval"
+    index: int = 0
+    """The next entry or exit command."""
+    flight: Flight | None = None
+    crashes: int = 0
+    """How often the daemon has died in the present step."""
+    hold: Hold | None = None
+    delay: Delay | None = None
+    decision: Decision | None = None
+    told: list[Order] = Field(default_factory=list)
+    obeyed: list[str] = Field(default_factory=list)
+    """Ids of the orders that have been applied."""
+    cancelled: Order | None = None
+
+    folder: str | None = None
+    baseline: Snapshot | None = None
+    """The folder when this run last took it over."""
+    parked: Snapshot | None = None
+    """The folder as this run left it, while others may use it."""
+    yielding: bool = False
+    """A more urgent run is waiting for the folder."""
+    displaced: bool = False
+    """Another workflow run has used the folder since this one was parked."""
+
+    given_items: list[PlannedItem] | None = None
+    """Items that came with the message, in place of a plan."""
+    items: list[Item] = Field(default_factory=list)
+    delegations: list[Delegation] = Field(default_factory=list)
+    onward_items: list[PlannedItem] | None = None
+    """A manager's plan, which travels with the hand-off."""
+    commands: list[CommandRecord] = Field(default_factory=list)
+    outputs: dict[str, Any] = Field(default_factory=dict)
+    verdicts: list[Verdict] = Field(default_factory=list)
+    rejections: int = 0
+    """Completions rejected in a row."""
+    rejected_print: str | None = None
+    """A fingerprint of the last rejected completion, to notice a repair that changes nothing."""
+    redone: int = 0
+    """How often a blocking score has had the work redone."""
+    failure: Failure | None = None
+    failures: list[Failure] = Field(default_factory=list)
+    """The last 20, those that were made good included."""
+    changes: list[FileChange] = Field(default_factory=list)
+    spans: list[tuple[str, str]] = Field(default_factory=list)
+    """Trees before and after each stretch of this run's work, for showing the diff."""
+    commit: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+    active_ms: int = 0
+    stalled_ms: int = 0
+    """Working time since the last progress."""
+    allowance_from_ms: int = 0
+    """The `active_ms` from which the state's timeout counts; a person's retry moves it."""
+    side_effect: bool = False
+    remarks: list[Remark] = Field(default_factory=list)
+
+    outbox: list[Message] = Field(default_factory=list)
+    """Unsent mail. It commits together with whatever caused it."""
+    mailed: list[str] = Field(default_factory=list)
+    """Ids of all mail that has entered the outbox."""
+    next_state: str | None = None
+    handed_to: str | None = None
+    outcome: Outcome | None = None
+    """Set when the task, not only this run, has ended."""
+    report: str = ""
+    """The latest report, escalation or approval request."""
+    ended_at: Moment | None = None
+
+    @property
+    def state(self) -> str:
+        return self.task.current_state
+
+    @property
+    def spent(self) -> Usage:
+        """By the whole task, on every agent."""
+        return self.task.spent + self.usage
+
+    @property
+    def pending(self) -> list[Item]:
+        return [item for item in self.items if item.status == "pending"]

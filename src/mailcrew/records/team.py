@@ -1,0 +1,73 @@
+"""Who is in the team, and how each of them is doing."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from mailcrew.records.base import Moment, Open, Record
+from mailcrew.records.usage import Usage
+
+Activity = Literal["working", "waiting", "held", "paused", "idle", "stopped"]
+
+
+def agent_id(hostname: str, role: str) -> str:
+    """Generated configs name a host `<host>_<role>`; the suffix is not doubled."""
+    return f"{hostname.removesuffix(f'_{role}')}_{role}"
+
+
+class Skill(Open):
+    id: str = ""
+    name: str = ""
+    description: str = ""
+    tags: list[str] = Field(default_factory=list)
+
+
+class Member(Open):
+    """An agent in `teamMembers` or in the roster."""
+
+    hostname: str = Field(min_length=1)
+    role: str = Field(min_length=1)
+    responsibilities: str = ""
+    description: str = ""
+    capabilities: list[str] = Field(default_factory=list)
+    skills: list[Skill] = Field(default_factory=list)
+    uri: str | None = None
+    """`a2a://host:port` or `https://...` sends this member's mail over A2A."""
+
+    @property
+    def address(self) -> str:
+        return agent_id(self.hostname, self.role)
+
+
+class TeamInfo(Open):
+    name: str
+    description: str = ""
+
+
+class Roster(Open):
+    """`mailbox/team.json`."""
+
+    team: TeamInfo
+    agents: list[Member]
+    roles: dict[str, Any] = Field(default_factory=dict)
+
+
+class Presence(Record):
+    """What an agent publishes about itself."""
+
+    agent: str
+    role: str
+    activity: Activity
+    detail: str = ""
+    """What it is doing, or waiting for."""
+    until: Moment | None = None
+    task: str | None = None
+    state: str | None = None
+    items_done: int = 0
+    items_total: int = 0
+    tasks: list[str] = Field(default_factory=list)
+    """Every task that it has taken and not ended or handed on."""
+    spent_today: Usage = Field(default_factory=Usage)
+    seen_at: Moment
+    renew_ms: int
+    """A living agent publishes again within this time."""

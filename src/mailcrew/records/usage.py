@@ -1,0 +1,31 @@
+"""What model calls have cost."""
+
+from mailcrew.records.base import Record
+
+
+class Usage(Record):
+    requests: int = 0
+    input_tokens: int = 0
+    """Cached tokens included, whatever the provider's habit."""
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    usd: float = 0.0
+    """The cost of the requests whose price is known."""
+    unpriced: int = 0
+    """Requests whose price is unknown."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost(self) -> str:
+        """For people. An unknown price never shows as zero."""
+        dollars = f"${self.usd:,.2f}" if self.usd >= 1 or not self.usd else f"${self.usd:.4f}"
+        if not self.unpriced:
+            return dollars
+        return f"at least {dollars}" if self.usd else "unknown"
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in Usage.model_fields})

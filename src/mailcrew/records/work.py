@@ -1,0 +1,110 @@
+"""What goes into a work item or a command, and what comes out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field
+
+from mailcrew.records.base import Record
+from mailcrew.records.chat import ToolSpec
+from mailcrew.records.message import Order
+from mailcrew.records.permissions import Permissions
+
+if TYPE_CHECKING:
+    from mailcrew.records.protocols import Meter, Shell, Transcript
+
+
+class Output(Record):
+    """How a process ended. Long output is cut, keeping its head and tail."""
+
+    exit_code: int
+    """Negative: the signal that ended it."""
+    stdout: str = ""
+    stderr: str = ""
+    timed_out: bool = False
+    truncated: bool = False
+    duration_ms: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and not self.timed_out
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.rstrip("\n") for part in (self.stdout, self.stderr) if part.strip())
+
+
+class FileChange(Record):
+    path: str
+    status: Literal["added", "modified", "deleted"]
+    added: int = 0
+    removed: int = 0
+
+
+class Snapshot(Record):
+    """A project folder at one moment, uncommitted work included."""
+
+    tree: str
+    head: str | None = None
+    branch: str | None = None
+
+
+class Finish(Record):
+    """How an attempt at a work item ended."""
+
+    status: Literal["done", "blocked", "failed"]
+    summary: str
+    outputs: dict[str, Any] = Field(default_factory=dict)
+    said: str = ""
+    """The model's other prose in this attempt, without tool output or reasoning."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A tool that the daemon lends to a coder. `call` raises `Refused` with what to tell the model."""
+
+    spec: ToolSpec
+    call: Callable[[dict[str, Any]], str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """Everything that a coder needs for one attempt at one work item."""
+
+    run_id: str
+    """Unique across workspaces; a coder keeps one conversation for it."""
+    instructions: str
+    """The role and the custom instructions."""
+    task: str
+    """The whole task, its state's prompt and the plan. The same for each item of a run."""
+    item: int
+    title: str
+    content: str
+    finished: Sequence[str] = ()
+    """A line for each item that is done, with its summary."""
+    attempt: int = 1
+    last_failure: str | None = None
+    resumed: bool = False
+    """This attempt was interrupted, and the folder is as it was left."""
+    outputs: Sequence[str] = ()
+    """Names that the model is asked to supply through `finish`."""
+    model: str | None = None
+    timeout_ms: int = 300_000
+    """How long the model may go without progress, and a command's default timeout."""
+    permissions: Permissions = field(default_factory=Permissions)
+    workspace: Path
+    """What `workingDir` means."""
+    readable: Sequence[Path] = ()
+    """Attachments: readable under every policy but `deny`."""
+    restricted_tools: Sequence[str] = ()
+    """As a workflow writes them: groups, the original's names or ours."""
+    tools: Sequence[Tool] = ()
+    shell: "Shell"
+    meter: "Meter"
+    transcript: "Transcript"
+    told: Callable[[], Sequence[Order]] = tuple
+    """All that people have told this run so far. Each reaches the model once, at its next turn."""
+    ran: Callable[[str, Output], object] = lambda command, output: None
+    """Takes each command that the model ran, for the report."""

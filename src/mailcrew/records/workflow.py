@@ -1,0 +1,119 @@
+"""A workflow file. It is as lenient as the original's daemon; `checks/` says the rest."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from mailcrew.records.base import Closed, Open
+from mailcrew.records.gates import CompletionGates, ExitEvaluation, Score
+from mailcrew.records.permissions import Permissions
+
+ESCALATED = "ESCALATED"
+FAILING_TERMINALS = (ESCALATED, "FAILED")
+
+
+class Command(Open):
+    command: str
+    """A template, run by `/bin/sh` in the project folder."""
+    reason: str = ""
+    fail_on_error: bool = True
+    capture_as: str | None = None
+    """The output that its trimmed stdout becomes."""
+    timeout_ms: int = Field(3_600_000, gt=0)
+    idempotent: bool = True
+    """False: it has effects that cannot be taken back, and is never repeated automatically."""
+    on_interrupt: Literal["hold", "rerun"] = "hold"
+    """What happens to a side effect in which the daemon died."""
+    sandbox: bool = True
+    """False: it runs outside the sandbox."""
+
+
+class Action(Open):
+    type: str
+    """`set_context`, `log` or `send_to_role`."""
+    params: dict[str, Any] = Field(default_factory=dict)
+
+
+class Branch(Closed):
+    condition: str = Field(alias="if")
+    """A safe expression over `score`, `result` and `state`."""
+    to: str
+
+
+class Transitions(Open):
+    on_success: str | None = None
+    on_failure: str | None = None
+    when: list[Branch] = Field(default_factory=list)
+    """Tried in order after a success, before `onSuccess`."""
+
+
+class Approval(Closed):
+    prompt: str
+    timeout_ms: int | None = Field(None, gt=0)
+    """With no decision by then, the state fails."""
+
+
+class State(Open):
+    name: str = ""
+    description: str = ""
+    role: str = ""
+    prompt: str = ""
+    """A template. Blank makes the state mechanical: no work items and no model."""
+    model: str | None = None
+    """Overrides the configured model in this state."""
+    allowed_tools: list[str] = Field(default_factory=list)
+    """Advice to the model."""
+    restricted_tools: list[str] = Field(default_factory=list)
+    """Tools and tool groups that the model cannot use."""
+    permissions: Permissions | None = None
+    transitions: Transitions = Field(default_factory=Transitions)
+    max_retries: int = Field(2, ge=0)
+    max_cycle_visits: int = Field(5, ge=1)
+    timeout_ms: int | None = Field(None, ge=0)
+    """Working time allowed in one visit; waits and downtime do not count."""
+    required_outputs: list[str] = Field(default_factory=list)
+    on_entry_commands: list[Command] = Field(default_factory=list)
+    on_exit_commands: list[Command] = Field(default_factory=list)
+    entry_actions: list[Action] = Field(default_factory=list)
+    exit_actions: list[Action] = Field(default_factory=list)
+    tasks: list[str] = Field(default_factory=list)
+    """Work that the plan must include."""
+    decomposition_prompt: str = ""
+    exit_evaluation: ExitEvaluation | None = None
+    expect: dict[str, Any] | None = None
+    """A JSON Schema for the state's outputs."""
+    completion_gates: CompletionGates | None = None
+    score: Score | None = None
+    reflexion: bool = False
+    """Tell each attempt why the last one failed."""
+    idempotent: bool = True
+    """False: the state has effects that cannot be taken back, and is never repeated automatically."""
+    on_interrupt: Literal["hold", "rerun"] = "hold"
+    """What happens to a side effect in which the daemon died."""
+    approval: Approval | None = None
+    """Nothing in the state runs until a person approves."""
+    variables: Any = None
+    data_package: Any = None
+
+    @property
+    def mechanical(self) -> bool:
+        return not self.prompt.strip()
+
+
+class Workflow(Open):
+    json_schema: str | None = Field(None, alias="$schema")
+    id: str = Field(min_length=1)
+    name: str = ""
+    description: str = ""
+    version: str = ""
+    initial_state: str
+    terminal_states: list[str]
+    global_context: dict[str, Any] = Field(default_factory=dict)
+    """Values for templates. Being local, they are pasted into commands as they are."""
+    variables: Any = None
+    """A list of `{name, default}`: values for names that `globalContext` does not set."""
+    states: dict[str, State]
+
+    @property
+    def failing_terminals(self) -> list[str]:
+        return [name for name in FAILING_TERMINALS if name in self.terminal_states]

@@ -1,0 +1,1 @@
+"""Perform one step of a run: command, plan, work item, gate."""

@@ -1,0 +1,1 @@
+"""Durable writes, processes, the sandbox, git checkouts and logging."""

@@ -1,0 +1,65 @@
+"""Writes that survive a crash or a power cut. Every durable write in mailcrew goes through here."""
+
+import os
+import secrets
+from pathlib import Path
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    if folder.is_dir():
+        return
+    make_folder(folder.parent)
+    folder.mkdir(exist_ok=True)
+    sync_folder(folder.parent)
+
+
+def write(path: Path, content: str | bytes) -> None:
+    """Replace the file as a whole: a reader sees the old content or the new, never a part."""
+    make_folder(path.parent)
+    temporary = path.with_name(f".{secrets.token_hex(6)}.tmp")
+    try:
+        _put(temporary, "xb", content)
+        temporary.replace(path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+    sync_folder(path.parent)
+
+
+def append(path: Path, content: str | bytes) -> None:
+    """A crash can tear the last append, so readers must skip a damaged tail."""
+    new = not path.exists()
+    if new:
+        make_folder(path.parent)
+    _put(path, "ab", content)
+    if new:
+        sync_folder(path.parent)
+
+
+def move(source: Path, target: Path) -> None:
+    make_folder(target.parent)
+    source.replace(target)
+    # The new name first: a power cut between the two leaves the file in both places, not in neither.
+    sync_folder(target.parent)
+    sync_folder(source.parent)
+
+
+def remove(path: Path) -> None:
+    if path.exists():
+        path.unlink()
+        sync_folder(path.parent)
+
+
+def _put(path: Path, mode: str, content: str | bytes) -> None:
+    with path.open(mode) as file:
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,33 @@
+"""Optional dependencies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mailcrew.records.errors import MailcrewError
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the import of an extra: a missing one becomes the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MailcrewError(
+            f"This needs the '{extra}' extra ({error.name} is not installed). Run: {install_command(extra)}"
+        ) from error
+
+
+def install_command(extra: str) -> str:
+    """Installs from wherever this copy came from, since the bare name may be a stranger's package."""
+    import json
+    import shlex
+    import sys
+    from importlib.metadata import distribution
+
+    origin = json.loads(distribution("mailcrew").read_text("direct_url.json") or "{}")
+    url = origin.get("url")
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
+    requirement = f"mailcrew[{extra}] @ {url}" if url else f"mailcrew[{extra}]"
+    return shlex.join([sys.executable, "-m", "pip", "install", *editable, requirement])

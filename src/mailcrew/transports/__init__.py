@@ -1,0 +1,1 @@
+"""How mail travels: folder, git, A2A, NATS."""

@@ -1,0 +1,57 @@
+"""What was observed in a run, as lines for reports and for the model that evaluates it."""
+
+from mailcrew.records.gates import Verdict
+from mailcrew.records.run import CommandRecord, Item
+from mailcrew.records.work import FileChange
+from mailcrew.workflow.text import count, line
+
+_MOST_FILES = 100
+
+
+def merged(earlier: list[FileChange], later: list[FileChange]) -> list[FileChange]:
+    """Two stretches of work as one."""
+    by_path = {change.path: change for change in earlier}
+    for change in later:
+        first = by_path.pop(change.path, None)
+        if first is None:
+            by_path[change.path] = change
+        elif (first.status, change.status) != ("added", "deleted"):
+            by_path[change.path] = FileChange(
+                path=change.path,
+                status="deleted" if change.status == "deleted" else
+                "added" if first.status == "added" else "modified",
+                added=first.added + change.added,
+                removed=first.removed + change.removed,
+            )  # fmt: skip
+    return sorted(by_path.values(), key=lambda change: change.path)
+
+
+def total(changes: list[FileChange]) -> str:
+    added, removed = sum(c.added for c in changes), sum(c.removed for c in changes)
+    return f"{count(len(changes), 'file')} changed, +{added} -{removed}"
+
+
+def file_lines(changes: list[FileChange]) -> list[str]:
+    lines = [f"{line(c.path)} ({c.status}, +{c.added} -{c.removed})" for c in changes[:_MOST_FILES]]
+    return lines + ([f"and {len(changes) - _MOST_FILES} more"] if len(changes) > _MOST_FILES else [])
+
+
+def item_line(item: Item) -> str:
+    status = "not done" if item.status == "pending" else item.status
+    marks = [status] + ([count(item.failures, "failed attempt")] if item.failures else [])
+    marks += ["marked for review"] if item.review else []
+    summary = f": {line(item.summary, 600)}" if item.summary else ""
+    return f"{line(item.title)} ({', '.join(marks)}){summary}"
+
+
+def command_line(record: CommandRecord) -> str:
+    ending = "timed out" if record.timed_out else f"exit {record.exit_code}"
+    marks = [record.source] + (["side effect"] if record.side_effect else [])
+    return f"{ending}: {line(record.command)} ({', '.join(marks)})"
+
+
+def verdict_line(verdict: Verdict) -> str:
+    score = "" if verdict.score is None else f" ({verdict.score:.2f})"
+    checks = ", ".join(f"{check.name} {'passed' if check.passed else 'failed'}" for check in verdict.checks)
+    parts = [f"{verdict.gate} {'passed' if verdict.passed else 'failed'}{score}", checks, *verdict.reasons]
+    return line("; ".join(part for part in parts if part), 1000)

@@ -1,0 +1,35 @@
+"""Small things done to text everywhere."""
+
+import re
+import unicodedata
+
+
+def cut(text: str, limit: int) -> str:
+    """At most about `limit` characters, keeping the head and the tail."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[len(text) - half :]}"
+
+
+def line(text: str, limit: int = 200) -> str:
+    """One line of at most `limit` characters."""
+    flat = " ".join(text[: limit * 20].split())
+    return flat if len(flat) <= limit else f"{flat[: limit - 3]}..."
+
+
+def slug(text: str, separator: str, limit: int) -> str:
+    """Lower-case ASCII letters and digits; empty if the text has none."""
+    letters = unicodedata.normalize("NFKD", text[: limit * 20])
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter)).lower()
+    return re.sub(r"[^a-z0-9]+", separator, plain).strip(separator)[:limit].rstrip(separator)
+
+
+def fenced(text: str) -> str:
+    """A Markdown code block that nothing in the text can close."""
+    fence = "`" * max(3, max(map(len, re.findall(r"`+", text)), default=0) + 1)
+    return f"{fence}\n{text}\n{fence}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
