@@ -1,0 +1,79 @@
+"""Makes any conversation one that every provider accepts, and estimates its size."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Sequence
+
+from mailcrew.records.chat import Request, ToolCall, Turn
+from mailcrew.records.usage import Usage
+
+CHARACTERS_PER_TOKEN = 4
+NO_RESULT = "This call was interrupted, and its result is unknown."
+NO_TEXT = "(empty)"
+GO_ON = "Continue."
+
+
+def call_id(seed: str | None = None) -> str:
+    """Nine alphanumerics, the only form that Mistral accepts. The same seed gives the same id."""
+    digits = secrets.token_hex(5) if seed is None else hashlib.sha256(ascii(seed).encode()).hexdigest()
+    return digits[:9]
+
+
+def repair(turns: Sequence[Turn]) -> list[Turn]:
+    """One leading system turn, no empty turn, roles that alternate, and each call followed by its result."""
+    system = "\n\n".join(turn.text for turn in turns if turn.role == "system" and turn.text.strip())
+    valid: list[Turn] = []
+    for turn, results in _exchanges(turns):
+        if not valid and turn.role == "assistant":
+            valid.append(Turn(role="user", text=GO_ON))
+        if valid and valid[-1].role == turn.role:
+            text = f"{valid.pop().text}\n\n{turn.text}".strip()
+            valid.append(turn.model_copy(update={"text": text}))
+        else:
+            valid.append(turn)
+        valid.extend(_result(call, results) for call in turn.calls)
+    if not valid or valid[-1].role == "assistant":
+        valid.append(Turn(role="user", text=GO_ON))
+    return [Turn(role="system", text=system), *valid] if system else valid
+
+
+def _exchanges(turns: Sequence[Turn]) -> list[tuple[Turn, list[Turn]]]:
+    """Each turn that says something, with the results that came before the next assistant turn."""
+    exchanges: list[tuple[Turn, list[Turn]]] = []
+    results: list[Turn] = []
+    for turn in turns:
+        if turn.role == "tool":
+            results.append(turn)
+        elif turn.role == "assistant" and (turn.calls or turn.text.strip()):
+            results = []
+            exchanges.append((turn, results))
+        elif turn.role == "user" and turn.text.strip():
+            exchanges.append((turn, []))
+    return exchanges
+
+
+def _result(call: ToolCall, results: list[Turn]) -> Turn:
+    for index, result in enumerate(results):
+        if result.call_id == call.id:
+            del results[index]
+            return result if result.text.strip() else result.model_copy(update={"text": NO_TEXT})
+    return Turn(role="tool", call_id=call.id, text=NO_RESULT)
+
+
+def estimate_tokens(turns: Sequence[Turn]) -> int:
+    characters = sum(
+        len(turn.text) + sum(len(call.name) + len(json.dumps(call.arguments)) for call in turn.calls)
+        for turn in turns
+    )
+    return -(-characters // CHARACTERS_PER_TOKEN)
+
+
+def estimate_usage(request: Request, said: Turn) -> Usage:
+    """For a server that reports no usage."""
+    tools = sum(len(tool.description) + len(json.dumps(tool.parameters)) for tool in request.tools)
+    return Usage(
+        requests=1,
+        input_tokens=estimate_tokens(request.turns) + tools // CHARACTERS_PER_TOKEN,
+        output_tokens=estimate_tokens([said]),
+    )

@@ -1,0 +1,47 @@
+"""Reads a server's JSON, in which any field may be missing, null or of another type."""
+
+import json
+import re
+from typing import Any
+
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def parse(source: str | bytes) -> object:
+    """The value, or None if it is not JSON. Raw line ends inside strings are accepted."""
+    text = source.decode("utf-8-sig", errors="replace") if isinstance(source, bytes) else source
+    try:
+        value = json.loads(text, strict=False, parse_constant=str)
+        if _SURROGATE_ESCAPE.search(text):
+            # Half of a surrogate pair could not be written to any file later on.
+            value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return value
+
+
+def mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: object) -> list[dict[str, Any]]:
+    """The objects in a list. A lone object counts as a list of one."""
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+
+
+def string(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def prose(value: object) -> str:
+    """A string, or the text in a list of content parts."""
+    if isinstance(value, str):
+        return value
+    return "".join(string(part.get("text")) for part in mappings(value) if part.get("type") in (None, "text"))
+
+
+def number(value: object) -> int:
+    """A count, or zero."""
+    if isinstance(value, str) and value.isdecimal() and len(value) < 13:
+        return int(value)
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
