@@ -1,0 +1,99 @@
+"""Read the config file: its shape, its host names and its paths."""
+
+import os
+import re
+from pathlib import Path
+
+from mailcrew.records.config.agent import AUTO_DETECT
+from mailcrew.records.config.models import Endpoint
+from mailcrew.records.config.root import Config
+from mailcrew.settings.document import Document, quoted
+from mailcrew.settings.jsonc import KeyPath
+from mailcrew.settings.rules import Rule
+from mailcrew.settings.shapes import build
+
+_STAND_INS: dict[KeyPath, object] = {
+    ("agent",): {"role": "developer"},
+    ("agent", "role"): "developer",
+    ("mailbox",): {"repoPath": "."},
+    ("mailbox", "repoPath"): ".",
+}
+_UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u2028\u2029]|^[.\s]|\s$|^$")
+_MAX_NAME_BYTES = 100
+
+
+def read_config(document: Document) -> Config | None:
+    config = build(document, Config, strict=True, stand_ins=_STAND_INS)
+    if config is not None:
+        _resolve_names(document, config)
+        _resolve_paths(document, config)
+    return config
+
+
+def folder_of(config_file: Path) -> Path:
+    """What relative paths start from. A config that is a link counts as standing where the link is."""
+    return Path(os.path.realpath(config_file.absolute().parent))
+
+
+def endpoints(config: Config) -> list[tuple[KeyPath, Endpoint]]:
+    fallbacks = enumerate(config.llm.fallbacks)
+    return [(("llm",), config.llm), *((("llm", "fallbacks", index), other) for index, other in fallbacks)]
+
+
+def _resolve_names(document: Document, config: Config) -> None:
+    members = [(("teamMembers", index), member) for index, member in enumerate(config.team_members)]
+    for path, who in [(("agent",), config.agent), (("manager",), config.manager), *members]:
+        if who.hostname == AUTO_DETECT:
+            who.hostname = os.uname().nodename
+        for key, name in (("hostname", who.hostname), ("role", who.role)):
+            if _UNSAFE.search(name) or len(name.encode()) > _MAX_NAME_BYTES:
+                fix = f"Use 1 to {_MAX_NAME_BYTES} bytes, with no slash, outer space or leading dot."
+                document.report(Rule.UNSAFE_NAME, (*path, key), f"{quoted(name)} cannot name a folder.", fix)
+
+
+def _resolve_paths(document: Document, config: Config) -> None:
+    folder = folder_of(document.path)
+
+    def place(written: Path | str, *path: str | int, default: bool = False) -> Path:
+        expanded = os.path.expanduser(written)  # noqa: PTH111 (pathlib raises on an unknown user)
+        beside = Path(os.path.normpath(folder / expanded))
+        if default or exists(beside) or not exists(Path(expanded)):
+            return beside
+        here = Path(os.path.normpath(Path(expanded).absolute()))
+        problem = f"{beside} does not exist, so {here} is used."
+        fix = f"Write it relative to the config file: {quoted(os.path.relpath(here, folder))}."
+        document.report(Rule.FROM_CURRENT_FOLDER, path, problem, fix)
+        return here
+
+    # Every section's own paths, so that one added to the records cannot be forgotten here.
+    for section_name, section_field in Config.model_fields.items():
+        section = getattr(config, section_name)
+        for name, field in getattr(type(section), "model_fields", {}).items():
+            value, path = getattr(section, name), (section_field.alias or section_name, field.alias)
+            if isinstance(value, Path):
+                setattr(section, name, place(value, *path, default=name not in section.model_fields_set))
+            elif isinstance(value, list) and value and isinstance(value[0], Path):
+                setattr(section, name, [place(item, *path, index) for index, item in enumerate(value)])
+    for where, endpoint in endpoints(config):
+        if endpoint.script:
+            endpoint.script = str(place(endpoint.script, *where, "script"))
+        if endpoint.provider == "local" and endpoint.model and _is_model_path(endpoint.model, folder):
+            endpoint.model = str(place(endpoint.model, *where, "model"))
+    if a2a := config.communication.a2a:
+        if a2a.tls.cert_path:
+            a2a.tls.cert_path = str(place(a2a.tls.cert_path, "communication", "a2a", "tls", "certPath"))
+        if a2a.tls.key_path:
+            a2a.tls.key_path = str(place(a2a.tls.key_path, "communication", "a2a", "tls", "keyPath"))
+    if (repo := config.workspace.project_repo) and (repo.startswith((".", "~")) or exists(folder / repo)):
+        config.workspace.project_repo = str(place(repo, "workspace", "projectRepo"))
+
+
+def _is_model_path(model: str, folder: Path) -> bool:
+    """Otherwise it is a name such as `owner/model`."""
+    bare_file = "/" not in model and model.endswith(".gguf")
+    return model.startswith(("/", ".", "~")) or bare_file or exists(folder / model)
+
+
+def exists(path: Path) -> bool:
+    """False also for a name that is too long, or behind a folder that cannot be entered."""
+    return os.path.exists(path)  # noqa: PTH110

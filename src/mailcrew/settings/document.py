@@ -1,0 +1,145 @@
+"""One file that a person wrote, and what was found wrong in it, each with its line."""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Iterable
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mailcrew.records.errors import Invalid
+from mailcrew.records.finding import Finding
+from mailcrew.settings import jsonc
+from mailcrew.settings.jsonc import KeyPath
+from mailcrew.settings.rules import Rule
+from mailcrew.workflow.text import line
+
+T = TypeVar("T")
+MAX_BYTES = 5 * 1024 * 1024
+MAX_SUGGESTIONS = 50
+
+
+class Document:
+    """Reads the file, unless its text is given. `data` is None if it holds no JSON object."""
+
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        self.path = path
+        self.findings: list[Finding] = []
+        self.data: dict[str, Any] | None = None
+        self._outline: jsonc.Node | None = None
+        self._suggestions = 0
+        if text is None:
+            text = self._read()
+        elif len(text) > MAX_BYTES:
+            text = self._decode(b" " * (MAX_BYTES + 1))
+        else:
+            text = text.encode(errors="replace").decode()
+        self._text = re.sub(r"\r+\n?", "\n", text or "")
+        if text is not None:
+            self._parse()
+
+    def report(self, rule: Rule, path: KeyPath, problem: str, fix: str, *, at: int | None = None) -> None:
+        if at is None and self._outline:
+            at = bisect_left(self._line_ends, self._outline.descend(path)[0].key_start) + 1
+        self.findings.append(
+            Finding(
+                code=rule.code,
+                severity=rule.severity,
+                file=str(self.path),
+                line=at,
+                where=dotted(path),
+                problem=problem,
+                fix=fix,
+            )
+        )
+
+    def suggest(self, word: str, choices: Iterable[str], otherwise: str = "") -> str:
+        """A "did you mean". Each one reads every choice, so a file gets a limited number."""
+        self._suggestions += 1
+        if self._suggestions > MAX_SUGGESTIONS:
+            return otherwise
+        folded = {choice[:100].lower(): choice for choice in choices}
+        close = get_close_matches(word[:100].lower(), folded, n=1, cutoff=0.7)
+        return f"Did you mean {quoted(folded[close[0]])}?" if close else otherwise
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [match.start() for match in re.finditer("\n", self._text)]
+
+    def _read(self) -> str | None:
+        try:
+            # Opening a pipe would wait for ever.
+            if not self.path.is_file():
+                problem = "This is not a file." if self.path.exists() else "The file does not exist."
+                self.report(Rule.UNREADABLE, (), problem, "Check the path.")
+                return None
+            with self.path.open("rb") as file:
+                return self._decode(file.read(MAX_BYTES + 1))
+        except OSError as error:
+            self.report(
+                Rule.UNREADABLE, (), f"It cannot be read: {error.strerror}.", "Check its permissions."
+            )
+            return None
+
+    def _decode(self, data: bytes) -> str | None:
+        if len(data) > MAX_BYTES:
+            self.report(Rule.TOO_BIG, (), "The file is larger than 5 MB.", "Check that it is the right one.")
+            return None
+        encoding = json.detect_encoding(data)
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
+            if "\0" not in text:
+                problem = "The file is not valid UTF-8, so some letters may be misread."
+                self.report(Rule.ENCODING, (), problem, "Save it as UTF-8.")
+        if "\0" in text:
+            self.report(Rule.UNREADABLE, (), "This is not a text file.", "Save it as plain text, in UTF-8.")
+            return None
+        return text
+
+    def _parse(self) -> None:
+        try:
+            data, self._outline = jsonc.parse(self._text)
+        except jsonc.Malformed as error:
+            rule = Rule.TOO_BIG if isinstance(error, jsonc.TooDeep) else Rule.SYNTAX
+            self.report(rule, (), error.problem, error.fix, at=error.line)
+            return
+        if not isinstance(data, dict):
+            self.report(Rule.BAD_VALUE, (), "The file does not hold an object.", "Put its keys inside { }.")
+            return
+        self.data = data
+        for path in self._outline.repeats():
+            self.report(Rule.REPEATED_KEY, path, "This key is repeated, and the last one wins.", "Keep one.")
+
+
+def dotted(path: KeyPath) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{line(part, 80)}" for part in path)
+    return "".join(parts).removeprefix(".")
+
+
+def quoted(value: object) -> str:
+    """A value as the file spells it, kept short."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 100 else f"{text[:97]}..."
+
+
+def findings_of(*documents: Document) -> list[Finding]:
+    return [
+        finding
+        for document in documents
+        for finding in sorted(document.findings, key=lambda finding: finding.line or 0)
+    ]
+
+
+def has_errors(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def valid_or_raise(value: T | None, *documents: Document) -> T:
+    findings = findings_of(*documents)
+    if value is None or has_errors(findings):
+        raise Invalid(findings)
+    return value

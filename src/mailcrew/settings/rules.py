@@ -1,0 +1,127 @@
+"""Every numbered rule. A code is never reused or given another meaning."""
+
+from enum import Enum
+from typing import Literal
+
+
+class Rule(Enum):
+    def __init__(self, code: str, severity: Literal["error", "warning"], explanation: str) -> None:
+        self.code = code
+        self.severity = severity
+        self.explanation = explanation
+
+    UNREADABLE = "F01", "error", "A file is missing, cannot be read, or is not text."
+    TOO_BIG = "F02", "error", "A file is over 5 MB, or is nested more than 100 deep."
+    SYNTAX = "F03", "error", "A file is not JSON. Comments and trailing commas are allowed."
+    REPEATED_KEY = "F04", "warning", "A key occurs twice in one object. Only the last value counts."
+    ENCODING = "F05", "warning", "A file is not UTF-8, UTF-16 or UTF-32. It is read as Windows-1252."
+    MISSING_KEY = "F06", "error", "A required key is missing."
+    UNKNOWN_KEY = "F07", "error", "A key is not known, in a place that takes known keys only."
+    BAD_VALUE = "F08", "error", "A value has the wrong type, is out of range, or is not one of the choices."
+    IGNORED = (
+        "F09",
+        "warning",
+        "An unknown key or an unusable value is ignored. It is often a typing mistake.",
+    )
+
+    UNSAFE_NAME = "C01", "error", "A host name or role cannot be part of a mailbox folder's name."
+    REPEATED_MEMBER = "C02", "error", "`teamMembers` lists the same host name and role twice."
+    CONTRADICTION = (
+        "C03",
+        "error",
+        "Two settings contradict each other, or one needs another that is not set.",
+    )
+    MISSING_FILE = "C04", "error", "The config names a file that does not exist."
+    UNUSABLE_PATH = (
+        "C05",
+        "error",
+        "The mailbox, workspace or log cannot be written where the config puts it.",
+    )
+    NO_MAILBOX = "C06", "warning", "The mailbox folder does not exist. `agent start` creates it, empty."
+    FROM_CURRENT_FOLDER = (
+        "C07",
+        "warning",
+        "A relative path exists only from the current folder, so the config works only from there.",
+    )
+    NO_ROLE_TEXT = (
+        "C08",
+        "warning",
+        "The role has no definition, or a roles or instructions file with the default name is missing.",
+    )
+    NO_EFFECT = "C09", "warning", "A key is accepted, but has no effect."
+    DOUBTFUL = (
+        "C10",
+        "warning",
+        "A value is allowed, but is probably not what was meant, such as seconds for ms.",
+    )
+    NO_REPOSITORY = "C11", "error", "`gitSync` is on, but the mailbox is not in a git repository."
+    UNSUPPORTED = "C12", "error", "A transport, provider or address is not one that can be used."
+    OPEN_SERVER = "C13", "error", "The A2A server would listen beyond loopback with no authentication."
+    NOT_INSTALLED = "C14", "error", "The config needs an extra or a program that is not installed."
+    BAD_PRESET = "C15", "error", "The quota preset is unknown, or is invalid once `overrides` are applied."
+    BAD_ROSTER = "C16", "warning", "The roster cannot be used as written. The agent runs without it."
+
+    SAME_IDENTITY = "T01", "error", "Two configs of a team have the same identity or the same workspace."
+    DIFFERENT_WORKFLOWS = "T02", "warning", "The configs of a team name workflows that differ."
+    UNFILLED_ROLE = "T03", "warning", "A workflow state belongs to a role that nobody fills."
+    STRANGER = "T04", "warning", "A config names a team member that none of the configs is."
+
+    UNKNOWN_STATE = (
+        "W01",
+        "error",
+        "The initial state, a terminal state or a transition's target does not exist.",
+    )
+    NO_ROLE = "W02", "error", "A state that is not terminal has no `role`."
+    UNREACHABLE = "W03", "warning", "No path leads from the initial state to a state."
+    DEAD_END = "W04", "warning", "A success leads nowhere, so the state repeats until the task escalates."
+    NO_WAY_OUT = "W05", "warning", "No path leads from a state to a terminal state."
+    FAILURE_TO_SUCCESS = (
+        "W06",
+        "warning",
+        "A failure leads to a terminal state that stands for success. The task is reported as failed.",
+    )
+    UNSET_VARIABLE = (
+        "W07",
+        "warning",
+        "On some path, nothing sets a `{{variable}}` before its use. It then stays in the text as written.",
+    )
+    IMPOSSIBLE_OUTPUT = (
+        "W08",
+        "warning",
+        "A state with no model requires an output that none of its commands captures.",
+    )
+    BAD_MAPPING = (
+        "W09",
+        "warning",
+        "An exit evaluation's `mapping` misses an answer, or cannot lead to success as written.",
+    )
+    UNKNOWN_TOOL = (
+        "W10",
+        "warning",
+        "A tool or tool group is not known, so allowing or restricting it does nothing.",
+    )
+    BAD_ACTION = "W11", "warning", "An action has an unknown type or lacks a parameter, and does nothing."
+    SHELL_SYNTAX = "W12", "warning", "A command is not valid shell, so it fails when it runs."
+    VALUE_AS_CODE = (
+        "W13",
+        "warning",
+        "A value from mail, a model or a capture is handed to `eval` or `sh -c`, or is used as a command.",
+    )
+    LOST_PUSH = (
+        "W14",
+        "warning",
+        "A `git push` whose failure is ignored is followed by `git reset --hard`, which drops unpushed work.",
+    )
+    GATE_SHAPE = "W15", "error", "A gate has a missing, unknown or invalid field."
+    GATE_CONTENT = "W16", "error", "A gate's expression, regular expression or JSON Schema is invalid."
+    IDLE_FIELD = (
+        "W17",
+        "warning",
+        "A field does nothing where it stands, such as a command on a terminal state.",
+    )
+
+    UNKNOWN_DEPENDENCY = "M01", "error", "A manifest's task depends on a task that is not listed."
+    CYCLE = "M02", "error", "A manifest's tasks depend on each other in a circle."
+    REPEATED_TASK = "M03", "error", "A manifest lists the same `taskId` twice."
+    MISSING_SPEC = "M04", "warning", "A task's `spec` file does not exist, so the task cannot be dispatched."
+    OTHER_WORKFLOW = "M05", "warning", "A manifest's `workflowId` is not the `id` of its workflow."

@@ -1,0 +1,98 @@
+"""Read a workflow or a manifest, and refuse one that the machine could not follow."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from mailcrew.records.manifest import Manifest
+from mailcrew.records.workflow import State, Workflow
+from mailcrew.settings.document import Document, quoted, valid_or_raise
+from mailcrew.settings.jsonc import KeyPath
+from mailcrew.settings.rules import Rule
+from mailcrew.settings.shapes import build
+from mailcrew.workflow.text import line
+
+MANIFEST_SUFFIX = ".task-manifest.json"
+_GATES = {"score", "completionGates", "expect", "approval"}
+# The original runs a workflow whatever these hold, and none of them decides where a task goes.
+_ADVISORY = {
+    "$schema",
+    "name",
+    "description",
+    "version",
+    "reason",
+    "allowedTools",
+    "timeoutMs",
+    "maxCycleVisits",
+}
+
+
+def load_workflow(path: Path) -> Workflow:
+    """Raises `Invalid`."""
+    document = Document(path)
+    return valid_or_raise(read_workflow(document), document)
+
+
+def read_workflow(document: Document) -> Workflow | None:
+    flow = build(document, Workflow, stand_ins={("id",): "unnamed"}, rule_at=_rule_at)
+    if flow is None:
+        return None
+    named: list[tuple[KeyPath, str]] = [(("initialState",), flow.initial_state)]
+    named += [(("terminalStates", index), name) for index, name in enumerate(flow.terminal_states)]
+    terminals = set(flow.terminal_states)
+    for name, state in flow.states.items():
+        named += [(("states", name, "transitions", *path), target) for path, target in targets(state)]
+        if name not in terminals and not state.role.strip():
+            document.report(Rule.NO_ROLE, ("states", name), "Nobody runs this state.", 'Give it a "role".')
+    for path, name in named:
+        if name not in flow.states:
+            fix = document.suggest(name, flow.states, 'Add it to "states".')
+            document.report(Rule.UNKNOWN_STATE, path, f"There is no state {quoted(name)}.", fix)
+    return flow
+
+
+def targets(state: State) -> Iterator[tuple[KeyPath, str]]:
+    """Each state that this one names, with the key below `transitions` that names it."""
+    for index, branch in enumerate(state.transitions.when):
+        yield ("when", index, "to"), branch.to
+    if state.transitions.on_success:
+        yield ("onSuccess",), state.transitions.on_success
+    if state.transitions.on_failure:
+        yield ("onFailure",), state.transitions.on_failure
+
+
+def _rule_at(path: KeyPath) -> Rule | None:
+    inner = path[2:] if path[:1] == ("states",) else path
+    if inner and (inner[0] in _GATES or inner[:2] == ("transitions", "when")):
+        return Rule.GATE_SHAPE
+    return Rule.IGNORED if inner and (inner[0] in _ADVISORY or inner[-1] == "reason") else None
+
+
+def manifest_beside(workflow: Path) -> Path:
+    return workflow.parent / (workflow.name.removesuffix(".json").removesuffix(".workflow") + MANIFEST_SUFFIX)
+
+
+def read_manifest(document: Document) -> Manifest | None:
+    manifest = build(document, Manifest, stand_ins={("workflowId",): ""})
+    if manifest is None:
+        return None
+    places: dict[str, int] = {}
+    for index, task in enumerate(manifest.tasks):
+        if places.setdefault(task.task_id, index) != index:
+            problem = f"The task {quoted(task.task_id)} is listed twice."
+            document.report(Rule.REPEATED_TASK, ("tasks", index, "taskId"), problem, "Give each its own id.")
+    for index, task in enumerate(manifest.tasks):
+        for position, name in enumerate(task.depends_on):
+            if name not in places:
+                fix = document.suggest(name, places, 'Add it to "tasks".')
+                path = ("tasks", index, "dependsOn", position)
+                document.report(Rule.UNKNOWN_DEPENDENCY, path, f"There is no task {quoted(name)}.", fix)
+    try:
+        TopologicalSorter({task.task_id: task.depends_on for task in manifest.tasks}).prepare()
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        problem = f"These tasks wait for each other: {line(' -> '.join(circle), 300)}."
+        document.report(
+            Rule.CYCLE, ("tasks", places[circle[0]], "dependsOn"), problem, "Remove one dependency."
+        )
+    return manifest
