@@ -1,0 +1,53 @@
+"""Looking into anyone's boxes without touching them."""
+
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Delivery, Message
+from mailcrew.transports.folder import files
+
+Box = Literal["queue", "archive", "rejected", "control"]
+
+
+def mail_in(home: Path, box: Box) -> list[os.DirEntry[str]]:
+    folders = [home, *(home / queue for queue in files.QUEUES.values())] if box == "queue" else [home / box]
+    found = (entry for folder in folders for entry in files.entries(folder) if not entry.is_dir())
+    if box == "rejected":
+        return [entry for entry in found if not (entry.name.endswith(files.REASON) or entry.name[0] == ".")]
+    return [entry for entry in found if files.is_mail(entry.name)]
+
+
+def list_box(home: Path, box: Box, limit: int | None, *, priorities: bool) -> list[Delivery]:
+    """A file that is no message is listed by its name, with the reason as its first warning."""
+    times = {}
+    for entry in mail_in(home, box):
+        with suppress(FileNotFoundError):  # its owner has just moved it
+            times[entry.path] = entry.stat(follow_symlinks=False).st_mtime
+    waiting = box in ("queue", "control")
+    found = []
+    for path in sorted(times, key=times.__getitem__, reverse=not waiting)[: None if waiting else limit]:
+        with suppress(FileNotFoundError):
+            found.append(_look(home.parent, Path(path), times[path], priorities))
+    return sorted(found, key=lambda delivery: delivery.order)[:limit] if waiting else found
+
+
+def _look(mailbox: Path, path: Path, modified: float, priorities: bool) -> Delivery:
+    name = str(path.relative_to(mailbox))
+    reasons = []
+    if path.parent.name == "rejected":
+        with suppress(OSError):  # a person put the file there
+            reasons.append(path.with_name(path.name + files.REASON).read_text(errors="replace").strip())
+    try:
+        delivery = files.read(mailbox, name, priorities=priorities)[0]
+    except Refused as refusal:
+        name = files.shown(name)
+        message = Message(date=datetime.fromtimestamp(modified, UTC), subject=files.shown(path.name), body="")
+        return Delivery(
+            transport="folder", key=name, message=message, name=name, warnings=reasons or [str(refusal)]
+        )
+    delivery.warnings[:0] = reasons
+    return delivery

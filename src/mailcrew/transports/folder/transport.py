@@ -1,0 +1,221 @@
+"""The mailbox folder as a transport."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import structlog
+
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import Refused, Unavailable
+from mailcrew.records.message import EVERYONE, Delivery, Message
+from mailcrew.records.protocols import Transport
+from mailcrew.records.team import Member, Presence
+from mailcrew.system import durable
+from mailcrew.transports import letters
+from mailcrew.transports.folder import attachments, files, presences
+from mailcrew.transports.folder.files import BROADCASTS, QUEUES
+from mailcrew.transports.folder.inbox import Inbox
+from mailcrew.transports.folder.listing import Box, list_box, mail_in
+
+if TYPE_CHECKING:
+    from mailcrew.transports.folder.sync import GitSync
+
+log = structlog.get_logger()
+
+_ADDRESS = re.compile(r"[^./\\\s\x00-\x1f\x7f-\x9f\ud800-\udfff][^/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]*")
+
+
+class FolderTransport(Transport):
+    """A delivery's `name` is its file's path below `mailbox/`."""
+
+    name = "folder"
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._mailbox = config.mailbox.repo_path / "mailbox"
+        self._attachments = config.mailbox.repo_path / "attachments"
+        self._lock = threading.RLock()
+        self._inbox: Inbox | None = None
+        self._made = False
+        self._outage: str | None = None
+        self._git: GitSync | None = None
+
+    def start(self, wake: Callable[[], None]) -> None:
+        """Raises `MailcrewError` if `gitSync` is set and the mailbox is not in a usable clone."""
+        self._home(self._config.agent_id)
+        if self._git:
+            self._git.check()
+        self._make()
+        with self._lock, self._present():
+            durable.make_folder(self._attachments)
+            self._inbox = Inbox(self._config, self._mailbox, wake, self._changed)
+            if self._git:
+                self._git.start(wake)
+            else:
+                self._inbox.join()
+            self._inbox.start()
+
+    def close(self) -> None:
+        if self._inbox:
+            self._inbox.arrivals.close()
+        if self._git:
+            self._git.close()
+
+    def fetch(self, *, free: bool) -> list[Delivery]:
+        with self._lock:
+            inbox = self._started()
+            with self._present():
+                if not self._git or self._git.tried():
+                    inbox.join()
+                found = inbox.fetch()
+            if self._outage:
+                self._outage = None
+                log.info("mailbox_back", text=f"The mailbox {self._mailbox} is back.")
+            return found
+
+    def ack(self, delivery: Delivery) -> None:
+        with self._lock, self._present():
+            self._started().finish(delivery, None)
+
+    def set_aside(self, delivery: Delivery, reason: str) -> None:
+        with self._lock, self._present():
+            self._started().finish(delivery, reason)
+
+    def send(self, message: Message) -> None:
+        folder = self._folder_for(message)
+        text, name = letters.render(message), letters.file_name(message)
+        if self._git:
+            self._git.check()
+        self._make()
+        with self._present():
+            # In the order in which a file moves, so that one on its way is not missed.
+            places = (".", *QUEUES.values(), "control", "archive", "control/archive", "rejected")
+            home = self._home(message.to)
+            if not any(os.path.lexists(home / place / name) for place in places):
+                durable.write(folder / name, text)
+        self._changed()
+
+    def settling(self) -> bool:
+        """Whether a later `fetch` may bring more: a file is being written, or the first pull is not over."""
+        return bool(self._git and self._git.settling()) or bool(
+            self._inbox and self._inbox.arrivals.settling()
+        )
+
+    def problem(self) -> str | None:
+        """A fault that lasts: the mailbox is away, or git sync is failing."""
+        return self._outage or (self._git.problem if self._git else None)
+
+    def unpushed(self) -> str | None:
+        """After `close`: why sent mail has not left this machine."""
+        return self._git.unpushed() if self._git else None
+
+    def reaches(self, address: str) -> bool:
+        return True
+
+    def addresses(self) -> list[str]:
+        """All who have an inbox."""
+        names = (entry.name for entry in files.entries(self._mailbox) if entry.is_dir())
+        found = (name[3:] for name in names if name.startswith("to_") and name != BROADCASTS)
+        return sorted(filter(_ADDRESS.fullmatch, found))
+
+    def members(self) -> Sequence[Member]:
+        """An id does not say where its host ends, so the role in a presence record decides."""
+        roles = {record.agent: record.role for record in self.presences()}
+        members = []
+        for address in self.addresses():
+            role = roles.get(address) or address.rpartition("_")[2]
+            hostname = address.removesuffix(f"_{role}")
+            if role and hostname not in ("", address):
+                members.append(Member(hostname=hostname, role=role))
+        return members
+
+    def backlog(self, address: str) -> int:
+        """Counts names only: notices leave a running agent's queue at once."""
+        return len(mail_in(self._home(address), "queue"))
+
+    def listing(self, address: str, box: Box = "queue", limit: int | None = None) -> list[Delivery]:
+        """A look that changes nothing. Waiting mail comes most urgent first, the rest newest first."""
+        return list_box(self._home(address), box, limit, priorities=self._config.mailbox.support_priority)
+
+    def announce(self, presence: Presence) -> None:
+        self._home(presence.agent)
+        self._make()
+        with self._present():
+            presences.write(
+                self._mailbox / presences.FOLDER, presence.agent, presence.model_dump_json().encode()
+            )
+        if self._git:
+            self._git.announce(presence)
+
+    def presences(self) -> Sequence[Presence]:
+        return presences.read_all(self._mailbox / presences.FOLDER)
+
+    def attach(self, file: Path) -> str:
+        """Store a file, and return its name for `Message.attachments`."""
+        if not self._config.mailbox.support_attachments:
+            raise Refused("Attachments are off. Set mailbox.supportAttachments to true to send one.")
+        self._make()
+        with self._present():
+            return attachments.store(self._attachments, file)
+
+    def attachment(self, name: str) -> Path:
+        """Raises `Refused` unless the name is of a file below `attachments/`."""
+        return attachments.find(self._attachments, name)
+
+    def _home(self, address: str | None) -> Path:
+        if not (address and _ADDRESS.fullmatch(address) and len(address.encode()) <= 200):
+            raise Refused(f"{(address or '')[:200]!r} is not an agent id. Write <hostname>_<role>, or all.")
+        return self._mailbox / f"to_{address}"
+
+    def _folder_for(self, message: Message) -> Path:
+        home = self._home(message.to)
+        if message.to != EVERYONE:
+            if message.kind == "control":
+                return home / "control"
+            return home / QUEUES[message.priority] if self._config.mailbox.support_priority else home
+        if message.kind == "control":
+            raise Refused("A control message goes to one agent. Send it to each in turn.")
+        if not self._config.mailbox.support_broadcast:
+            raise Refused("Broadcasts are off. Set mailbox.supportBroadcast to true, or name one agent.")
+        return home
+
+    def _started(self) -> Inbox:
+        if self._inbox is None:
+            raise RuntimeError("The folder transport receives only after start().")
+        return self._inbox
+
+    def _changed(self) -> None:
+        if self._git:
+            self._git.request()
+
+    def _make(self) -> None:
+        """Only once: a mailbox that goes later is away, and a new one would hide that."""
+        if not self._made:
+            try:
+                durable.make_folder(self._mailbox)
+            except OSError as error:
+                problem = f"The mailbox {self._mailbox} cannot be made ({error.strerror})."
+                raise Unavailable("outage", f"{problem} Check mailbox.repoPath.") from error
+            self._made = True
+
+    @contextmanager
+    def _present(self) -> Iterator[None]:
+        try:
+            self._mailbox.stat()
+            yield
+        except OSError as error:
+            problem = (
+                f"The mailbox {self._mailbox} cannot be used ({error}). "
+                "Mount it, put it back or free some space: mail waits until then."
+            )
+            if self._inbox:
+                self._inbox.arrivals.lose_track()
+                if not self._outage:
+                    log.warning("mailbox_away", text=problem)
+                self._outage = problem
+            raise Unavailable("outage", problem) from error
