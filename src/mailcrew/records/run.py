@@ -17,6 +17,7 @@ Phase = Literal[
     "approval", "prepare", "entry", "baseline", "plan", "work", "delegated",
     "gates", "evaluate", "exit", "score", "conclude", "ended",
 ]  # fmt: skip
+HoldCause = Literal["blocked", "stuck", "crashes", "side_effect", "budget", "conflict", "moved", "damaged"]
 
 
 class Origin(Record):
@@ -38,6 +39,9 @@ class Policy(Record):
     agent: str
     role: str
     manager: str
+    manager_role: str = "manager"
+    config: str = "config.json"
+    """The config's path, for the commands that an escalation suggests."""
     delegates: bool = False
     """This agent hands work out rather than doing it."""
     escalation_priority: Priority = "HIGH"
@@ -50,17 +54,22 @@ class Policy(Record):
 class Item(Record):
     number: int
     title: str
-    file: str
+    content: str
+    """As planned. A person's edit to the pending file wins."""
     status: Literal["pending", "done", "failed", "skipped"] = "pending"
+    attempts: int = 0
+    """Attempts that have ended, however."""
     failures: int = 0
+    """Failed attempts since a person last stepped in."""
     timeouts: int = 0
     begun: bool = False
     """The present attempt has been started at least once."""
     summary: str = ""
     """The model's summary, or why the last attempt failed."""
-    said: str = ""
+    alarm: str | None = None
+    """What the fallback scan found in the model's words."""
     review: bool = False
-    """Once done, its file waits in `review/` for a person."""
+    """Marked for a person's review."""
 
 
 class CommandRecord(Record):
@@ -102,7 +111,7 @@ class Failure(Record):
 class Hold(Record):
     """The run stands still until a person answers."""
 
-    cause: Literal["blocked", "stuck", "crashes", "side_effect", "budget", "conflict", "moved"]
+    cause: HoldCause
     reason: str
     since: Moment
     escalated: bool = False
@@ -114,6 +123,7 @@ class Delay(Record):
     cause: WaitCause
     reason: str
     since: Moment
+    tried_at: Moment
     until: Moment
     tries: int = 1
     escalated: bool = False
@@ -164,6 +174,8 @@ class Run(Record):
     """As it was on entering the state."""
     plain: bool = False
     """It runs the built-in one-state workflow."""
+    forward: bool = False
+    """The state is another role's: this run only passes the task on."""
     policy: Policy
     created_at: Moment
     updated_at: Moment
@@ -181,6 +193,8 @@ class Run(Record):
     obeyed: list[str] = Field(default_factory=list)
     """Ids of the orders that have been applied."""
     cancelled: Order | None = None
+    retried: bool = False
+    """A person asked for this again, which outranks the limit on visits."""
 
     folder: str | None = None
     baseline: Snapshot | None = None
@@ -199,6 +213,8 @@ class Run(Record):
     onward_items: list[PlannedItem] | None = None
     """A manager's plan, which travels with the hand-off."""
     commands: list[CommandRecord] = Field(default_factory=list)
+    commands_dropped: int = 0
+    """The model's oldest commands, which are only in the transcript."""
     outputs: dict[str, Any] = Field(default_factory=dict)
     verdicts: list[Verdict] = Field(default_factory=list)
     rejections: int = 0
@@ -227,10 +243,14 @@ class Run(Record):
     """Unsent mail. It commits together with whatever caused it."""
     mailed: list[str] = Field(default_factory=list)
     """Ids of all mail that has entered the outbox."""
+    notices: list[Message] = Field(default_factory=list)
+    """One copy of each report, escalation and approval request, for notifications."""
     next_state: str | None = None
     handed_to: str | None = None
     outcome: Outcome | None = None
     """Set when the task, not only this run, has ended."""
+    reason: str = ""
+    """Why, if the outcome is not `done`."""
     report: str = ""
     """The latest report, escalation or approval request."""
     ended_at: Moment | None = None
@@ -247,3 +267,8 @@ class Run(Record):
     @property
     def pending(self) -> list[Item]:
         return [item for item in self.items if item.status == "pending"]
+
+    @property
+    def occupying(self) -> bool:
+        """Its work is in the project folder, and nobody else's may be."""
+        return self.folder is not None and self.parked is None and self.phase != "ended"

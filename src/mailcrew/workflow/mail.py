@@ -7,7 +7,13 @@ from pydantic import ValidationError
 
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Assignment, Message, Order, OutOfBand
+from mailcrew.records.message import Assignment, Message, Order, OutOfBand, PlannedItem, Standing, TaskState
+from mailcrew.records.workflow import Workflow
+
+# Our keys in a task's context, which the original passes on and never shows to a model.
+REQUESTER, REQUEST_ID, SUBJECT = "_requester", "_requestId", "_subject"
+REFLEXION, REFLEXION_STATE = "_reflexion", "_reflexionState"
+UNENTERED = "_unentered"  # sent from outside the workflow, so nobody has run the state's entry actions
 
 _MARKER_OPEN, _MARKER_CLOSE = "<!-- WORKFLOW_MSG:", ":END_WORKFLOW_MSG -->"
 _REPORT_SUBJECT = re.compile(
@@ -51,3 +57,66 @@ def _read(shape: type[_Payload], text: str) -> _Payload:
     except ValidationError as error:
         faults = [f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}" for fault in error.errors()]
         raise Refused(f"Its JSON body cannot be used ({'; '.join(faults[:5])}).") from None
+
+
+def standing(notice: Message) -> Standing | None:
+    """How a notice says its task stands. The original sets no header, so its subjects are read."""
+    if notice.standing:
+        return notice.standing
+    if ended := _terminal(notice):
+        state = ended.task_state.current_state or ended.target_state
+        return "done" if state == "DONE" else "failed" if state == "FAILED" else "escalated"
+    if re.match(r"Assignment \d+ completed", notice.subject):
+        return "done"
+    return "escalated" if notice.id is None and notice.subject.startswith("Escalation:") else None
+
+
+def rejected_task(message: Message) -> str | None:
+    return _after("QA Rejection:", message.subject)
+
+
+def approved_task(message: Message) -> str | None:
+    return _after("QA Approved:", message.subject)
+
+
+def task_of(notice: Message) -> str | None:
+    ended = _terminal(notice)
+    return ended.task_id if ended else notice.task_id
+
+
+def readable(notice: Message) -> str:
+    """A notice's text for people: our terminal notices carry the task's story as their prompt."""
+    ended = _terminal(notice)
+    return ended.task_prompt if ended else notice.body
+
+
+def assignment(flow: Workflow, task: TaskState, prompt: str, items: list[PlannedItem] | None = None) -> str:
+    """The body of the message that puts a task in its current state."""
+    return Assignment(
+        type="workflow",
+        workflow_id=flow.id,
+        task_id=task.task_id,
+        target_state=task.current_state,
+        target_role=flow.states[task.current_state].role,
+        task_prompt=prompt,
+        task_state=task,
+        work_items=items,
+    ).model_dump_json(indent=2, exclude_none=True)
+
+
+def control(order: Order, to: str) -> Message:
+    subject = f"{order.action} {order.task or ''}".strip()
+    body = order.model_dump_json(indent=2, exclude_none=True)
+    return Message(id=f"{order.id}-{to}", date=order.at, to=to, subject=subject, kind="control", body=body)
+
+
+def _after(prefix: str, subject: str) -> str | None:
+    return (subject.removeprefix(prefix).strip() or subject) if subject.startswith(prefix) else None
+
+
+def _terminal(notice: Message) -> Assignment | None:
+    try:
+        carried = payload(notice)
+    except Refused:
+        return None
+    return carried if isinstance(carried, Assignment) and carried.is_terminal else None

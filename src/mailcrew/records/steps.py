@@ -1,0 +1,182 @@
+"""What the machine asks for, and what it is told."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from mailcrew.records.errors import StopReason, WaitCause
+from mailcrew.records.gates import Verdict
+from mailcrew.records.message import Message, Order, PlannedItem
+from mailcrew.records.usage import Usage
+from mailcrew.records.work import FileChange, Finish, Output, Snapshot
+from mailcrew.records.workflow import Command
+
+StepKind = Literal[
+    "prepare", "command", "baseline", "resume", "plan", "work", "gates", "evaluate", "score", "survey"
+]
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: StepKind
+    name: str
+    """For people, such as `work item 2`."""
+    command: Command | None = None
+    side_effect: bool = False
+    rerun: bool = False
+    """The author allows the side effect to run again after an interruption."""
+    limit: tuple[int, StopReason] | None = None
+    """After so many milliseconds the step is stopped, for this reason."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    reason: str
+    until: datetime | None = None
+    """When to apply a `Tick`. None: it waits for a person or for mail."""
+
+
+@dataclass(frozen=True)
+class Done:
+    """The run has ended and its mail is sent."""
+
+
+# How a step can end.
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: str
+    salvaged: str | None = None
+
+
+@dataclass(frozen=True)
+class Marked:
+    """The run has the folder, which looks like this."""
+
+    snapshot: Snapshot | None
+    salvaged: str | None = None
+
+
+@dataclass(frozen=True)
+class Planned:
+    items: Sequence[PlannedItem]
+    note: str | None = None
+    """Set when a manager has answered a state's prompt: the items are for the next agent."""
+
+
+@dataclass(frozen=True)
+class Worked:
+    finish: Finish
+    review: bool = False
+
+
+@dataclass(frozen=True)
+class Judged:
+    verdicts: Sequence[Verdict]
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True)
+class Seats:
+    """Who can take a role's work."""
+
+    agents: Sequence[str] = ()
+    """The least loaded first."""
+    pool: str | None = None
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """What the run has done to the folder, and who is there to hand over to."""
+
+    snapshot: Snapshot | None = None
+    changes: Sequence[FileChange] = ()
+    team: Mapping[str, Seats] = field(default_factory=dict)
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Errored:
+    reason: str
+    timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class Deferred:
+    cause: WaitCause
+    reason: str
+    until: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Halted:
+    cause: Literal["budget", "conflict"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    reason: StopReason
+
+
+Ending = (
+    Prepared | Output | Marked | Planned | Worked | Judged | Surveyed
+    | Errored | Deferred | Halted | Interrupted
+)  # fmt: skip
+
+
+# Everything that can happen to a run.
+
+
+@dataclass(frozen=True)
+class Began:
+    step: Step
+
+
+@dataclass(frozen=True)
+class Ended:
+    how: Ending
+    ms: int = 0
+
+
+@dataclass(frozen=True)
+class Ran:
+    """The model or a gate ran a command."""
+
+    command: str
+    output: Output
+
+
+@dataclass(frozen=True)
+class Mailed:
+    """The model wrote a message."""
+
+    message: Message
+
+
+@dataclass(frozen=True)
+class Sent:
+    message_id: str | None
+    refusal: str | None = None
+    """Why it can never be sent."""
+
+
+@dataclass(frozen=True)
+class Heard:
+    """News of something that this run delegated."""
+
+    message_id: str
+    report: Message
+
+
+Signal = Literal[
+    "revived",  # the daemon has started, and found this run
+    "tick",  # a `Wait` is over
+    "yield",  # a more urgent run needs the folder
+    "displaced",  # another workflow run is using the folder in which this one is parked
+    "superseded",  # another agent has taken the task over
+]
+
+Result = Began | Ended | Usage | Ran | Mailed | Sent | Heard | Order | Signal

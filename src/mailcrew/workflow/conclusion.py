@@ -1,0 +1,156 @@
+"""The end of a run: the task is handed on, or it ends and somebody is told."""
+
+from collections.abc import Mapping
+
+from mailcrew.records.base import stamp
+from mailcrew.records.message import Assignment, Hop, Message, Note, Order, TaskState, as_text
+from mailcrew.records.steps import Seats
+from mailcrew.records.workflow import ESCALATED
+from mailcrew.workflow import actions, evidence, mail, outbox, reflexion, reports, transition
+from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.text import cut, line
+from mailcrew.workflow.transition import Target
+
+_KEPT_NOTES = 30
+
+
+def conclude(draft: Draft, team: Mapping[str, Seats]) -> None:
+    run, flow = draft.run, draft.flow
+    task = run.task.model_copy(deep=True)
+    if run.cancelled:
+        order = run.cancelled
+        target = Target(run.state, "cancelled", f"Cancelled by {order.by}. {order.text}".strip())
+        _recall(draft, order)
+    elif run.forward:
+        target = Target(run.state)
+    else:
+        _carry(draft, task)
+        actions.perform(draft, draft.state.exit_actions, task, team)
+        target = transition.target(draft, task)
+
+    to = None
+    if target.outcome is None:
+        role = flow.states[target.state].role
+        if (to := actions.holder(draft, role, task, team)) is None:
+            problem = f"Nobody in the team has the role '{role}', which {target.state} needs. Add one to teamMembers."
+            target = transition.escalation(flow, problem)
+    if not run.forward:
+        task.history.append(_hop(draft, target))
+        task.current_state, task.updated_at = target.state, stamp(draft.now)
+        if not run.cancelled and target.state in flow.states:
+            actions.perform(draft, flow.states[target.state].entry_actions, task, team)
+
+    draft.skip_pending()
+    run.phase, run.hold, run.delay, run.ended_at = "ended", None, None, draft.now
+    run.next_state, run.handed_to, run.outcome, run.reason = target.state, to, target.outcome, target.reason
+    if to:
+        _hand_off(draft, task, to)
+    else:
+        _end(draft, task, team)
+
+
+def _carry(draft: Draft, task: TaskState) -> None:
+    """Put what later states need to know into the task."""
+    run, failure = draft.run, draft.run.failure
+    task.context |= {name: as_text(value) for name, value in run.outputs.items()}
+    task.retry_count = task.retry_count + 1 if failure else 0
+    said = " ".join(item.summary for item in run.items if item.status == "done")
+    notes = [cut(said, 1000)] if said else []
+    if failure:
+        task.context["rejectionReason"] = f"{failure.reason}\n{failure.output}".strip()
+        notes.append(cut(task.context["rejectionReason"], 1000))
+        if any(state.reflexion for state in draft.flow.states.values()):
+            task.context |= {mail.REFLEXION: reflexion.note(failure), mail.REFLEXION_STATE: run.state}
+    elif task.context.get(mail.REFLEXION_STATE) == run.state:
+        task.context = {k: v for k, v in task.context.items() if k not in (mail.REFLEXION, mail.REFLEXION_STATE)}
+    notes += [f"{order.by} said: {cut(order.text, 2000)}" for order in run.told]
+    written = [Note(state=run.state, role=run.policy.role, content=text, timestamp=stamp(draft.now)) for text in notes]
+    task.notes = (task.notes + written)[-_KEPT_NOTES:]
+
+
+def _hop(draft: Draft, target: Target) -> Hop:
+    run = draft.run
+    failed = run.failure or run.cancelled
+    return Hop(
+        from_state=run.state,
+        to_state=target.state,
+        result="failure" if failed else "success",
+        role=run.policy.role,
+        timestamp=stamp(draft.now),
+        outputs={name: cut(as_text(value), 500) for name, value in run.outputs.items()},
+        reason=line(run.failure.reason if run.failure else target.reason, 600) if failed else None,
+        agent=run.policy.agent,
+        remarks=reports.noteworthy(run) or None,
+        changes=evidence.total(run.changes) if run.changes else None,
+        commit=run.commit,
+        usage=run.usage if run.usage.requests else None,
+    )
+
+
+def _hand_off(draft: Draft, task: TaskState, to: str) -> None:
+    run = draft.run
+    items = run.given_items if run.forward or draft.state.mechanical else run.onward_items
+    message = Message(
+        date=draft.now,
+        to=to,
+        subject=f"[Workflow] {task.current_state}: {task.task_id}",
+        kind="workflow",
+        body=mail.assignment(draft.flow, task, run.prompt, items if not run.failure else None),
+        task_id=task.task_id,
+        attachments=run.origin.attachments,
+    )
+    outbox.post(draft, message)
+    draft.note("handed_off", f"{run.state} -> {task.current_state}, for {to}.")
+
+
+def _end(draft: Draft, task: TaskState, team: Mapping[str, Seats]) -> None:
+    run, flow = draft.run, draft.flow
+    assert run.outcome
+    report = reports.final(run, task)
+    terminal = flow.states.get(task.current_state) if task.current_state in flow.terminal_states else None
+    role = terminal.role if terminal else run.policy.manager_role
+    to = None if run.plain else actions.reader(draft, role, task, team)
+    notice = None
+    if to and (to != run.policy.agent or run.policy.delegates):
+        notice = outbox.post(draft, _terminal_notice(draft, task, role, to, report))
+    outbox.tell(draft, run.outcome, report, notice)
+    if run.outcome == "done":
+        draft.note("task_ended", f"Done: {run.subject}")
+    else:
+        draft.warn("task_ended", f"{run.outcome.capitalize()}: {run.subject}. {run.reason}")
+
+
+def _terminal_notice(draft: Draft, task: TaskState, role: str, to: str, story: str) -> Message:
+    run, flow = draft.run, draft.flow
+    # The original goes by the state's name alone, so a task that is not done must not carry a hopeful one.
+    honest = run.outcome == "done" or task.current_state in flow.failing_terminals
+    state = task.current_state if honest else ESCALATED
+    body = Assignment(
+        type="workflow",
+        workflow_id=flow.id,
+        task_id=task.task_id,
+        target_state=state,
+        target_role=role,
+        task_prompt=story,
+        is_terminal=True,
+        task_state=TaskState(task_id=task.task_id, workflow_id=flow.id, current_state=state),
+    )
+    return Message(
+        date=draft.now,
+        to=to,
+        subject=f"[Workflow] {state}: {task.task_id}",
+        priority="HIGH",
+        kind="workflow",
+        body=body.model_dump_json(indent=2, exclude_none=True, exclude={"task_state": {"notes"}}),
+        task_id=task.task_id,
+        in_reply_to=outbox.requester(run)[1],
+        standing=run.outcome,
+    )
+
+
+def _recall(draft: Draft, order: Order) -> None:
+    """Cancelling a task cancels what it has delegated."""
+    for delegation in draft.run.delegations:
+        if not delegation.ended:
+            recall = order.model_copy(update={"id": f"{order.id}-{delegation.message_id}", "task": delegation.message_id})
+            outbox.post(draft, mail.control(recall, delegation.to))

@@ -1,0 +1,97 @@
+"""A private copy of a run while one result is applied to it, and the changes that many results share."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from mailcrew.records.message import PlannedItem
+from mailcrew.records.run import CommandRecord, Failure, Hold, HoldCause, Item, Remark, Run
+from mailcrew.records.work import Output
+from mailcrew.records.workflow import State, Workflow
+from mailcrew.workflow.text import cut, line
+
+_KEPT_FAILURES = 20
+_KEPT_MODEL_COMMANDS = 300
+OUTPUT_LIMIT = 2000
+
+
+@dataclass(frozen=True)
+class Draft:
+    flow: Workflow
+    run: Run
+    now: datetime
+
+    @classmethod
+    def of(cls, flow: Workflow, run: Run, now: datetime) -> "Draft":
+        copy = Run.model_validate(run.model_dump())  # several times faster than a deep copy
+        copy.updated_at = now
+        return cls(flow, copy, now)
+
+    @property
+    def state(self) -> State:
+        return self.flow.states[self.run.state]
+
+    @property
+    def retries(self) -> int:
+        """How often the state may be done again. For a side effect the author has to say so."""
+        unasked = "max_retries" not in self.state.model_fields_set
+        return 0 if unasked and (self.run.side_effect or not self.state.idempotent) else self.state.max_retries
+
+    def note(self, event: str, text: str) -> None:
+        self.run.remarks.append(Remark(at=self.now, event=event, text=line(text, 600)))
+
+    def warn(self, event: str, text: str) -> None:
+        self.run.remarks.append(Remark(at=self.now, event=event, text=line(text, 600), level="warning"))
+
+    def add_item(self, planned: PlannedItem) -> None:
+        number = len(self.run.items) + 1
+        self.run.items.append(Item(number=number, title=line(planned.title), content=planned.content))
+
+    def record(
+        self, source: Literal["entry", "exit", "model", "gate"], command: str, output: Output, *, effect: bool = False
+    ) -> None:
+        run = self.run
+        run.commands.append(
+            CommandRecord(
+                source=source,
+                command=cut(command, 1000),
+                exit_code=output.exit_code,
+                timed_out=output.timed_out,
+                output=cut(output.text, 300 if source == "model" and output.ok else OUTPUT_LIMIT),
+                duration_ms=output.duration_ms,
+                item=run.pending[0].number if source == "model" and run.pending else None,
+                side_effect=effect,
+                at=self.now,
+            )
+        )
+        by_model = [record for record in run.commands if record.source == "model"]
+        if len(by_model) > _KEPT_MODEL_COMMANDS:
+            run.commands.remove(by_model[0])
+            run.commands_dropped += 1
+
+    def setback(self, reason: str, output: str = "", code: str | None = None) -> Failure:
+        """Remember a failure that may yet be made good."""
+        run = self.run
+        failure = Failure(
+            phase=run.phase, index=run.index, reason=cut(reason, 4000), output=cut(output, OUTPUT_LIMIT), code=code
+        )
+        run.failures = [*run.failures, failure][-_KEPT_FAILURES:]
+        return failure
+
+    def fail(self, reason: str, output: str = "", code: str | None = None) -> None:
+        """The state has failed. Only a failed evaluation is still followed by the exit commands."""
+        run = self.run
+        failure = self.setback(reason, output, code)
+        run.failure = run.failure or failure
+        self.warn("state_failed", reason)
+        self.skip_pending()
+        run.phase, run.index = "exit" if run.phase == "evaluate" and code is None else "conclude", 0
+
+    def skip_pending(self) -> None:
+        for item in self.run.pending:
+            item.status = "skipped"
+
+    def hold(self, cause: HoldCause, reason: str) -> None:
+        self.run.hold = Hold(cause=cause, reason=cut(reason, 4000), since=self.now)
+        self.run.delay = None
+        self.warn("run_held", reason)

@@ -1,0 +1,73 @@
+"""What follows from a gate's verdicts: go on, repair, or fail."""
+
+from mailcrew.records.gates import Verdict
+from mailcrew.records.message import PlannedItem
+from mailcrew.records.steps import Judged
+from mailcrew.workflow import evidence, phases, scoring
+from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.text import count, cut
+
+
+def take(draft: Draft, judged: Judged) -> None:
+    run = draft.run
+    given = [_forgiven(verdict) if verdict.soft and _warned(draft, verdict) else verdict for verdict in judged.verdicts]
+    run.verdicts += given
+    run.stalled_ms = 0
+    for verdict in given:
+        (draft.note if verdict.passed else draft.warn)("verdict", evidence.verdict_line(verdict))
+    if run.phase == "score":
+        run.outputs |= scoring.context(given[0])
+    findings = "\n".join(
+        f"{verdict.gate}: {reason}" for verdict in given if not verdict.passed for reason in verdict.reasons or ["failed"]
+    )
+    latest = run.items[-1].summary if run.items else ""
+    if not findings:
+        run.rejections, run.rejected_print = 0, None
+        phases.advance(run)
+    elif run.phase == "gates":
+        _rejected(draft, findings, judged.fingerprint, soft=all(v.passed or v.soft for v in given))
+    elif run.phase == "score" and draft.state.score and draft.state.score.on_block == "retry" and run.redone < draft.retries:
+        run.redone += 1
+        _repair(draft, "Redo the work that the score blocked", findings)
+    else:
+        draft.fail(findings, latest)
+
+
+def _warned(draft: Draft, verdict: Verdict) -> bool:
+    """Whether a soft failure has had its one repair, or can have none."""
+    earlier = any(past.gate == verdict.gate and past.soft for past in draft.run.verdicts)
+    return earlier or not _repairable(draft)
+
+
+def _forgiven(verdict: Verdict) -> Verdict:
+    return verdict.model_copy(update={"passed": True})
+
+
+def _repairable(draft: Draft) -> bool:
+    return not draft.state.mechanical and (draft.state.idempotent or draft.retries > 0)
+
+
+def _rejected(draft: Draft, findings: str, fingerprint: str, *, soft: bool) -> None:
+    run, gates = draft.run, draft.state.completion_gates
+    run.rejections += not soft
+    unchanged, run.rejected_print = fingerprint == run.rejected_print, fingerprint
+    spent = run.rejections >= (gates.max_rejected_completions if gates else 2)
+    if soft or (_repairable(draft) and not spent and not unchanged):
+        _repair(draft, "Repair what the completion gates rejected", findings)
+    else:
+        why = "the repair changed nothing" if unchanged else f"rejected {count(run.rejections, 'time')}"
+        draft.fail(
+            f"The work is partial (max_rejected_completions: {why}).\n{findings}",
+            run.items[-1].summary if run.items else "",
+            "max_rejected_completions",
+        )
+
+
+def _repair(draft: Draft, title: str, findings: str) -> None:
+    run = draft.run
+    draft.setback(findings, run.items[-1].summary if run.items else "")
+    if draft.state.mechanical:
+        run.phase, run.index = "entry", 0
+    else:
+        draft.add_item(PlannedItem(title=title, content=cut(findings, 8000)))
+        run.phase, run.index = "work", 0

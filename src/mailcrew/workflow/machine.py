@@ -1,0 +1,111 @@
+"""The state machine of one run: `next_step` says what to do, and `apply` takes in what happened.
+
+    approval -> prepare -> entry -> baseline -> plan -> work -> delegated
+             -> gates -> evaluate -> exit -> score -> conclude -> ended
+
+Invariants:
+- A run moves on only through `apply`, and the daemon commits the new run before it acts on it.
+- `flight` is set from a step's `Began` to its `Ended`, and there is one step at a time.
+- Once `failure` is set the state cannot succeed, unless a person retries it.
+- Every way out leads through `conclude`, which puts the hand-off or the report in the outbox.
+- Only a repair, a score's retry and a person's retry lead backwards, and each of them is counted.
+"""
+
+from datetime import datetime, timedelta
+from typing import assert_never, cast
+
+from mailcrew.records.errors import StopReason
+from mailcrew.records.message import Order
+from mailcrew.records.run import Flight, Run
+from mailcrew.records.steps import Began, Done, Ended, Heard, Mailed, Ran, Result, Sent, Step, StepKind, Wait
+from mailcrew.records.usage import Usage
+from mailcrew.records.workflow import State, Workflow
+from mailcrew.workflow import endings, orders, outbox, phases, waits
+from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.text import line
+
+_SURVEY = Step("survey", "survey")
+_CAN_GET_STUCK = ("plan", "work", "evaluate")
+
+
+def next_step(flow: Workflow, run: Run, now: datetime) -> Step | Wait | Done:
+    if run.phase == "ended":
+        return Wait("mail to be sent") if run.outbox else Done()
+    if run.hold:
+        return Wait(run.hold.reason) if run.hold.escalated else _SURVEY
+    if run.phase == "conclude" or run.yielding:
+        return _SURVEY
+    state = flow.states[run.state]
+    if run.phase == "approval":
+        assert run.decision and state.approval
+        limit = state.approval.timeout_ms
+        return Wait("approval", run.decision.asked_at + timedelta(milliseconds=limit) if limit else None)
+    if run.phase == "delegated":
+        return _SURVEY if run.occupying else Wait("reports on delegated work")
+    if wait := waits.remaining(run, now):
+        return wait
+    if run.parked:
+        return Step("resume", "resume")
+    return _working_step(state, run)
+
+
+def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
+    draft = Draft.of(flow, run, now)
+    run = draft.run
+    match result:
+        case Began(step):
+            run.flight = Flight(step=step.name, side_effect=step.side_effect, rerun=step.rerun, at=now)
+            run.side_effect |= step.side_effect
+        case Ended(how, ms):
+            endings.take(draft, how, ms)
+        case Usage():
+            run.usage += result
+            run.delay = None  # the model has answered, so the next outage is a new one
+        case Ran(command, output):
+            draft.record("model" if run.phase == "work" else "gate", command, output)
+        case Mailed(message):
+            outbox.from_model(draft, message)
+        case Sent(message_id, refusal):
+            outbox.sent(draft, message_id, refusal)
+        case Heard(message_id, report):
+            outbox.heard(draft, message_id, report)
+        case Order():
+            orders.obey(draft, result)
+        case "revived":
+            endings.revive(draft)
+        case "tick":
+            waits.tick(draft)
+        case "yield":
+            run.yielding = True
+        case "displaced":
+            run.displaced = True
+        case "superseded":
+            run.outbox, run.notices, run.flight, run.hold, run.delay = [], [], None, None, None
+            run.phase, run.outcome, run.handed_to, run.ended_at = "ended", None, None, now
+            draft.warn("run_superseded", "Another agent has taken this task over; this result is dropped.")
+        case _:
+            assert_never(result)
+    phases.settle(draft)
+    return run
+
+
+def _working_step(state: State, run: Run) -> Step:
+    kind: StepKind
+    command = None
+    if run.phase in ("entry", "exit"):
+        command = phases.commands(state, run)[run.index]
+        kind, name = "command", f"{run.phase} command {run.index + 1}: {line(command.command, 80)}"
+    elif run.phase == "work":
+        item = run.pending[0]
+        kind, name = "work", f"work item {item.number} of {len(run.items)}: {line(item.title, 80)}"
+    else:
+        kind, name = cast(StepKind, run.phase), run.phase
+    owners = [owner for owner in (state, command) if owner and not owner.idempotent]
+    side_effect = bool(owners) and kind in ("command", "work")
+    rerun = side_effect and any(owner and owner.on_interrupt == "rerun" for owner in (state, command))
+    limits: list[tuple[int, StopReason]] = []
+    if state.timeout_ms:
+        limits.append((state.timeout_ms - (run.active_ms - run.allowance_from_ms), "timeout"))
+    if kind in _CAN_GET_STUCK:
+        limits.append((run.policy.stuck_ms - run.stalled_ms, "stuck"))
+    return Step(kind, name, command, side_effect, rerun, min(limits, default=None))

@@ -1,0 +1,115 @@
+"""What a person's cancel, tell, retry, approve and reject do to a run."""
+
+from mailcrew.records.message import Order, PlannedItem
+from mailcrew.records.run import Run
+from mailcrew.workflow import phases
+from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.text import line
+
+
+def concerns(run: Run, reference: str | None) -> bool:
+    return reference is not None and reference in (run.task.task_id, run.id, run.origin.message_id)
+
+
+def objection(run: Run, order: Order) -> str | None:
+    """Why the order makes no sense for this run."""
+    name, ended = f"Task {run.task.task_id}", run.phase == "ended"
+    stands = f"has ended as {run.outcome}" if run.outcome else f"has gone to {run.handed_to or 'another agent'}"
+    in_effect = run.hold is not None and run.hold.cause == "side_effect"
+    if order.action in ("approve", "reject"):
+        return None if run.phase == "approval" and not run.cancelled else f"{name} is not waiting for approval."
+    if order.action != "retry":
+        return f"{name} {stands}." if ended else None
+    if ended and run.outcome in (None, "done", "cancelled"):
+        return f"{name} {stands}."
+    if ended and run.failure and run.failure.code == "refused":
+        return f"{name} could not be started, so there is no step to go back to. Send it again."
+    if not (ended or run.hold or run.delay):
+        return f"{name} is neither failed nor held."
+    if in_effect and order.decision is None:
+        return f"{name} was interrupted in a side effect. Say what became of it: --done, --again or --failed."
+    if order.decision not in (None, "again") and not in_effect:
+        return f"{name} is not held in a side effect, so --{order.decision} does not apply."
+    return None
+
+
+def obey(draft: Draft, order: Order) -> None:
+    run = draft.run
+    if order.id in run.obeyed:
+        return
+    run.obeyed.append(order.id)
+    if problem := objection(run, order):
+        draft.warn("order_refused", f"{order.by} said {order.action}. {problem}")
+        return
+    draft.note("order", f"{order.by} said {order.action}{f': {order.text}' if order.text else '.'}")
+    if order.action == "cancel":
+        run.cancelled = order
+    elif order.action in ("approve", "reject"):
+        _decide(draft, order)
+    else:
+        if order.text:
+            run.told.append(order)
+        if run.phase == "ended":
+            _reopen(draft, order)
+        elif run.hold and (order.action == "retry" or run.hold.cause != "side_effect"):
+            _release(draft, order)
+        elif run.delay and order.action == "retry":
+            run.delay.until = draft.now
+
+
+def _decide(draft: Draft, order: Order) -> None:
+    decision = draft.run.decision
+    assert decision
+    decision.approved, decision.by, decision.at = order.action == "approve", order.by, order.at
+    decision.reason = order.text
+    if not decision.approved:
+        draft.fail(f"Rejected by {order.by}: {order.text or 'no reason was given'}", code="rejected")
+
+
+def _release(draft: Draft, order: Order) -> None:
+    run = draft.run
+    assert run.hold
+    in_effect = run.hold.cause == "side_effect"
+    _start_afresh(run)
+    if order.decision == "failed":
+        draft.fail(f"{order.by} said that the interrupted side effect failed.")
+    elif order.decision == "done" and run.phase == "work":
+        item = run.pending[0]
+        item.status, item.summary = "done", f"Interrupted; {order.by} said that it was done."
+    elif order.decision == "done":
+        command = phases.commands(draft.state, run)[run.index].command
+        draft.warn("side_effect_confirmed", f"Interrupted; {order.by} said that it was done: {line(command)}")
+        run.index += 1
+    elif in_effect:
+        draft.warn("side_effect_rerun", f"The side effect will fire again, as {order.by} asked.")
+
+
+def _reopen(draft: Draft, order: Order) -> None:
+    """Go back to the step that failed. What was done before it stays done."""
+    run, failure = draft.run, draft.run.failure
+    if failure:
+        run.phase, run.index = failure.phase, failure.index
+    else:
+        run.phase = "conclude"
+    run.failure, run.outcome, run.reason = None, None, ""
+    run.next_state, run.ended_at, run.retried = None, None, True
+    run.rejections, run.rejected_print, run.redone = 0, None, 0
+    _start_afresh(run)
+    for item in run.items:
+        item.alarm = None if failure and failure.phase == "evaluate" else item.alarm
+        if item.status != "done":
+            item.status, item.failures, item.attempts = "pending", 0, item.attempts + 1
+    if run.phase == "approval":
+        run.decision = None
+    if run.phase == "delegated":
+        run.delegations = [delegation for delegation in run.delegations if delegation.standing == "done"]
+    judged = run.phase in ("delegated", "gates", "evaluate", "score")
+    if failure and not draft.state.mechanical and (judged or failure.code == "missing_outputs"):
+        draft.add_item(PlannedItem(title="Put right what failed", content=f"{failure.reason}\n{failure.output}"))
+        run.phase, run.index = "work", 0
+    if run.side_effect:
+        draft.warn("side_effect_rerun", f"This state has a side effect, which may fire again as {order.by} asked.")
+
+
+def _start_afresh(run: Run) -> None:
+    run.hold, run.crashes, run.stalled_ms, run.allowance_from_ms = None, 0, 0, run.active_ms

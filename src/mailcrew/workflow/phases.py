@@ -1,0 +1,107 @@
+"""Moves a run past the phases that need no step."""
+
+from typing import get_args
+
+from mailcrew.records.gates import Verdict
+from mailcrew.records.run import Decision, Phase, Run
+from mailcrew.records.workflow import Command, State
+from mailcrew.workflow import outbox, reports, templates
+from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.text import line
+
+ORDER: tuple[Phase, ...] = get_args(Phase)
+
+
+def commands(state: State, run: Run) -> list[Command]:
+    return state.on_entry_commands if run.phase == "entry" else state.on_exit_commands
+
+
+def advance(run: Run) -> None:
+    run.phase, run.index = ORDER[ORDER.index(run.phase) + 1], 0
+
+
+def settle(draft: Draft) -> None:
+    run = draft.run
+    if run.flight or run.phase == "ended":
+        return
+    if run.cancelled:
+        run.phase, run.hold, run.delay, run.yielding = "conclude", None, None, False
+        draft.skip_pending()
+    while not run.hold and run.phase != "conclude":
+        phase = run.phase
+        over = _over(draft)
+        if run.phase != phase:
+            continue
+        if not over:
+            return
+        advance(run)
+
+
+def _over(draft: Draft) -> bool:
+    """Whether the phase has nothing left to do. What can be judged without a step is judged here."""
+    run, state = draft.run, draft.state
+    match run.phase:
+        case "approval":
+            return _approved(draft)
+        case "prepare":
+            gates = state.expect or state.completion_gates or state.exit_evaluation or state.score
+            return state.mechanical and not (state.on_entry_commands or state.on_exit_commands or gates)
+        case "entry":
+            return run.index >= len(state.on_entry_commands)
+        case "baseline":
+            return state.mechanical and not (state.completion_gates or state.on_exit_commands)
+        case "plan":
+            return state.mechanical
+        case "work":
+            return not run.pending
+        case "delegated":
+            return _reported(draft)
+        case "gates":
+            return not (state.expect or state.completion_gates)
+        case "evaluate":
+            return not state.exit_evaluation and _scanned(draft)
+        case "exit":
+            return _exited(draft)
+        case _:
+            return run.failure is not None or not state.score
+
+
+def _approved(draft: Draft) -> bool:
+    run, approval = draft.run, draft.state.approval
+    if approval and not run.decision:
+        prompt = templates.values(draft.flow, run).fill(approval.prompt)
+        run.decision = Decision(prompt=prompt, asked_at=draft.now)
+        draft.warn("approval_asked", f"Waiting for approval: {prompt}")
+        outbox.tell(draft, "approval", reports.approval(run))
+    return not run.decision or bool(run.decision.approved)
+
+
+def _reported(draft: Draft) -> bool:
+    delegations = draft.run.delegations
+    if not all(delegation.ended for delegation in delegations):
+        return False
+    if undone := [f"{line(d.subject, 80)} ({d.to}, {d.standing})" for d in delegations if d.standing != "done"]:
+        draft.fail(f"Delegated work was not done: {'; '.join(undone)}.")
+    return True
+
+
+def _scanned(draft: Draft) -> bool:
+    """The fallback scan is a workflow's gate: a plain task has none."""
+    run = draft.run
+    if not run.plain and (alarms := [item.alarm for item in run.items if item.alarm]):
+        run.verdicts.append(Verdict(gate="scan", passed=False, reasons=alarms))
+        draft.fail(alarms[0], "\n".join(item.summary for item in run.items if item.alarm))
+    return True
+
+
+def _exited(draft: Draft) -> bool:
+    run, listed = draft.run, draft.state.on_exit_commands
+    while run.failure and run.index < len(listed) and not (listed[run.index].idempotent and draft.state.idempotent):
+        draft.warn("command_skipped", f"Not run, as the state has failed: {listed[run.index].command}")
+        run.index += 1
+    if run.index < len(listed):
+        return False
+    missing = [name for name in draft.state.required_outputs if name not in run.outputs]
+    if missing and not run.failure:
+        draft.fail(f"Required outputs are missing: {', '.join(missing)}.", code="missing_outputs")
+    return True

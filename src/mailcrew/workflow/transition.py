@@ -1,0 +1,74 @@
+"""Where a task goes when a state has succeeded or failed."""
+
+from dataclasses import dataclass
+
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Outcome, TaskState
+from mailcrew.records.workflow import ESCALATED, State, Workflow
+from mailcrew.workflow import expressions
+from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.text import count
+
+
+@dataclass(frozen=True)
+class Target:
+    state: str
+    outcome: Outcome | None = None
+    """Set when the task ends there."""
+    reason: str = ""
+
+
+def escalation(flow: Workflow, reason: str) -> Target:
+    """Giving up never lands on a success state, even in a workflow that has no other."""
+    name = next(iter(flow.failing_terminals), ESCALATED)
+    return Target(name, "escalated" if name == ESCALATED else "failed", reason)
+
+
+def target(draft: Draft, task: TaskState) -> Target:
+    """`task` already has this run's outputs and its new `retryCount`."""
+    flow, run, state = draft.flow, draft.run, draft.state
+    reason = run.failure.reason if run.failure else ""
+    if run.failure is None:
+        try:
+            name = _after_success(draft, task)
+        except Refused as error:
+            return escalation(flow, f"A condition in transitions.when cannot be evaluated: {error}")
+    elif state.transitions.on_failure not in (None, run.state):
+        name = state.transitions.on_failure or run.state
+    elif task.retry_count <= draft.retries:
+        name = run.state
+    elif state.transitions.on_failure is None and ESCALATED in flow.states:
+        name = ESCALATED
+    else:
+        return escalation(flow, reason)
+
+    if name in flow.failing_terminals:
+        reason = reason or f"The workflow leads from {run.state} to {name}."
+        return Target(name, "escalated" if name == ESCALATED else "failed", reason)
+    if name in flow.terminal_states:
+        return Target(name, "failed" if run.failure else "done", reason)
+    visits = sum(hop.to_state == name for hop in task.hops) + _started_in(task, name, run.state)
+    if visits >= most_visits(flow.states[name]) and not run.retried:
+        return escalation(flow, f"{name} has been entered {count(visits, 'time')}, which is its limit. {reason}".strip())
+    return Target(name)
+
+
+def most_visits(state: State) -> int:
+    """An author who allows more retries than the default visits means them."""
+    if "max_cycle_visits" in state.model_fields_set:
+        return state.max_cycle_visits
+    return max(state.max_cycle_visits, state.max_retries + 1)
+
+
+def _after_success(draft: Draft, task: TaskState) -> str:
+    transitions = draft.state.transitions
+    for branch in transitions.when:
+        if expressions.holds(branch.condition, draft.run.outputs, task.context):
+            return branch.to
+    return transitions.on_success or draft.run.state
+
+
+def _started_in(task: TaskState, name: str, current: str) -> bool:
+    """A sender may start a task without a history entry for its first state."""
+    hops = task.hops
+    return (hops[0].from_state if hops else current) == name
