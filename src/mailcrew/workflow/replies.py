@@ -104,7 +104,7 @@ def _longest_first(text: str, strict: bool) -> list[object]:
     # `- [ ] item`, `string[]` and a remnant of broken JSON must not read as "the list is empty".
     empty_is_meant = len(_BRACKET.findall(text)) == 1 and _EMPTY.search(text)
     values = [value for value in json_in_prose(text, strict=strict) if value or empty_is_meant]
-    return sorted(reversed(values), key=lambda value: -len(str(value)))
+    return sorted(values, key=lambda value: len(str(value)))[::-1]
 
 
 def find_json(

@@ -1,0 +1,1 @@
+"""The gates that decide whether a state's work counts as done."""

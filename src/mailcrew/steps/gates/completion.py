@@ -1,0 +1,76 @@
+"""`expect` and `completionGates`: whether finished work items add up to a finished state."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from mailcrew.records.errors import ModelError, Refused
+from mailcrew.records.gates import CompletionGates, Verdict
+from mailcrew.records.work import Snapshot
+from mailcrew.steps.gates import grading, project
+from mailcrew.steps.job import Job
+from mailcrew.workflow import contracts
+from mailcrew.workflow.text import line
+
+_MOST_FINDINGS = 20
+
+
+def check_completion(job: Job) -> tuple[list[Verdict], str]:
+    """The verdicts, and a fingerprint that stays the same unless the files or the outputs change.
+
+    Every cheap gate runs, so that one repair can answer them all. No model is asked after a rejection.
+    """
+    from mailcrew.steps.gates.files import Files  # its glob library is slow to import
+
+    gates, now = job.state.completion_gates or CompletionGates(), job.checkout.snapshot()
+    files, expect = Files(job, gates, now), job.state.expect
+    searches: dict[str, tuple[object, Callable[[], Iterator[str]]]] = {
+        "expect": (expect is not None, lambda: iter(contracts.violations(expect or {}, job.run.outputs))),
+        "deliverables": (gates.deliverables, files.deliverables),
+        "protectedPaths": (gates.protected_paths, files.protected),
+        "placeholder": (gates.placeholder, files.placeholder),
+        "file": (gates.file, files.file),
+        "structuralIntegrity": (gates.structural_integrity, files.structure),
+    }
+    verdicts = [_guarded(gate, partial(_searched, gate, find)) for gate, (on, find) in searches.items() if on]
+    promised: list[str] = []
+    with suppress(Refused):  # the deliverables gate has already failed for it
+        promised = [name for names in files.promised.values() for name in names]
+        if gates.deliverables == "auto" and not files.promised:
+            unchecked = next(verdict for verdict in verdicts if verdict.gate == "deliverables")
+            unchecked.reasons.append("The task's acceptance criteria name no file, so none was checked.")
+
+    if gates.eval and not (grading.asks_a_model(gates.eval) and _rejected(verdicts)):
+        verdicts.append(_guarded("eval", partial(grading.grade, job, gates.eval)))
+    if gates.critique and not _rejected(verdicts):
+        verdicts.append(_guarded("critique", partial(grading.critique, job, gates.critique)))
+    return verdicts, _fingerprint(job, now, promised)
+
+
+def _rejected(verdicts: list[Verdict]) -> bool:
+    """A soft failure may yet pass, so it must not keep another gate from running."""
+    return any(not verdict.passed and not verdict.soft for verdict in verdicts)
+
+
+def _searched(gate: str, find: Callable[[], Iterator[str]]) -> Verdict:
+    found = list(find())
+    more = [f"and {len(found) - _MOST_FINDINGS:,} more"] if len(found) > _MOST_FINDINGS else []
+    return Verdict(gate=gate, passed=not found, reasons=found[:_MOST_FINDINGS] + more)
+
+
+def _guarded(gate: str, run: Callable[[], Verdict]) -> Verdict:
+    try:
+        return run()
+    except (Refused, ModelError, OSError) as error:
+        return Verdict(gate=gate, passed=False, reasons=[f"The gate cannot run: {line(str(error), 500)}"])
+
+
+def _fingerprint(job: Job, now: Snapshot, promised: list[str]) -> str:
+    digest = hashlib.sha256(json.dumps([now.tree, now.head, job.run.outputs], sort_keys=True).encode())
+    # A deliverable that git ignores is in no tree.
+    for name in promised:
+        with suppress(Refused):
+            digest.update(repr(name).encode() + project.read_bytes(job.cwd, name, project.MOST_BYTES))
+    return digest.hexdigest()

@@ -1,0 +1,30 @@
+"""`exitEvaluation`: a model answers one question from the run's evidence."""
+
+from mailcrew.records.chat import Turn
+from mailcrew.records.errors import ModelError
+from mailcrew.records.gates import Verdict
+from mailcrew.steps.gates.observed import observed, task
+from mailcrew.steps.job import Job
+from mailcrew.system.resources import render
+from mailcrew.workflow import answers
+from mailcrew.workflow.text import fenced, line
+
+
+def evaluate(job: Job) -> Verdict:
+    spec = job.state.exit_evaluation
+    assert spec is not None
+    question = render(
+        "steps/gates/prompts/evaluate.md",
+        task=fenced(task(job)),
+        evidence=observed(job),
+        question=job.values.fill(spec.prompt),
+        answers=["true", "false"] if spec.response_format == "boolean" else spec.choices or spec.mapping,
+    )
+    turns = [
+        Turn(role="system", text=render("steps/gates/prompts/evaluator.md")),
+        Turn(role="user", text=question),
+    ]
+    try:
+        return answers.judged(spec, job.ask("evaluate", turns))
+    except ModelError as error:
+        return answers.by_default(spec, f"The evaluation could not be made: {line(str(error), 300)}")

@@ -1,0 +1,155 @@
+"""The completion gates that look at files. Each gives its findings, and raises `Refused` if it cannot run."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from wcmatch import glob
+
+from mailcrew.records.errors import Refused
+from mailcrew.records.gates import CompletionGates, FileGate
+from mailcrew.records.work import FileChange, Snapshot
+from mailcrew.steps.gates import project
+from mailcrew.steps.job import Job
+from mailcrew.workflow import documents
+from mailcrew.workflow.evidence import merged
+from mailcrew.workflow.text import count, line
+
+_GLOB = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
+_MOST_FILES = 10_000
+_HEAD = 8192
+_MARKDOWN = (".md", ".markdown")
+
+
+class Files:
+    """The project as it stands, against how the run found it."""
+
+    def __init__(self, job: Job, gates: CompletionGates, now: Snapshot) -> None:
+        self._job, self._gates, self._now = job, gates, now
+        baseline = job.run.baseline
+        self._spans = [*job.run.spans, *([(baseline.tree, now.tree)] if baseline else [])]
+
+    def deliverables(self) -> Iterator[str]:
+        for pattern, names in self.promised.items():
+            if not names:
+                yield f"{pattern} is missing"
+            for name in names:
+                head = project.read_bytes(self._job.cwd, name, _HEAD)
+                if len(head) < _HEAD and not head.removeprefix(b"\xef\xbb\xbf").strip():
+                    yield f"{name} is empty"
+
+    def placeholder(self) -> Iterator[str]:
+        for name in self._delivered:
+            head = project.read_bytes(self._job.cwd, name, _HEAD)
+            if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+                continue
+            lines = enumerate(project.read_text(self._job.cwd, name).split("\n"), 1)
+            prose = name.lower().endswith((*_MARKDOWN, ".txt", ".rst"))
+            found = [
+                (n, text, stub) for n, text in lines if (stub := documents.placeholder(text, prose=prose))
+            ]
+            added = self._added_lines(name, wide=b"\0" in head) if found else None
+            for number, text, stub in found:
+                if added is None or text.strip() in added:
+                    yield f"{name}:{number} holds the placeholder '{stub}': {line(text, 120)}"
+
+    def file(self) -> Iterator[str]:
+        least = (self._gates.file if isinstance(self._gates.file, FileGate) else FileGate()).min_bytes
+        for name in self._delivered:
+            if documents.is_single_pixel_png(project.read_bytes(self._job.cwd, name, 24)):
+                yield f"{name} is a 1x1 PNG"
+            elif (size := project.inside(self._job.cwd, name).stat().st_size) < least:
+                yield f"{name} has {count(size, 'byte')}, and needs at least {least:,}"
+
+    def structure(self) -> Iterator[str]:
+        for name in self._delivered:
+            if name.lower().endswith(_MARKDOWN):
+                for fault in documents.structural_faults(project.read_text(self._job.cwd, name)):
+                    yield f"{name}: {fault}"
+
+    def protected(self) -> Iterator[str]:
+        # Only local values: neither mail nor a model may choose what is protected.
+        local = self._job.values.local
+        given = [_relative(project.resolved(pattern, local, {})) for pattern in self._gates.protected_paths]
+        matcher = glob.compile([*given, *(f"{pattern}/**" for pattern in given)], flags=_GLOB)
+        for change in self._changes:
+            if matcher.match(change.path):
+                yield f"{change.path} is protected, and was {change.status}. Put it back as it was."
+        for path in sorted(self._committed() - {change.path for change in self._changes}):
+            if matcher.match(path):
+                yield f"{path} is protected, and a commit changes it. Commit it as it was."
+
+    @cached_property
+    def promised(self) -> dict[str, list[str]]:
+        """Each deliverable as it was named, and the files that answer to it."""
+        if self._gates.deliverables == "auto":
+            named = documents.promised_paths(self._job.run.prompt)
+            return {path: self._find(glob.escape(path)) or self._namesakes(path) for path in named}
+        values = self._job.values
+        literal = {name: glob.escape(value) for name, value in values.outside.items()}
+        return {
+            line(values.fill(template)): self._find(project.resolved(template, values.local, literal))
+            for template in self._gates.deliverables or []
+        }
+
+    @cached_property
+    def _delivered(self) -> list[str]:
+        """Where no deliverable is named, whatever the run added or changed."""
+        if self.promised:
+            return sorted({name for names in self.promised.values() for name in names})
+        paths = [self._job.cwd / change.path for change in self._changes]
+        return [str(p.relative_to(self._job.cwd)) for p in paths if p.is_file() and not p.is_symlink()]
+
+    @cached_property
+    def _changes(self) -> list[FileChange]:
+        """Less what a later stretch of the run has put back."""
+        if not self._spans:
+            return self._job.run.changes
+        net = self._between(self._spans[0][0], self._now.tree)
+        if len(self._spans) == 1:
+            return net
+        own = {change.path for change in merged(self._job.run.changes, self._between(*self._spans[-1]))}
+        return [change for change in net if change.path in own]
+
+    def _committed(self) -> set[str]:
+        """What the run's commits hold in a form that the folder did not have before."""
+        baseline, head = self._job.run.baseline, self._now.head
+        if baseline is None or baseline.head is None or head in (None, baseline.head):
+            return set()
+        commits, news = (self._between(start, str(head)) for start in (baseline.head, self._spans[0][0]))
+        return {change.path for change in commits} & {change.path for change in news}
+
+    def _between(self, before: str, after: str) -> list[FileChange]:
+        return self._job.checkout.changes(Snapshot(tree=before), Snapshot(tree=after))
+
+    def _added_lines(self, name: str, *, wide: bool) -> set[str] | None:
+        """None where git cannot tell, as for an ignored file: then every line counts."""
+        checkout = self._job.checkout
+        path = str(project.inside(checkout.folder, name).relative_to(checkout.folder.resolve()))
+        if not any(change.path == path for change in self._changes):
+            return None if checkout.ignores(path) else set()
+        added = [text for span in self._spans for text in checkout.added_lines(*span, path)]
+        return None if wide else {text.removeprefix("\ufeff").strip() for text in added}
+
+    def _find(self, pattern: str) -> list[str]:
+        """A folder stands for the files in it."""
+        pattern, names = _relative(pattern), []
+        flags = _GLOB | glob.NODIR
+        for name in glob.iglob([pattern, f"{pattern}/**"], flags=flags, root_dir=self._job.cwd):
+            self._job.stop.check()
+            if ".git" not in Path(name).parts and project.inside(self._job.cwd, name).is_file():
+                names.append(name)
+            if len(names) > _MOST_FILES:
+                raise Refused(f"'{line(pattern)}' matches over {_MOST_FILES:,} files. Narrow it.")
+        return sorted(names)
+
+    def _namesakes(self, path: str) -> list[str]:
+        """People write `parser.py` for `src/parser.py`."""
+        return self._find(f"**/{glob.escape(path)}")[:1] if "/" not in path else []
+
+
+def _relative(pattern: str) -> str:
+    path = PurePosixPath(pattern)
+    if path.is_absolute() or ".." in path.parts or "\0" in pattern:
+        raise Refused(f"'{line(pattern)}' is not a path inside the project folder.")
+    return str(path) if path.parts else "*"
