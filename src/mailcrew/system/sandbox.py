@@ -1,0 +1,159 @@
+"""Confinement with bubblewrap. One table of bounds gives both its mounts and the file tools' refusals."""
+
+import os
+import pwd
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from mailcrew.records.errors import MailcrewError
+from mailcrew.system import process
+from mailcrew.system.git import configured, git
+
+if TYPE_CHECKING:
+    from mailcrew.records.config.root import Config
+
+Bound = Literal["write", "read", "hidden", "private"]
+"""`private`: the command has one of its own, which goes when the command ends."""
+
+_ROOT = Path("/")
+_TMP = Path("/tmp")
+_PRIVATE = {Path("/dev"): "--dev", Path("/proc"): "--proc", _TMP: "--tmpfs"}
+# A socket can be used even on a read-only mount, and those of Docker, systemd and ssh-agent are here.
+_SOCKETS = (Path("/run"), Path("/var/run"), Path("/var/tmp"))
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+
+
+class Sandbox:
+    def __init__(self, config: "Config", config_path: Path) -> None:
+        """Raises `MailcrewError` if commands cannot be confined on this machine."""
+        self._network = config.sandbox.network
+        self._bounds = _bounds(config, config_path)
+        self._environments: dict[Path, dict[str, str]] = {}
+        program = shutil.which("bwrap")
+        if not program:
+            raise MailcrewError(
+                "sandbox.mode is 'bubblewrap', but bwrap is not installed. Install the bubblewrap "
+                "package (Linux only), or set sandbox.mode to 'none'."
+            )
+        self._program = program
+        trial = process.run([*self._wrapper(self._bounds, _ROOT), "true"], _ROOT, timeout_ms=20_000)
+        if not trial.ok:
+            raise MailcrewError(
+                f"sandbox.mode is 'bubblewrap', but it does not work here: {trial.text or 'no answer'}. "
+                "Allow unprivileged user namespaces, or set sandbox.mode to 'none'."
+            )
+
+    @contextmanager
+    def around(self, cwd: Path) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """What to put before a command that runs in `cwd`, and what to add to its environment."""
+        cwd = _real(cwd)
+        repository = cwd / ".git"
+        guarded = repository.is_dir() and not repository.is_symlink()
+        if guarded and not os.path.lexists(repository / "hooks"):
+            (repository / "hooks").mkdir(exist_ok=True)
+        try:
+            yield self._wrapper(self._within(cwd), cwd), self._environment(cwd)
+        finally:
+            # It would send git to another folder for config and hooks, and no mount can forbid a new name.
+            if guarded and not (repository / "commondir").is_dir():
+                (repository / "commondir").unlink(missing_ok=True)
+
+    def refusal(self, path: Path, access: Literal["read", "write"], cwd: Path) -> str | None:
+        cwd = _real(cwd)
+        target = _real(cwd / path)
+        bounds = self._within(cwd)
+        bound = next(bounds[place] for place in (target, *target.parents) if place in bounds)
+        if bound in ("hidden", "private"):
+            return f"The sandbox hides {path}. Work inside {cwd}."
+        if access == "write" and target.is_relative_to(cwd / ".git"):
+            return f"The sandbox does not let you write {path}. Use git commands to change the repository."
+        if access == "write" and bound == "read":
+            return f"The sandbox does not let you write {path}. Work inside {cwd}."
+        return None
+
+    def _within(self, cwd: Path) -> dict[Path, Bound]:
+        bounds: dict[Path, Bound] = {**self._bounds, cwd: "write"}
+        # git runs what these name, also when a person or an unconfined command calls it later.
+        # `.git` is a mount of its own so that it cannot be swapped for another.
+        repository = cwd / ".git"
+        for path in (repository, *(repository / name for name in ("config", "config.worktree", "hooks"))):
+            if path.exists() and _real(path) == path:
+                bounds[path] = "write" if path == repository and path.is_dir() else "read"
+        return bounds
+
+    def _wrapper(self, bounds: dict[Path, Bound], cwd: Path) -> list[str]:
+        # The folders that lead to a mount in the private /tmp must not seem writable.
+        leading = {Path(*path.parts[:3]) for path in bounds if _TMP in path.parents}
+        bounds = {**dict.fromkeys(leading, "hidden"), **bounds}
+        mounts: list[str] = []
+        seals: list[str] = []
+        for path, bound in sorted(bounds.items()):
+            outer = next((bounds[parent] for parent in path.parents if parent in bounds), None)
+            if bound == "private":
+                mounts += [_PRIVATE[path], str(path)]
+            elif bound != "hidden":
+                mounts += ["--bind-try" if bound == "write" else "--ro-bind-try", str(path), str(path)]
+            elif outer != "hidden" and os.path.isdir(path):  # noqa: PTH112 (false if we may not look)
+                mounts += ["--tmpfs", str(path)]
+                seals += ["--remount-ro", str(path)]
+            elif outer != "hidden" and os.path.lexists(path):
+                mounts += ["--ro-bind", os.devnull, str(path)]
+        network = ["--share-net"] if self._network else []
+        return [self._program, *mounts, *seals, *_ISOLATION, *network, "--chdir", str(cwd), "--"]
+
+    def _environment(self, cwd: Path) -> dict[str, str]:
+        """Stand-ins for what the hidden home and the read-only git config would have given."""
+        if cwd not in self._environments:
+            settings = {"branch.autoSetupMerge": "false"}
+            for key in ("user.name", "user.email"):
+                if value := git(cwd, "config", "--get", key, check=False):
+                    settings[key] = value
+            scratch = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
+            self._environments = {cwd: configured(settings) | scratch}
+        return self._environments[cwd]
+
+
+def _bounds(config: "Config", config_path: Path) -> dict[Path, Bound]:
+    """The bound on a path is that of its nearest ancestor here.
+
+    Links are resolved once, now, so that a confined command cannot redirect a later mount.
+    """
+    homes = [Path.home(), *(Path(user.pw_dir) for user in _account())]
+    mailbox = config.mailbox.repo_path
+    hidden = [
+        *_SOCKETS,
+        *homes,
+        config_path,
+        config_path.with_name(".env"),
+        mailbox,
+        mailbox / "mailbox",
+        config.workspace.path,
+        config.logging.path,
+        config.logging.path.parent,
+    ]
+    if a2a := config.communication.a2a:
+        hidden += [config_path.parent / a2a.tls.key_path] if a2a.tls.key_path else []
+    readable = [mailbox / "attachments", mailbox / "mailbox" / "attachments", *config.sandbox.readable]
+    if config.sandbox.network:
+        readable.append(Path("/etc/resolv.conf"))
+    bounds: dict[Path, Bound] = {_real(path): "hidden" for path in hidden}
+    bounds |= dict.fromkeys(_PRIVATE, "private")
+    bounds[_ROOT] = "read"
+    bounds |= {_real(path): "read" for path in readable}
+    bounds |= {_real(path): "write" for path in config.sandbox.writable}
+    return bounds
+
+
+def _account() -> list[pwd.struct_passwd]:
+    try:
+        return [pwd.getpwuid(os.getuid())]
+    except KeyError:  # a container may run us under a number that has no name
+        return []
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this takes a loop of links calmly."""
+    return Path(os.path.realpath(path))

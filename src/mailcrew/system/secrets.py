@@ -1,0 +1,164 @@
+"""Keys and tokens: kept from the commands that we run, and masked in what we write.
+
+What has been learnt stays learnt, because a key that a reload replaced may still be valid.
+"""
+
+import json
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
+
+if TYPE_CHECKING:
+    from mailcrew.records.config.root import Config
+
+MASK = "***"
+
+_PROVIDERS = (
+    "ANTHROPIC AZURE_OPENAI CEREBRAS CODEX COHERE COPILOT_PROVIDER DEEPSEEK FIREWORKS GEMINI GOOGLE GROQ "
+    "MISTRAL OPENAI OPENROUTER PERPLEXITY TOGETHER XAI"
+)
+_KEYS = frozenset(f"{provider}_API_KEY" for provider in _PROVIDERS.split()) | {
+    "A2A_TOKEN",
+    "ANTHROPIC_AUTH_TOKEN",
+    "API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "COPILOT_GITHUB_TOKEN",
+    "COPILOT_PROVIDER_BEARER_TOKEN",
+    "HF_TOKEN",
+    "HUGGING_FACE_HUB_TOKEN",
+    "NATS_PASSWORD",
+    "NATS_TOKEN",
+}
+# Copilot logs in with these, and so do git's credential helpers.
+_GITHUB = frozenset({"GH_TOKEN", "GITHUB_TOKEN"})
+
+_SECRET_NAME = re.compile(r"key$|token$|secret|passw|credential|authorization|cookie", re.IGNORECASE)
+_URL_LOGIN = re.compile(r"(?<=://)[^\s/?#@\"'<>\\]{1,2000}(?=@)")
+_URL_KEY = re.compile(r"([?&](?:api[_-]?key|key|(?:access_)?token|sig|secret|password)=)[\w.~%+/=-]+", re.I)
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+# Servers that need no key are given stand-ins such as "ollama" or "not-needed". Masking those garbles prose.
+_WORDS = re.compile(r"(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,12})(?:[-_ ](?:[a-z]{1,12}|[A-Z]{1,12}))?")
+
+_lock = threading.Lock()
+_names = _KEYS
+_values: frozenset[str] = frozenset()
+_spellings: tuple[str, ...] = ()
+
+
+def learn(config: "Config") -> None:
+    """Take in the secrets that the config holds or names."""
+    global _names
+    names = set(_variables(config))
+    with _lock:
+        _names |= names
+    remember(*(os.environ.get(name, "") for name in _names | _GITHUB), *_literals(config))
+
+
+def remember(*values: str) -> None:
+    """Mask these from now on, unless they are too short or too plain to be secrets."""
+    global _values, _spellings
+    with _lock:
+        _values |= {value for value in map(str.strip, values) if _distinctive(value)}
+        forms = {form for value in _values for form in (value, quote(value, ""), json.dumps(value)[1:-1])}
+        _spellings = tuple(sorted(forms, key=len, reverse=True))
+
+
+def mask(text: str) -> str:
+    """The text without the secrets that we know, and without passwords in URLs."""
+    for spelling in _spellings:
+        text = text.replace(spelling, MASK)
+    return _URL_LOGIN.sub(_masked_login, text)
+
+
+def environment() -> dict[str, str]:
+    """Our environment, less provider keys and our tokens."""
+    return {name: value for name, value in os.environ.items() if name not in _names}
+
+
+def github_tokens() -> dict[str, str]:
+    """What git and `gh` log in with, for our own git and for commands marked `sandbox: false`."""
+    return {name: os.environ[name] for name in _GITHUB if name in os.environ}
+
+
+def masked_config(config: "Config") -> dict[str, Any]:
+    """The config as JSON data that is safe to log or show."""
+    learn(config)
+    data = config.model_dump(mode="json")
+    if config.notify.webhook:
+        data["notify"]["webhook"] = MASK
+    for server in data["mcpServers"].values():
+        for part in ("env", "headers"):
+            server[part] = dict.fromkeys(server[part], MASK)
+    return {key: _masked(key, value) for key, value in data.items()}
+
+
+def _masked(key: str, value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _masked(name, inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_masked(key, inner) for inner in value]
+    if not isinstance(value, str):
+        return value
+    if _SECRET_NAME.search(key) or key == "webhookUrl":
+        return MASK
+    if key == "servers":
+        value = re.sub(r"[^/]*@", f"{MASK}@", value[:2000])
+    return _URL_KEY.sub(rf"\1{MASK}", mask(value))
+
+
+def _masked_login(match: re.Match[str]) -> str:
+    user, colon, _ = match[0].partition(":")
+    # A token may stand where the user's name does.
+    return MASK if len(user) >= 20 else f"{user}:{MASK}" if colon else user
+
+
+def _distinctive(value: str) -> bool:
+    return len(value) >= 8 and not (len(value) < 12 and (value.isdigit() or _WORDS.fullmatch(value)))
+
+
+def _variables(config: "Config") -> Iterator[str]:
+    for endpoint in (config.llm, *config.llm.fallbacks):
+        if endpoint.api_key_env:
+            yield endpoint.api_key_env
+        if endpoint.provider in ("auto", "copilot"):
+            yield from _GITHUB
+    if (a2a := config.communication.a2a) and a2a.authentication.token_env:
+        yield a2a.authentication.token_env
+    for server in config.mcp_servers.values():
+        for name, value in (server.env | server.headers).items():
+            if _SECRET_NAME.search(name):
+                yield from _VARIABLE.findall(value)
+
+
+def _literals(config: "Config") -> Iterator[str]:
+    yield config.notify.webhook or ""
+    if a2a := config.communication.a2a:
+        yield a2a.push_notifications.webhook_url or ""
+    if nats := config.communication.nats:
+        yield from (re.split("[:/]", url.rpartition("@")[0])[-1] for url in nats.servers)
+    for server in config.mcp_servers.values():
+        # Such values are often paths, hosts and modes, which must stay readable elsewhere.
+        yield from (value for value in (server.env | server.headers).values() if _looks_random(value))
+    for key, value in _strings("", config.model_dump(mode="json")):
+        if _SECRET_NAME.search(key) and not _VARIABLE.search(value):
+            yield from (value, value.removeprefix("Bearer ").removeprefix("Basic "))
+        for login in _URL_LOGIN.findall(value):
+            user, _, password = login.partition(":")
+            yield from (password, unquote(password), user if len(user) >= 20 else "")
+        yield from (match[0].removeprefix(match[1]) for match in _URL_KEY.finditer(value))
+
+
+def _looks_random(value: str) -> bool:
+    return bool(re.fullmatch(r"[\w+=-]{16,}", value) and re.search(r"\d", value))
+
+
+def _strings(key: str, value: object) -> Iterable[tuple[str, str]]:
+    if isinstance(value, dict):
+        return [pair for name, inner in value.items() for pair in _strings(name, inner)]
+    if isinstance(value, list):
+        return [pair for inner in value for pair in _strings(key, inner)]
+    return [(key, value)] if isinstance(value, str) else []
