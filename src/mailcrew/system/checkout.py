@@ -1,0 +1,224 @@
+"""A project folder as git sees it: what changed in it, and how to keep its work safe.
+
+Only `clone` and `restore` change the user's files, index or branches.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import threading
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from mailcrew.records.errors import MailcrewError
+from mailcrew.records.stop import Stop
+from mailcrew.records.work import FileChange, Snapshot
+from mailcrew.system import durable, secrets
+from mailcrew.system.git import git
+from mailcrew.system.repository import Repository, text
+from mailcrew.system.restore import restore
+from mailcrew.system.salvage import Salvage
+from mailcrew.system.side_index import SideIndex
+from mailcrew.workflow.text import count
+
+_INSTRUCTIONS = ".github/copilot-instructions.md"
+_STATUSES: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
+_locks: dict[Path, threading.RLock] = {}
+
+
+class Checkout:
+    def __init__(self, folder: Path, scratch: Path) -> None:
+        """`scratch` is ours, outside the folder. Several checkouts may share it."""
+        self.folder = folder
+        name = hashlib.sha256(os.fsencode(os.path.relpath(folder, scratch))).hexdigest()[:12]
+        self._scratch = scratch.absolute() / name
+        self._excludes = self._scratch / "exclude"
+        self._index = SideIndex(self._scratch, self._excludes)
+        self._lock = _locks.setdefault(self._scratch, threading.RLock())
+
+    def clone(self, url: str, stop: Stop) -> None:
+        """Does nothing if the folder is a repository. The clone appears whole or not at all."""
+        folder = self.folder.resolve()
+        if (folder / ".git").exists():
+            return
+        _check_url(url)
+        ours = [path for path in folder.glob("**/*") if path.is_symlink() or not path.is_dir()]
+        if other := next((path for path in ours if path != folder / _INSTRUCTIONS), None):
+            raise MailcrewError(
+                f"Cannot clone workspace.projectRepo into {folder}: it holds {other.relative_to(folder)} "
+                "and is not a repository. Move its files away, or remove workspace.projectRepo."
+            )
+        partial = folder.with_name(f".{folder.name}.cloning")
+        durable.make_folder(folder.parent)
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            # Without hard links, since a command could write through them into the origin's objects.
+            arguments = ("clone", "-q", "--no-hardlinks", "--", url, str(partial))
+            git(Path.cwd(), *arguments, timeout_ms=600_000, stop=stop)
+            instructions = partial / _INSTRUCTIONS
+            carried = (
+                bool(ours) and not os.path.lexists(instructions) and not instructions.parent.is_symlink()
+            )
+            if carried:
+                durable.write(instructions, ours[0].read_bytes())
+                _add_lines(partial / ".git" / "info" / "exclude", [f"/{_INSTRUCTIONS}"])
+            if folder.exists():
+                shutil.rmtree(folder)
+            durable.move(partial, folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            return self._snapshot(self._repository())
+
+    def changes(self, before: Snapshot, after: Snapshot) -> list[FileChange]:
+        listed = self._compare(before.tree, after.tree, "-z", "--raw", "--numstat").split("\0")[:-1]
+        # Each file has two fields of --raw, and after all those, one of --numstat.
+        files = len(listed) // 3
+        changes = []
+        for raw, numbers in zip(listed[: 2 * files : 2], listed[2 * files :], strict=True):
+            added, removed, path = numbers.split("\t", 2)
+            changes.append(
+                FileChange(
+                    path=path,
+                    status=_STATUSES.get(raw[-1], "modified"),
+                    added=int(added.replace("-", "0")),
+                    removed=int(removed.replace("-", "0")),
+                )
+            )
+        return changes
+
+    def diff(self, before_tree: str, after_tree: str, limit: int) -> str:
+        """A patch of at most about `limit` bytes, keeping its head and tail."""
+        return self._compare(before_tree, after_tree, "-p", "-M", limit=max(limit, 1))
+
+    def added_lines(self, before_tree: str, after_tree: str, path: str) -> list[str]:
+        lines, in_hunk = [], False
+        for line in self._compare(before_tree, after_tree, "-p", "-U0", paths=[path]).split("\n"):
+            in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
+            if in_hunk and line.startswith("+"):
+                lines.append(line[1:].removesuffix("\r"))
+        return lines
+
+    def salvage(self, name: str) -> str | None:
+        """Keep uncommitted and unpushed work under refs. Says how to get it back; None if there is none."""
+        with self._lock:
+            repository = self._repository()
+            return self._salvage(repository).everything(self._snapshot(repository), name)
+
+    def keep(self, snapshot: Snapshot, name: str) -> str | None:
+        """Pin a snapshot, and return its ref; None for an empty folder with no commit."""
+        with self._lock:
+            return self._salvage(self._repository()).keep(snapshot, name)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Put back a snapshot's branch and uncommitted work, in place of what is there: salvage first.
+
+        No branch is rewound. Raises `Refused`, leaving a clean tree, if the work no longer applies.
+        A folder that was not a repository only gets back the files that it has lost.
+        """
+        with self._lock:
+            repository = self._repository()
+            if self._snapshot(repository) != snapshot:
+                restore(repository, snapshot, self._index.env, self._scratch / "spare")
+
+    def prune(self, older_than: datetime, keep: Collection[str] = ()) -> int:
+        """Drop the refs last kept before `older_than`, unless under a name in `keep`. Returns how many."""
+        if not self.folder.is_dir():
+            return 0
+        with self._lock:
+            repository = self._repository()
+            dropped = self._salvage(repository).prune(older_than, keep)
+            if repository.is_shadow and not keep:
+                # Nobody else tidies the shadow, and with no task alive no snapshot in it is in use.
+                repository.git("prune", f"--expire={older_than.isoformat()}", env=self._index.env)
+            return dropped
+
+    def remove(self) -> None:
+        """Delete the folder, and all that we keep about it."""
+        with self._lock:
+            for folder in (self.folder, self._scratch):
+                if folder.exists():
+                    shutil.rmtree(folder)
+        _locks.pop(self._scratch, None)
+
+    def layout(self, limit: int) -> str:
+        """The files, in at most `limit` characters. Folders too deep to fit are given as counts."""
+        with self._lock:
+            paths = self._index.paths(self._repository())
+        listing = ""
+        for depth in range(min(max((path.count("/") for path in paths), default=0), 8), -1, -1):
+            if len(listing := _listing(paths, depth)) <= limit:
+                return listing
+        more = f"... ({count(len(paths), 'file')} in all)"
+        return (listing[: max(limit - len(more), 0)].rpartition("\n")[0] + f"\n{more}").lstrip()[:limit]
+
+    def exclude(self, relative_path: str | Path) -> None:
+        """Keep a file of ours out of snapshots and out of the project's commits."""
+        pattern = "/" + re.sub(r"([\\*?\[ ])", r"\\\1", str(relative_path)).replace("\n", "?")
+        with self._lock:
+            _add_lines(self._excludes, [pattern])
+            self._share_excludes(self._repository())
+
+    def _repository(self) -> Repository:
+        durable.make_folder(self.folder)
+        return Repository(self.folder.absolute(), self._scratch / "shadow.git")
+
+    def _salvage(self, repository: Repository) -> Salvage:
+        return Salvage(repository, self._scratch / "salvage.json")
+
+    def _snapshot(self, repository: Repository) -> Snapshot:
+        self._share_excludes(repository)
+        head, branch = repository.head()
+        return Snapshot(tree=self._index.tree(repository), head=head, branch=branch)
+
+    def _share_excludes(self, repository: Repository) -> None:
+        """The folder may have become a repository since `exclude` was called."""
+        file = repository.common / "info" / "exclude"
+        if not (repository.is_shadow or file.is_symlink() or file.parent.is_symlink()):
+            _add_lines(file, text(self._excludes).splitlines())
+
+    def _compare(
+        self, before: str, after: str, *options: str, paths: Collection[str] = (), limit: int | None = None
+    ) -> str:
+        if before == after:
+            return ""
+        repository = self._repository()
+        arguments = ("-r", "--no-ext-diff", "--no-textconv", *options, before, after, "--", *paths)
+        output = repository.raw("diff-tree", *arguments, env=repository.with_shadow(), limit=limit)
+        return output.decode(errors="replace")
+
+
+def _check_url(url: str) -> None:
+    from git import Git
+    from git.exc import UnsafeProtocolError
+
+    try:
+        Git.check_unsafe_protocols(url)
+    except UnsafeProtocolError as error:
+        raise MailcrewError(
+            f"workspace.projectRepo ({secrets.mask(url)}) would have git run a program. "
+            "Give a path, or an https or ssh URL."
+        ) from error
+
+
+def _add_lines(file: Path, lines: list[str]) -> None:
+    old = file.read_bytes() if lines and file.is_file() else b""
+    if new := [line.encode() for line in lines if line.encode() not in old.splitlines()]:
+        durable.write(file, b"\n".join([*old.splitlines(), *new, b""]))
+
+
+def _listing(paths: list[str], depth: int) -> str:
+    """A line for each file down to `depth` folders deep, and one for each folder below that."""
+    entries: Counter[str] = Counter()
+    for path in paths:
+        parts = path.split("/", depth + 1)
+        entries["/".join(parts[:-1]) + "/" if len(parts) > depth + 1 else path] += 1
+    return "\n".join(
+        f"{name} ({count(files, 'file')})" if name.endswith("/") else name for name, files in entries.items()
+    )

@@ -1,0 +1,118 @@
+"""Turns a folder into a git tree through an index of our own, so that the user's is never touched.
+
+The index is kept between snapshots: git then reads only the files that changed.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+from mailcrew.system.git import GitError
+from mailcrew.system.repository import Repository, text
+
+# For a folder that is not a repository, and so has had no reason to keep a .gitignore.
+_CLUTTER = (
+    "*.py[co] .DS_Store .cache/ .gradle/ .mypy_cache/ .next/ .pytest_cache/ .ruff_cache/ .tox/ .venv/ "
+    "__pycache__/ node_modules/ target/ venv/"
+)
+
+
+class SideIndex:
+    def __init__(self, scratch: Path, excludes: Path) -> None:
+        self._file = scratch / "index"
+        self._origin = scratch / "index.origin"
+        self._excludes = excludes
+        self._last = ("", "")
+        self.env = {"GIT_INDEX_FILE": str(self._file)}
+
+    def tree(self, repository: Repository) -> str:
+        """Every file that is tracked, or untracked and not ignored, as it is now."""
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        # Only we use this index, so a lock is one that a killed git left.
+        self._file.with_suffix(".lock").unlink(missing_ok=True)
+        try:
+            return self._update(repository, fresh=text(self._origin) != self._source(repository))
+        except GitError:
+            # Damaged, or its objects were collected, or a file went while it was being read.
+            return self._update(repository, fresh=True)
+
+    def paths(self, repository: Repository) -> list[str]:
+        listed = repository.raw("ls-tree", "-r", "-z", "--name-only", self.tree(repository))
+        return [path.replace("\n", "\\n") for path in listed.decode(errors="replace").split("\0")[:-1]]
+
+    def _update(self, repository: Repository, *, fresh: bool) -> str:
+        if fresh:
+            self._seed(repository)
+        paths = self._changed(repository, repository.folder, self.env)
+        if not fresh and any(path.rpartition(b"/")[2] == b".gitignore" for path in paths):
+            return self._update(repository, fresh=True)  # it may hold files that are now ignored
+        if fresh and (repository.path / "MERGE_MSG").exists():
+            unmerged = repository.raw("ls-files", "-z", "--unmerged", env=self.env).split(b"\0")[:-1]
+            paths += [entry.partition(b"\t")[2] for entry in unmerged]
+        if paths:
+            self._add(repository, paths)
+        state, tree = self._last
+        if paths or state != self._state(repository, tree):
+            tree = repository.git("write-tree", env=self.env)
+            self._last = self._state(repository, tree), tree
+        return tree
+
+    def _add(self, repository: Repository, paths: list[bytes]) -> None:
+        # Removals first: a file may have become a folder, or a folder a link.
+        places = {path: repository.folder / os.fsdecode(path) for path in paths}
+        kept = [path for path, place in places.items() if _storable(place, repository.folder)]
+        gone = places.keys() - set(kept)
+        for options, listed in ((["--force-remove"], gone), (["--add", "--remove", "--replace"], kept)):
+            if listed:
+                stdin = b"".join(path + b"\0" for path in listed)
+                repository.raw("update-index", *options, "-z", "--stdin", env=self.env, stdin=stdin)
+
+    def _changed(self, repository: Repository, folder: Path, env: dict[str, str]) -> list[bytes]:
+        """Unlike `git add`, this never runs git under the config of a repository inside the folder."""
+        options = [f"--exclude={pattern}" for pattern in _CLUTTER.split()] if repository.is_shadow else []
+        if folder == repository.folder and self._excludes.exists():
+            options.append(f"--exclude-from={self._excludes}")
+        listed = repository.raw("ls-files", "-z", "-o", "-m", "--exclude-standard", *options, env=env)
+        paths = []
+        for path in listed.split(b"\0")[:-1]:
+            if path.endswith(b"/"):
+                # A repository that is no submodule, as `cargo new` makes: its files are work too.
+                inner = folder / os.fsdecode(path)
+                inner_env = {"GIT_WORK_TREE": str(inner), "GIT_INDEX_FILE": f"{self._file}.none"}
+                paths += [path + name for name in self._changed(repository, inner, inner_env)]
+            else:
+                paths.append(path)
+        return paths
+
+    def _seed(self, repository: Repository) -> None:
+        """Start from the user's index, which knows what is tracked although ignored."""
+        source = self._source(repository)
+        self._origin.unlink(missing_ok=True)
+        self._file.unlink(missing_ok=True)
+        if (repository.path / "index").is_file():
+            # With its time, by which git tells the entries that it must not trust.
+            shutil.copy2(repository.path / "index", self._file)
+        self._origin.write_text(source)
+
+    def _source(self, repository: Repository) -> str:
+        files = (repository.path / "index", repository.common / "info" / "exclude", self._excludes)
+        return ascii([str(repository.path), *map(_version, files)])
+
+    def _state(self, repository: Repository, tree: str) -> str:
+        """While this stays the same, so does the tree, and git has not collected it."""
+        return f"{_version(self._file)} {(repository.common / 'objects' / tree[:2] / tree[2:]).exists()}"
+
+
+def _storable(path: Path, root: Path) -> bool:
+    """A link, a readable file or a submodule, and not behind a link."""
+    if any(parent.is_symlink() for parent in path.parents[: len(path.parts) - len(root.parts) - 1]):
+        return False
+    return path.is_symlink() or (path.is_file() and os.access(path, os.R_OK)) or (path / ".git").exists()
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_mtime_ns, status.st_size
