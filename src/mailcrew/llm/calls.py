@@ -11,7 +11,6 @@ from mailcrew.records.chat import ToolCall, ToolSpec
 from mailcrew.workflow.text import line
 
 CUT_OFF = "The reply reached the token limit in the middle of this call. Do it in smaller steps."
-MAX_DEPTH = 64
 
 _WRAPPING = re.compile(
     r"(?:[\s,;\[\]]|```(?:json|tool_call|tool_code)?|</?tool_calls?>|TOOL_CALLS|<\|\w+\|>)*+"
@@ -29,7 +28,7 @@ def read_call(identifier: object, name: object, arguments: object) -> ToolCall:
     for _ in range(2):
         if isinstance(value, str):
             value = loose.parse(value) if value.strip() else {}
-    if isinstance(value, dict) and _is_shallow(value):
+    if isinstance(value, dict) and loose.is_shallow(value):
         call.arguments = value
     else:
         sent = line(arguments) if isinstance(arguments, str) else type(arguments).__name__
@@ -104,7 +103,7 @@ def _from_xml(text: str, tools: dict[str, ToolSpec]) -> tuple[str, list[ToolCall
             value = text[parameter.end() : end].removesuffix("\n")
             call.arguments[parameter[1]] = _typed(value, loose.mapping(schemas.get(parameter[1])))
             at = end + len("</parameter>")
-        if not _FUNCTION_END.match(text, at) or not _is_shallow(call.arguments):
+        if not _FUNCTION_END.match(text, at) or not loose.is_shallow(call.arguments):
             call.arguments, call.error = {}, "This call is not complete. Send it again."
             break
     return text[: first.start()].rstrip().removesuffix("<tool_call>").strip(), calls
@@ -115,18 +114,3 @@ def _typed(value: str, schema: dict[str, Any]) -> object:
         parsed = loose.parse(value.lower() if schema["type"] == "boolean" else value)
         return value if parsed is None else parsed
     return value
-
-
-def _is_shallow(value: object) -> bool:
-    """A transcript cannot store a value that is nested without end."""
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        nested = [
-            item.values() if isinstance(item, dict) else item
-            for item in level
-            if isinstance(item, dict | list)
-        ]
-        if not nested:
-            return True
-        level = [child for children in nested for child in children]
-    return False

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ CHARACTERS_PER_TOKEN = 4
 NO_RESULT = "This call was interrupted, and its result is unknown."
 NO_TEXT = "(empty)"
 GO_ON = "Continue."
+ORIGIN = "origin"
 
 
 def call_id(seed: str | None = None) -> str:
@@ -59,6 +61,35 @@ def _result(call: ToolCall, results: list[Turn]) -> Turn:
             del results[index]
             return result if result.text.strip() else result.model_copy(update={"text": NO_TEXT})
     return Turn(role="tool", call_id=call.id, text=NO_RESULT)
+
+
+def adopt(turns: Sequence[Turn], origin: str) -> list[Turn]:
+    """A repaired history for one model: ids and echoes that another one issued mean nothing to it."""
+    adopted: list[Turn] = []
+    unanswered: list[str] = []
+    used: set[str] = set()
+    for turn in turns:
+        if turn.role == "assistant":
+            ours = turn.echo.get(ORIGIN) == origin
+            calls = [_adopted(call, used, ours=ours) for call in turn.calls]
+            unanswered = [call.id for call in calls]
+            turn = turn.model_copy(update={"calls": calls, "echo": turn.echo if ours else {}})
+        elif turn.role == "tool":
+            turn = turn.model_copy(update={"call_id": unanswered.pop(0)})
+        adopted.append(turn)
+    return adopted
+
+
+def _adopted(call: ToolCall, used: set[str], *, ours: bool) -> ToolCall:
+    portable = re.fullmatch(r"[A-Za-z0-9]{9}", call.id) and call.id not in used
+    identifier = call.id if ours or portable else call_id(f"{len(used)} {call.id}")
+    used.add(identifier)
+    return ToolCall(
+        id=identifier,
+        name=re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]),
+        arguments={} if call.error else call.arguments,
+        echo=call.echo if ours else {},
+    )
 
 
 def estimate_tokens(turns: Sequence[Turn]) -> int:

@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+MAX_DEPTH = 64
+
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -45,3 +47,18 @@ def number(value: object) -> int:
     if isinstance(value, str) and value.isdecimal() and len(value) < 13:
         return int(value)
     return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
+
+
+def is_shallow(value: object) -> bool:
+    """A transcript cannot store a value that is nested without end."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = [
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
+        ]
+        if not nested:
+            return True
+        level = [child for children in nested for child in children]
+    return False

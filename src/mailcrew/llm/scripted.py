@@ -36,9 +36,10 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError, model_validator
 
 from mailcrew.llm import faults
+from mailcrew.llm.calls import read_call
 from mailcrew.llm.history import call_id, estimate_usage
 from mailcrew.records.base import Closed
-from mailcrew.records.chat import Purpose, Reply, Request, ToolCall, Turn
+from mailcrew.records.chat import Purpose, Reply, Request, Turn
 from mailcrew.records.errors import MailcrewError, ModelError, ModelTimeout
 from mailcrew.records.stop import Stop
 from mailcrew.records.usage import Usage
@@ -111,7 +112,7 @@ class Answer(Closed):
         ]
 
     def turn(self, request: Request) -> Turn:
-        calls = [_tool_call(call) for call in self.calls_for(request)]
+        calls = [read_call(call.id, call.name, call.arguments) for call in self.calls_for(request)]
         return Turn(role="assistant", text=self.content(), calls=calls)
 
     def spent(self, request: Request) -> Usage:
@@ -244,12 +245,6 @@ def offered(name: str, request: Request) -> str | None:
 
 def _holds(text: str | None, turns: Sequence[Turn]) -> bool:
     return text is None or any(text in turn.text for turn in turns)
-
-
-def _tool_call(call: Call) -> ToolCall:
-    from mailcrew.llm.calls import read_call
-
-    return read_call(call.id, call.name, call.arguments)
 
 
 def _read(source: Path | str | Sequence[Rule | Mapping[str, Any]] | Mapping[str, Any]) -> list[Rule]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from mailcrew.records.base import Closed
+from mailcrew.records.base import Closed, Priority, Record
 
 
 class Cap(Closed):
@@ -28,3 +28,52 @@ class QuotaConfig(Closed):
     """At this cap work waits for the next day."""
     per_month: Cap = Field(default_factory=Cap)
     """At this cap work waits for the next month."""
+
+
+class Limits(Record):
+    monthly_tokens: int | None = Field(None, ge=0)
+    daily_tokens: int | None = Field(None, ge=0)
+    monthly: float | None = Field(None, ge=0)
+    """In steps that use a model, each weighed by its model's multiplier."""
+    daily: float | None = Field(None, ge=0)
+    """In steps, like `monthly`."""
+
+
+class ModelFallback(Record):
+    enabled: bool = False
+    primary: str | None = None
+    """Used only where the config and the workflow name no model."""
+    fallback: str | None = None
+    switch_at: float | None = Field(None, ge=0)
+    """The share of the monthly limit from which `fallback` is used."""
+
+
+class PriorityRule(Record):
+    always_use_primary: bool = False
+    bypass_daily_limit: bool = False
+    use_fallback_after: float | None = Field(None, ge=0)
+    """In place of `switchAt`."""
+    skip_if_daily_limit_reached: bool = False
+    """Wait at the daily limit even where others only get a warning."""
+
+
+class Behavior(Record):
+    on_daily_limit: str | None = None
+    """`warn` goes on; anything else waits."""
+    on_monthly_limit: str | None = None
+    """`warn` goes on, `fallback` goes on with the fallback model; anything else waits."""
+
+
+class Tracking(Record):
+    warning_thresholds: list[float] = Field(default_factory=lambda: [0.5, 0.75, 0.9])
+    """Shares of a monthly limit, each warned of once."""
+
+
+class Preset(Record):
+    limits: Limits = Field(default_factory=Limits)
+    model_fallback: ModelFallback = Field(default_factory=ModelFallback)
+    priority_rules: dict[Priority, PriorityRule] = Field(default_factory=dict)
+    behavior: Behavior = Field(default_factory=Behavior)
+    tracking: Tracking = Field(default_factory=Tracking)
+    multipliers: dict[str, float] = Field(default_factory=dict)
+    """From the file's `modelMultipliers.models`. A model that is not listed weighs 1."""

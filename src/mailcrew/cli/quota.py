@@ -1,0 +1,65 @@
+"""`agent quota-status`: what has been spent, against which limits, and on what."""
+
+from typing import TYPE_CHECKING
+
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+
+if TYPE_CHECKING:
+    from mailcrew.llm.quota import Summary
+    from mailcrew.llm.quota_rules import Gauge
+    from mailcrew.records.usage import Usage
+
+BAR_WIDTH = 20
+TASKS_SHOWN = 10
+
+
+def quota_status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+    """Show what the model has cost, the limits, and the costliest tasks."""
+    from mailcrew.llm.quota import Ledger
+    from mailcrew.settings.load import load_config
+
+    summary = Ledger(load_config(config)).summary()
+    if as_json:
+        print_json(summary)
+    else:
+        say("\n\n".join("\n".join(section) for section in _sections(summary) if section))
+
+
+def _sections(summary: "Summary") -> list[list[str]]:
+    from mailcrew.llm.quota_rules import amount
+
+    limits = [_bar(gauge) for gauge in summary.limits]
+    if summary.per_task.tokens is not None:
+        limits.append(f"  Each task: {amount(summary.per_task.tokens, 'tokens')} (quota.perTask.tokens)")
+    if summary.per_task.usd is not None:
+        limits.append(f"  Each task: {amount(summary.per_task.usd, 'usd')} (quota.perTask.usd)")
+    heading = f"Limits (preset {summary.preset})" if summary.preset else "Limits"
+    return [
+        _table("Spent (UTC)", {"Today": summary.today, "This month": summary.month}),
+        [heading, *(limits or ["  None. Set quota.perTask, quota.perDay or quota.perMonth."])],
+        _table("Models this month", summary.by_model),
+        _table("Costliest tasks this month", dict(list(summary.costliest_tasks.items())[:TASKS_SHOWN])),
+        [f"Warning: {warning}" for warning in summary.warnings],
+    ]
+
+
+def _bar(gauge: "Gauge") -> str:
+    filled = int(min(gauge.share, 1) * BAR_WIDTH)
+    resets = f", resets {gauge.resets:%Y-%m-%d %H:%M} UTC" if gauge.share >= 1 else ""
+    bar = "#" * filled + "-" * (BAR_WIDTH - filled)
+    return f"  {gauge.period.title():5} [{bar}] {int(gauge.share * 100):3}%  {gauge.text}{resets}"
+
+
+def _table(heading: str, rows: dict[str, "Usage"]) -> list[str]:
+    from mailcrew.workflow.text import count, line
+
+    cells = [
+        (line(name, 60), count(usage.requests, "request"), count(usage.tokens, "token"), usage.cost)
+        for name, usage in rows.items()
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = [
+        f"  {name:{widths[0]}}  {requests:>{widths[1]}}  {tokens:>{widths[2]}}  cost {cost}"
+        for name, requests, tokens, cost in cells
+    ]
+    return [heading, *lines] if lines else []

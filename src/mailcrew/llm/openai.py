@@ -1,0 +1,206 @@
+"""OpenAI's chat completions, as spoken by OpenAI, Azure, OpenRouter, Ollama, vLLM and llama.cpp."""
+
+import json
+import re
+
+from mailcrew.llm import loose
+from mailcrew.llm.client import Call, HttpLLM
+from mailcrew.llm.draft import Draft, DraftCall, Json
+from mailcrew.llm.faults import Fault
+from mailcrew.llm.stream import DONE, Garbage
+from mailcrew.records.chat import Turn
+from mailcrew.records.usage import Usage
+
+_REASONING = ("reasoning_content", "reasoning")
+_DETAILS = "reasoning_details"
+_UNWANTED = r"unsupported|not supported|unknown|unrecognized|not permitted|not allowed|extra.forbidden"
+
+# What a refusal must mention, all of it, and the lesson to draw.
+_LESSONS = [
+    ((r"max_(completion_)?tokens", _UNWANTED), "other cap"),
+    ((r"stream_options|include_usage",), "no stream_options"),
+    ((r"response_format|json_schema|grammar",), "no response_format"),
+    ((r"reasoning(_content|_details|')", _UNWANTED), "no reasoning"),
+    ((r"role 'user' after role 'tool'|roles must alternate",), "no user after tool"),
+]
+
+
+class OpenAILLM(HttpLLM):
+    default_url = "https://api.openai.com/v1"
+    default_model = "gpt-6.1-sol"
+    default_key_env = "OPENAI_API_KEY"
+
+    def route(self, base_path: str) -> str:
+        return f"{base_path.removesuffix('/chat/completions') if base_path else '/v1'}/chat/completions"
+
+    def headers(self, key: str) -> dict[str, str]:
+        if not key:
+            return {}
+        return {"api-key": key} if self.host.endswith(".azure.com") else {"Authorization": f"Bearer {key}"}
+
+    def body(self, call: Call) -> Json:
+        request, lessons = call.request, call.lessons
+        new_name = self.official != ("other cap" in lessons)
+        body: Json = {
+            "messages": _messages(call),
+            "max_completion_tokens" if new_name else "max_tokens": call.cap,
+        }
+        if "no stream_options" not in lessons and self.endpoint.options.get("stream", True):
+            body["stream_options"] = {"include_usage": True}
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
+        # Hosted models accept only a subset of JSON Schema, so a schema is sent only where it is needed.
+        if (
+            request.answer_schema
+            and self.endpoint.tool_mode == "json"
+            and "no response_format" not in lessons
+        ):
+            schema = {"name": "answer", "schema": request.answer_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return body
+
+    def draft(self) -> Draft:
+        return _Draft()
+
+    def adapt(self, call: Call, complaint: str) -> bool:
+        return any(
+            all(re.search(pattern, complaint) for pattern in patterns) and call.learn(lesson)
+            for patterns, lesson in _LESSONS
+        )
+
+
+def _messages(call: Call) -> list[Json]:
+    messages: list[Json] = []
+    for turn in call.turns:
+        after_tool = messages and messages[-1]["role"] == "tool"
+        if turn.role == "user" and after_tool and "no user after tool" in call.lessons:
+            messages.append({"role": "assistant", "content": "Noted."})
+        messages.append(_message(turn, reasoning="no reasoning" not in call.lessons))
+    return messages
+
+
+def _message(turn: Turn, *, reasoning: bool) -> Json:
+    message: Json = {"role": turn.role, "content": turn.text}
+    if turn.role == "tool":
+        message["tool_call_id"] = turn.call_id
+    if turn.calls:
+        message["tool_calls"] = [
+            {
+                **call.echo,
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
+            }
+            for call in turn.calls
+        ]
+    if reasoning:
+        message |= {name: turn.echo[name] for name in (*_REASONING, _DETAILS) if name in turn.echo}
+    return message
+
+
+class _Draft(Draft):
+    def __init__(self) -> None:
+        super().__init__()
+        self._usage: Json = {}
+        self._reasoning: dict[str, list[str]] = {}
+        self._details: list[Json] = []
+        self._by_index: dict[int, DraftCall] = {}
+
+    def take(self, event: Json) -> None:
+        if event is DONE:
+            if not self.begun:
+                raise Garbage(b"a stream without a reply")
+            self.ended = True
+            return
+        choice = next(iter(loose.mappings(event.get("choices"))), {})
+        for place in (event, choice):
+            if place.get("error") or place.get("object") == "error":
+                raise Fault.read(200, place)
+        self.model = loose.string(event.get("model"))[:200] or self.model
+        self._usage = loose.mapping(event.get("usage")) or self._usage
+        self.begun = self.begun or bool(choice)
+        self._take_message(loose.mapping(choice.get("delta")) or loose.mapping(choice.get("message")))
+        if self.reason != "refusal":
+            self.reason = loose.string(choice.get("finish_reason")).lower() or self.reason
+
+    def take_whole(self, document: Json) -> None:
+        self.take(document)
+        if not self.begun:
+            raise Garbage(json.dumps(document).encode())
+        self.ended = True
+
+    def _take_message(self, message: Json) -> None:
+        if text := loose.prose(message.get("content")):
+            self.text.append(self.count(text))
+        if refusal := loose.string(message.get("refusal")):
+            self.text.append(self.count(refusal))
+            self.reason = "refusal"
+        for name in _REASONING:
+            if isinstance(message.get(name), str):
+                self._reasoning.setdefault(name, []).append(self.count(message[name]))
+        for detail in loose.mappings(message.get(_DETAILS)):
+            self._take_detail(detail)
+        pieces = loose.mappings(message.get("tool_calls"))
+        for position, piece in enumerate(pieces or loose.mappings(message.get("function_call"))):
+            self._take_call(piece, position)
+
+    def _take_detail(self, detail: Json) -> None:
+        """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        key = next((key for key in ("text", "summary") if isinstance(last.get(key), str)), None)
+        if key and all(last.get(name) == detail.get(name) for name in ("type", "index")):
+            text = last[key] + self.count(loose.string(detail.get(key)))
+            last |= {name: value for name, value in detail.items() if value and name in ("signature", "id")}
+            last[key] = text
+        elif loose.is_shallow(detail):
+            self.count(detail)
+            self._details.append(detail)
+
+    def _take_call(self, piece: Json, position: int) -> None:
+        function = loose.mapping(piece.get("function", piece))
+        identifier, name = loose.string(piece.get("id")), loose.string(function.get("name"))
+        arguments = function.get("arguments")
+        index = loose.number(piece.get("index", position))
+        call = self._by_index.get(index)
+        if call is None and not (name or identifier or arguments):
+            return
+        # Some servers give every call index 0, and some of those give no ids, or the same one.
+        if call is None or (name and call.name and _is_another(call, identifier, arguments)):
+            call = self._by_index[index] = DraftCall()
+            self.calls.append(call)
+        call.id = call.id or self.count(identifier)
+        call.name = call.name or self.count(name)
+        if text := self.count(arguments):
+            call.arguments.append(text)
+        for key in piece.keys() - {"index", "id", "type", "function", "name", "arguments"} - call.echo.keys():
+            if self.count(piece[key]):
+                call.echo[key] = piece[key]
+
+    def reported(self) -> Usage:
+        usage = self._usage
+        details = loose.mapping(usage.get("prompt_tokens_details"))
+        prompt, cost = loose.number(usage.get("prompt_tokens")), usage.get("cost")
+        # Gemini counts its reasoning in the total alone.
+        rest = loose.number(usage.get("total_tokens")) - prompt if prompt else 0
+        return Usage(
+            requests=1,
+            input_tokens=prompt,
+            cached_tokens=loose.number(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
+            cache_write_tokens=loose.number(details.get("cache_write_tokens")),
+            output_tokens=max(loose.number(usage.get("completion_tokens")), rest),
+            usd=cost if isinstance(cost, float) and 0 < cost < 1e6 else 0,
+        )
+
+    def echo(self) -> Json:
+        """One of the two names for reasoning, since a server may send both and refuse both."""
+        texts = {name: "".join(pieces) for name, pieces in self._reasoning.items()}
+        name = max(texts, key=lambda name: len(texts[name]), default=None)
+        return ({name: texts[name]} if name else {}) | ({_DETAILS: self._details} if self._details else {})
+
+
+def _is_another(call: DraftCall, identifier: str, arguments: object) -> bool:
+    if identifier and call.id and identifier != call.id:
+        return True
+    opens = isinstance(arguments, dict) or loose.string(arguments).startswith("{")
+    closed = bool(call.arguments) and call.arguments[-1].rstrip().endswith("}")
+    return opens and closed
