@@ -1,0 +1,161 @@
+"""A model's tools, built from a brief. Their schemas travel in every request, so they are short."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError, field_validator
+
+from mailcrew.coders import files
+from mailcrew.coders.policy import Access, Policy, resolve
+from mailcrew.coders.search import search
+from mailcrew.records.base import Record
+from mailcrew.records.chat import ToolSpec
+from mailcrew.records.errors import Refused
+from mailcrew.records.stop import Stop
+from mailcrew.records.work import Brief, Finish, Output, Tool
+from mailcrew.workflow.text import cut
+
+OUTPUT_LIMIT = 24_000
+"""Characters in one tool result."""
+LONGEST_COMMAND_MS = 1_800_000
+
+_A = TypeVar("_A", bound=Record)
+_TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
+
+
+class _Command(Record):
+    command: str = Field(min_length=1)
+    timeout: float = Field(0, ge=0, allow_inf_nan=False)
+
+
+class _Read(Record):
+    path: str = Field(min_length=1)
+    offset: int = Field(1, ge=0)
+    limit: int = Field(0, ge=0)
+
+
+class _Write(Record):
+    path: str = Field(min_length=1)
+    content: str
+
+
+class _Edit(Record):
+    path: str = Field(min_length=1)
+    old: str
+    new: str
+    all: bool = False
+
+
+class _Search(Record):
+    pattern: str
+    path: str = "."
+
+
+class _Finish(Record):
+    status: Literal["done", "blocked", "failed"]
+    summary: str = Field(min_length=1)
+    outputs: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("status", "summary", mode="before")
+    @classmethod
+    def _trimmed(cls, value: object) -> object:
+        return value.strip() if isinstance(value, str) else value
+
+    @field_validator("outputs", mode="before")
+    @classmethod
+    def _unquoted(cls, value: object) -> object:
+        """Many models send a nested object as a string."""
+        return json.loads(value or "{}") if isinstance(value, str) else value
+
+
+def finish_tool(accept: Callable[[Finish], object]) -> Tool:
+    """`accept` gets each well-formed finish, and may raise `Refused` to turn it down."""
+
+    def finish(given: _Finish) -> str:
+        accept(Finish(status=given.status, summary=given.summary, outputs=given.outputs))
+        return "Recorded."
+
+    status = {"type": "string", "enum": ["done", "blocked", "failed"]}
+    properties = {"status": status, "summary": _TEXT, "outputs": {"type": "object"}}
+    return _tool("finish", "End the work item.", _Finish, finish, **properties)
+
+
+def lent_tools(brief: Brief, cwd: Path) -> list[Tool]:
+    """Those of the daemon's tools that the permissions and the state let the model have."""
+    policy = Policy(brief, cwd)
+    return [tool for tool in brief.tools if not policy.custom_tool(tool.spec.name)]
+
+
+def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -> list[Tool]:
+    """The shell and the file tools, less the restricted ones. Each call is checked against the policy."""
+    policy = Policy(brief, cwd)
+
+    def place(path: str, *accesses: Access) -> Path:
+        for access in accesses:
+            if refusal := policy.read(path) if access == "read" else policy.write(path):
+                raise Refused(refusal)
+        return resolve(path, cwd)
+
+    def shell(given: _Command) -> str:
+        if refusal := policy.shell(given.command):
+            raise Refused(refusal)
+        asked_ms = int(min(given.timeout * 1000, max(LONGEST_COMMAND_MS, brief.timeout_ms)))
+        timeout_ms = asked_ms or brief.timeout_ms
+        output = brief.shell.run(given.command, cwd, stop, timeout_ms=timeout_ms)
+        brief.ran(given.command, output)
+        return _outcome(output, timeout_ms, limit)
+
+    def read(given: _Read) -> str:
+        return files.read(place(given.path, "read"), max(1, given.offset), given.limit, limit)
+
+    def write(given: _Write) -> str:
+        return files.write(place(given.path, "write"), given.content)
+
+    def edit(given: _Edit) -> str:
+        return files.edit(place(given.path, "write", "read"), given.old, given.new, given.all)
+
+    def find(given: _Search) -> str:
+        return search(given.pattern, place(given.path or ".", "read"), policy, stop, limit)
+
+    run = "Run bash in the project folder. No stdin; no cd or process outlives the call. timeout: seconds."
+    swap = "Replace the exact text old, which must occur once unless all."
+    tools = [
+        _tool("shell", run, _Command, shell, command=_TEXT, timeout=_NUMBER),
+        _tool("read_file", "Read lines of a file.", _Read, read, path=_TEXT, offset=_NUMBER, limit=_NUMBER),
+        _tool("write_file", "Create or replace a file.", _Write, write, path=_TEXT, content=_TEXT),
+        _tool("edit_file", swap, _Edit, edit, path=_TEXT, old=_TEXT, new=_TEXT, all={"type": "boolean"}),
+        _tool("search", "Find a regex in files.", _Search, find, pattern=_TEXT, path=_TEXT),
+    ]
+    return [tool for tool in tools if not policy.tool(tool.spec.name)]
+
+
+def _outcome(output: Output, timeout_ms: int, limit: int) -> str:
+    text = cut(output.text, limit)
+    if output.timed_out:
+        raise Refused(f"The command timed out after {timeout_ms / 1000:g} s and was ended.\n{text}".rstrip())
+    code = output.exit_code
+    head = f"exit {code}" if code >= 0 else f"exit {128 - code} (signal {-code})"
+    return f"{head}\n{text}".rstrip()
+
+
+def _tool(
+    name: str, description: str, shape: type[_A], act: Callable[[_A], str], **properties: object
+) -> Tool:
+    def call(arguments: dict[str, Any]) -> str:
+        try:
+            given = shape.model_validate(
+                {key: value for key, value in arguments.items() if value is not None}
+            )
+        except ValidationError as error:
+            problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+            raise Refused(f"Wrong arguments for {name}({', '.join(properties)}). {problems}.") from error
+        try:
+            return act(given)
+        except (OSError, UnicodeError) as error:
+            raise Refused(str(error)) from error
+
+    required = [key for key, field in shape.model_fields.items() if field.is_required()]
+    parameters = {"type": "object", "properties": properties, "required": required}
+    return Tool(ToolSpec(name=name, description=description, parameters=parameters), call)
