@@ -88,6 +88,7 @@ class _Loop:
         tools = [*work_tools(brief, cwd, stop, self.limit), finish_tool(self.accept), *lent_tools(brief, cwd)]
         self.tools = {tool.spec.name: tool for tool in tools}
         self.failed_in_reply = False
+        self.stuck_on: str | None = None
         self.accepted: Finish | None = None
 
     def run(self, resumed: bool) -> Finish:
@@ -106,11 +107,10 @@ class _Loop:
         for call in list(conversation.unanswered):
             self.add(interrupted(call))
         task = _digest(brief.task)
-        fresh = conversation.task != task or len(conversation.turns) < HEAD
-        if fresh:
+        if conversation.task != task:
             rules = prompting.system_prompt(brief, self.cwd, min(prompting.AGENTS_LIMIT, self.limit))
-            self.add(Turn(role="system", text=rules), Marks(opens=task))
-            self.say(prompting.task_prompt(brief))
+            self.add(Turn(role="system", text=rules))
+            self.say(prompting.task_prompt(brief), Marks(task=task))
         key = f"{brief.item}/{brief.attempt}/{_digest(brief.title, brief.content)}"
         if conversation.attempt.key != key:
             recap = len(conversation.turns) == HEAD
@@ -139,7 +139,7 @@ class _Loop:
         if self.window.crowded(self.conversation):
             self.compact(with_model=True)
         specs = [tool.spec for tool in self.tools.values()]
-        overflows = 0
+        overflows, believed = 0, self.window.tokens
         while True:
             try:
                 reply = self.complete(Request(purpose="work", turns=self.conversation.turns, tools=specs))
@@ -147,6 +147,7 @@ class _Loop:
                 overflows += 1
                 self.window.overflowed(self.conversation)
                 if overflows > MAX_OVERFLOWS or not self.compact(with_model=False):
+                    self.window.tokens = believed  # no smaller window helped, so none was learned
                     raise
             else:
                 self.window.measure(self.conversation, reply)
@@ -189,9 +190,8 @@ class _Loop:
             self.perform(call, last=call is turn.calls[-1])
         if attempt.finish:
             return
-        if max(attempt.failures.values(), default=0) >= STOP_AT_REPEAT:
-            problem = f"{_describe(turn.calls[-1])}: {line(self.conversation.turns[-1].text, 300)}"
-            self.give_up(f"The same call failed in the same way {STOP_AT_REPEAT} times. {problem}")
+        if self.stuck_on:
+            self.give_up(f"The same call failed in the same way {STOP_AT_REPEAT} times. {self.stuck_on}")
         elif attempt.turns == self.max_turns - 1:
             self.say(note("last_turn"))
 
@@ -218,7 +218,10 @@ class _Loop:
         marks = Marks(finish=self.accepted)
         if failed and not polling:
             marks.failure = _digest(call.name, call.arguments, text)
-            if self.conversation.attempt.failures[marks.failure] + 1 >= WARN_AT_REPEAT:
+            times = self.conversation.attempt.failures[marks.failure] + 1
+            if times >= STOP_AT_REPEAT and not self.stuck_on:
+                self.stuck_on = f"{_describe(call)}: {line(text, 300)}"
+            if times >= WARN_AT_REPEAT:
                 text += f"\n{note('repeating')}"
         else:
             marks.progress = call.name not in ("read_file", "search", "finish")

@@ -57,7 +57,8 @@ def shorten(
     """The turn that stands in for all after the task. Without `ask`, the notes are a list of the steps."""
     history = conversation.turns[HEAD:]
     share = min(window.tokens // 2, 16_000)  # characters: an eighth of the window
-    last = max((at for at, turn in enumerate(history) if turn.role == "assistant"), default=len(history))
+    replies = [at for at, turn in enumerate(history) if turn.role == "assistant"]
+    last = replies[-1] if replies and conversation.attempt.turns else len(history)
     summary = _summary(history, brief, window, share, ask) if ask else ""
     return render(
         "coders/prompts/compacted.md",

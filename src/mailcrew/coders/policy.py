@@ -32,6 +32,7 @@ ORIGINAL_NAMES = {
 KNOWN_TOOLS = frozenset(BUILTIN_TOOLS).union(TOOL_GROUPS, ORIGINAL_NAMES, *TOOL_GROUPS.values())
 """Every name that means something in `allowedTools` and `restrictedTools`."""
 
+_MAX_FOLDERS = 20
 _STREAMS = frozenset({"/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"})
 
 
@@ -123,7 +124,7 @@ class Policy:
         """A `cd` may or may not have happened by then, so a relative name must be fine from each folder."""
         folders = [self.cwd]
         for word in script.folders if not name.startswith(("/", "~/")) else ():
-            if not word.fixed:
+            if not word.fixed or len(script.folders) > _MAX_FOLDERS:
                 return [None]
             folders.append(resolve(word.text, folders[-1]))
         return [resolve(name, folder) for folder in folders]

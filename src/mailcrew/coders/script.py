@@ -222,6 +222,8 @@ class _Reader:
         for left, right in pairwise(node.children):
             gap = self.source[left.end_byte : right.start_byte]
             space = gap.replace(b"\\\n", b"")
+            if right.type == "heredoc_redirect" and not right.child_by_field_name("argument"):
+                space = space.replace(b" - ", b" ")  # the grammar drops the dash of `python - <<END`
             joined = not space and left.is_named and right.is_named
             if joined and node.type in _ONE_LINE:
                 joined = bool(gap) or not right.type.endswith("redirect")

@@ -89,7 +89,9 @@ def _texts(
         yield root, files.load(root).text.replace("\r\n", "\n")
         return
     above = [folder for folder in reversed(root.parents) if folder.is_relative_to(project)]
-    stack = [(root, [rule for folder in above for rule in _rules(folder)])]
+    inherited = [rule for folder in above for rule in _rules(folder)]
+    # An ignored folder that is asked for by name is searched.
+    stack = [(root, [] if _ignored(root, True, inherited) else inherited)]
     while stack:
         stop.check()
         _left(deadline)

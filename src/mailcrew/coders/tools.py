@@ -1,11 +1,11 @@
 """A model's tools, built from a brief. Their schemas travel in every request, so they are short."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError, field_validator
+from pydantic_core import from_json
 
 from mailcrew.coders import files
 from mailcrew.coders.policy import Access, Policy, resolve
@@ -67,7 +67,7 @@ class _Finish(Record):
     @classmethod
     def _unquoted(cls, value: object) -> object:
         """Many models send a nested object as a string."""
-        return json.loads(value or "{}") if isinstance(value, str) else value
+        return from_json(value or "{}", allow_inf_nan=False) if isinstance(value, str) else value
 
 
 def finish_tool(accept: Callable[[Finish], object]) -> Tool:
