@@ -1,0 +1,183 @@
+"""Gets tiny tasks out of a model too small for the coder's prompt, and keeps its "done" true.
+
+The model sees a short prompt, one example conversation and one item. Its schema is narrowed to the
+actions that make sense now. This layer may end an item as failed; only the model can say done.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import chain, cycle
+from typing import Any, Literal
+
+from mailcrew.llm import loose
+from mailcrew.llm.history import call_id, repair
+from mailcrew.llm.json_mode import JsonMode, exactly
+from mailcrew.llm.local.attempt import Attempt, Step, read_attempt, tagged
+from mailcrew.records.chat import Reply, Request, ToolCall, Turn
+from mailcrew.records.errors import ModelError
+from mailcrew.records.protocols import LLM
+from mailcrew.records.stop import Stop
+from mailcrew.records.usage import Usage
+from mailcrew.system.resources import render
+from mailcrew.workflow.text import cut, line
+
+MAX_STEPS = 10
+MAX_ITEMS = 3
+ONE_ITEM = 600
+"""A task of up to this many characters is not split: a small model's rewording only loses detail."""
+
+_RESULT_LIMIT = 2000
+_NOTE_LIMIT = 600
+_LOOK = "look"
+"""Starts the id of a read that this layer put before the model's write."""
+_TEXT = {"type": "string"}
+_PART = r'\.?[^"\\/.~ \x00-\x1f][^"\\/\x00-\x1f]*'
+_PATH = {"type": "string", "pattern": f"^({_PART}/)*{_PART}$"}
+_ACTIONS = {
+    "write_file": {"path": _PATH, "lines": {"type": "array", "items": _TEXT}},
+    "read_file": {"path": _PATH},
+    "shell": {"command": _TEXT},
+}
+
+
+class SmallModel:
+    def __init__(self, llm: LLM, name: str) -> None:
+        self._llm = llm
+        self._name = name
+        self._held: dict[str, ToolCall] = {}
+
+    def complete(self, request: Request, stop: Stop) -> Reply:
+        if request.purpose == "work" and request.tools:
+            return self._work(request, stop)
+        asked = next((turn.text for turn in request.turns if turn.role == "user"), "")
+        if request.purpose == "plan" and (task := tagged(asked, "task")):
+            return self._plan(request, task, stop)
+        return JsonMode(self._llm).complete(request, stop)
+
+    def close(self) -> None:
+        self._llm.close()
+
+    def _plan(self, request: Request, task: str, stop: Stop) -> Reply:
+        # A second request means that the first plan was unusable, and the same prompt would repeat it.
+        if len(task) <= ONE_ITEM or any(turn.role == "assistant" for turn in request.turns):
+            plan = {"items": [{"title": line(task.partition("\n")[0], 80), "content": task}]}
+            return self._unasked(Turn(role="assistant", text=json.dumps(plan)))
+        item = exactly(title={**_TEXT, "maxLength": 80}, content={**_TEXT, "maxLength": ONE_ITEM})
+        items = {"type": "array", "items": item, "minItems": 1, "maxItems": MAX_ITEMS}
+        return self._ask(request, [*_example("plan"), _assignment(task)], exactly(items=items), stop)
+
+    def _work(self, request: Request, stop: Stop) -> Reply:
+        attempt = read_attempt(request.turns)
+        last = attempt.steps[-1] if attempt.steps else None
+        if last and _found_nothing(last) and (write := self._held.pop(last.call.id, None)):
+            return self._unasked(_calling(write))
+        attempt.steps = [step for step in attempt.steps if not _found_nothing(step)]
+        if len(attempt.steps) >= MAX_STEPS:
+            summary = f"The model did not finish in {MAX_STEPS} steps. {line(attempt.doubt or '')}"
+            arguments = {"status": "failed", "summary": summary.strip()}
+            return self._unasked(_calling(ToolCall(id=call_id(), name="finish", arguments=arguments)))
+
+        offered = [tool.name for tool in request.tools]
+        tools = [name for name in _ACTIONS if name in offered]
+        reply = self._choose(request, attempt, tools, stop)
+        if any(attempt.repeats(call) for call in reply.turn.calls):
+            # It has run out of ideas. If all went well, what is left to say is how it ended.
+            others = [name for name in tools if name != reply.turn.calls[0].name] if attempt.doubt else []
+            spent = reply.usage
+            reply = self._choose(request, attempt, others, stop)
+            reply.usage += spent
+        if "read_file" in tools:
+            reply.turn.calls = [self._looking_first(call, attempt) for call in reply.turn.calls]
+        return reply
+
+    def _choose(self, request: Request, attempt: Attempt, tools: Sequence[str], stop: Stop) -> Reply:
+        from jsonschema import Draft202012Validator
+
+        schema = _schema(attempt, tools)
+        reply = self._ask(request, [*_example("work"), *_history(attempt)], schema, stop)
+        if reply.ending != "complete":
+            return reply
+        action = loose.mapping(loose.parse(reply.turn.text))
+        if not Draft202012Validator(schema).is_valid(action):
+            said = f"The model's reply is not an action that it may take now: {line(reply.turn.text)}"
+            raise ModelError(f"{said} {line(attempt.doubt or '')}".strip())
+        return reply.model_copy(update={"turn": _calling(_call(action, attempt))})
+
+    def _looking_first(self, call: ToolCall, attempt: Attempt) -> ToolCall:
+        """A small model overwrites files that it never read, so a write waits for a look at its path."""
+        if call.name != "write_file" or attempt.knows(call.arguments["path"]):
+            return call
+        path = call.arguments["path"]
+        look = ToolCall(id=_LOOK + call_id()[len(_LOOK) :], name="read_file", arguments={"path": path})
+        self._held = {look.id: call}
+        return look
+
+    def _ask(self, request: Request, turns: list[Turn], schema: dict[str, Any], stop: Stop) -> Reply:
+        short = {"turns": repair(turns), "tools": [], "answer_schema": schema}
+        return self._llm.complete(request.model_copy(update=short), stop)
+
+    def _unasked(self, turn: Turn) -> Reply:
+        return Reply(turn=turn, usage=Usage(), model=self._name)
+
+
+def _found_nothing(step: Step) -> bool:
+    """Such a look is hidden from the model, unless it was told something meanwhile."""
+    return step.call.id.startswith(_LOOK) and step.result.startswith("Error: [Errno 2]") and not step.notes
+
+
+def _schema(attempt: Attempt, tools: Sequence[str]) -> dict[str, Any]:
+    actions = [exactly(tool={"const": name}, **_ACTIONS[name]) for name in tools]
+    if attempt.steps or not actions:
+        status = {"enum": ["failed"] if attempt.doubt else ["done", "failed"]}
+        fields = {"status": status, "summary": {**_TEXT, "minLength": 1, "maxLength": 200}}
+        if attempt.outputs:
+            fields["outputs"] = exactly(**dict.fromkeys(attempt.outputs, _TEXT))
+        actions.append(exactly(tool={"const": "finish"}, **fields))
+    return {"type": "object", "anyOf": actions}
+
+
+def _call(action: dict[str, Any], attempt: Attempt) -> ToolCall:
+    name = action.pop("tool")
+    if name == "write_file":
+        # Lines, because a small model garbles the words that follow an escaped line end.
+        action["content"] = "".join(f"{row}\n" for row in action.pop("lines"))
+    elif name == "finish" and attempt.doubt:
+        # The model may have meant "done", so what was seen comes before its words.
+        action["summary"] = f"{line(attempt.doubt, 300)} (The model said: {action['summary']})"
+    return ToolCall(id=call_id(), name=name, arguments=action)
+
+
+def _calling(call: ToolCall) -> Turn:
+    return Turn(role="assistant", calls=[call])
+
+
+def _example(name: str) -> list[Turn]:
+    """The file holds a conversation: the system's turn first, with a line of dashes between turns."""
+    exchange: list[Literal["system", "user", "assistant"]] = ["system", "user", "assistant"]
+    roles = chain(exchange[:1], cycle(exchange[1:]))
+    texts = render(f"llm/local/prompts/{name}.md").split("\n---\n")
+    return [Turn(role=role, text=text) for role, text in zip(roles, texts, strict=False)]
+
+
+def _assignment(task: str, background: str = "", notes: Sequence[str] = ()) -> Turn:
+    text = render("llm/local/prompts/task.md", task=task, background=background, notes=notes)
+    return Turn(role="user", text=text)
+
+
+def _history(attempt: Attempt) -> list[Turn]:
+    # A bare title says too little by itself; beside a full item, the whole task only distracts.
+    background = attempt.task if attempt.title and not attempt.content else ""
+    notes = [cut(note, _NOTE_LIMIT) for note in attempt.notes]
+    turns = [_assignment(attempt.content or attempt.title or attempt.task, background, notes)]
+    for step in attempt.steps:
+        action = {"tool": step.call.name, **step.call.arguments}
+        result = step.result
+        if step.call.name == "write_file":
+            action["lines"] = str(action.pop("content", "")).removesuffix("\n").split("\n")
+            result = f"Wrote {action.get('path')}." if step.ok else result
+        elif step.call.name == "read_file":
+            result = re.sub(r"\ALines 1-(\d+) of \1:\n", "", result)
+        turns.append(Turn(role="assistant", text=json.dumps(action, ensure_ascii=False)))
+        turns += [Turn(role="user", text=cut(text, _RESULT_LIMIT)) for text in (result, *step.notes)]
+    return turns
