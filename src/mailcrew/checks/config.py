@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from mailcrew.checks.machine import check_machine
+from mailcrew.checks.values import check_values
 from mailcrew.records.finding import Finding
 from mailcrew.records.settings import Settings
 from mailcrew.settings.config import read_config
@@ -21,5 +23,23 @@ def check_config_text(text: str | None, path: Path) -> tuple[Settings | None, li
     if config is None:
         return None, findings_of(document)
     files = Files(document, config)
+    check_values(document, config)
+    check_machine(document, config)
+    if files.workflow or files.manifest:
+        _check_workflow(files)
     findings = findings_of(*files.documents)
     return None if has_errors(findings) else files.settings(), findings
+
+
+def _check_workflow(files: Files) -> None:
+    # These bring a shell parser, which an agent with no workflow does not need at start.
+    from mailcrew.checks.team import check_roles
+    from mailcrew.checks.variables import BUILD_COMMANDS
+    from mailcrew.checks.workflow import apply_manifest_rules, apply_workflow_rules
+
+    if files.workflow_document and files.workflow:
+        lacking = {files.config.agent.role: set(BUILD_COMMANDS) - set(files.custom.build_system.commands)}
+        apply_workflow_rules(files.workflow_document, files.workflow, files.manifest, lacking)
+        check_roles(files.document, files.config, files.workflow, files.roster)
+    if files.manifest_document and files.manifest:
+        apply_manifest_rules(files.manifest_document, files.manifest, files.workflow)

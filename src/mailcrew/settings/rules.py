@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import Literal
 
+from mailcrew.settings.jsonc import KeyPath
+
 
 class Rule(Enum):
     def __init__(self, code: str, severity: Literal["error", "warning"], explanation: str) -> None:
@@ -61,10 +63,15 @@ class Rule(Enum):
     BAD_PRESET = "C15", "error", "The quota preset is unknown, or is invalid once `overrides` are applied."
     BAD_ROSTER = "C16", "warning", "The roster cannot be used as written. The agent runs without it."
 
-    SAME_IDENTITY = "T01", "error", "Two configs of a team have the same identity or the same workspace."
+    SAME_IDENTITY = "T01", "error", "Two configs of a team have the same host name and role."
     DIFFERENT_WORKFLOWS = "T02", "warning", "The configs of a team name workflows that differ."
     UNFILLED_ROLE = "T03", "warning", "A workflow state belongs to a role that nobody fills."
     STRANGER = "T04", "warning", "A config names a team member that none of the configs is."
+    SAME_WORKSPACE = (
+        "T05",
+        "warning",
+        "Two configs have the same workspace. On one machine, only one can run.",
+    )
 
     UNKNOWN_STATE = (
         "W01",
@@ -125,3 +132,7 @@ class Rule(Enum):
     REPEATED_TASK = "M03", "error", "A manifest lists the same `taskId` twice."
     MISSING_SPEC = "M04", "warning", "A task's `spec` file does not exist, so the task cannot be dispatched."
     OTHER_WORKFLOW = "M05", "warning", "A manifest's `workflowId` is not the `id` of its workflow."
+
+
+Fault = tuple[Rule, KeyPath, str, str]
+"""A broken rule, its place, the problem and the fix."""

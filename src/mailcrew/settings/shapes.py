@@ -15,6 +15,7 @@ from mailcrew.settings.rules import Rule
 M = TypeVar("M", bound=BaseModel)
 
 _ROUNDS = 8
+_SECRET = frozenset({"token", "password", "authentication", "env", "headers", "options", "servers"})
 _RULES = {"missing": Rule.MISSING_KEY, "extra_forbidden": Rule.UNKNOWN_KEY}
 _KINDS = {
     "string": "text in quotes",
@@ -152,7 +153,8 @@ def _explain(
     wanted = " or ".join(dict.fromkeys(map(_wanted, errors)))
     choices = str(context.get("expected") or context.get("expected_tags") or "").split("'")[1::2]
     guess = document.suggest(value, choices) if choices and isinstance(value, str) else ""
-    return f"{quoted(value)} is not valid here.", f"{guess} Use {wanted}.".strip()
+    shown = "This value" if _SECRET.intersection(path) else quoted(value)
+    return f"{shown} is not valid here.", f"{guess} Use {wanted}.".strip()
 
 
 def _wanted(error: ErrorDetails) -> str:

@@ -12,6 +12,7 @@ AUTO_DETECT = "auto-detect"
 
 class Backpressure(Closed):
     enabled: bool = True
+    """False lifts both limits below."""
     max_pending_work_items: int = Field(50, ge=1)
     """With this many items pending, even HIGH mail waits."""
     max_recipient_mailbox: int = Field(10, ge=1)
@@ -22,6 +23,7 @@ class Backpressure(Closed):
 
 class TimeoutStrategy(Closed):
     enabled: bool = True
+    """False gives every attempt the same time and no advice."""
     tier1_multiplier: float = Field(1.5, gt=0, alias="tier1_multiplier")
     """After a timeout, the item's next attempts get this much more time."""
     tier2_background_threshold: int = Field(2, ge=1, alias="tier2_backgroundThreshold")
@@ -36,12 +38,14 @@ class Validation(Closed):
     mode: Literal["none", "spot_check", "milestone", "always"] = "spot_check"
     """Which finished items are marked for a person's review."""
     review_every_nth_item: int = Field(5, ge=1)
+    """For `spot_check`."""
     milestones: list[int] = Field(default_factory=list)
     """Items as run number times 1000 plus item number."""
 
 
 class AgentConfig(Closed):
     hostname: str = Field(AUTO_DETECT, min_length=1)
+    """With the role, it names the agent and its inbox. `auto-detect` is this machine's name."""
     role: str = Field(min_length=1)
     """Any name. Shipped: developer, qa, manager, researcher, requirements-analyst."""
     role_definitions_file: Path | None = None
@@ -51,6 +55,7 @@ class AgentConfig(Closed):
     custom_instructions_file: Path | None = None
     """Default: `custom_instructions.json` beside the roles file."""
     workflow_file: Path | None = None
+    """The workflow that the team follows. Plain tasks need none."""
     manifest_file: Path | None = None
     """Default: `<workflow>.task-manifest.json` beside the workflow."""
     check_interval_ms: int = Field(60_000, gt=0)

@@ -22,8 +22,11 @@ class MailboxConfig(Closed):
     auto_commit: bool = True
     """With `gitSync`: commit and push our own changes."""
     commit_message: str = "Auto-sync: {hostname}_{role} at {timestamp}"
+    """With `gitSync`: the message of our commits."""
     support_broadcast: bool = True
+    """Read and write `to_all/`."""
     support_attachments: bool = True
+    """Allow files under `attachments/`."""
     support_priority: bool = True
     """False: all mail is ordinary, and is written to the inbox itself."""
     team_roster_file: Path | None = None
@@ -32,15 +35,22 @@ class MailboxConfig(Closed):
 
 class TaskSubfolders(Closed):
     pending: str = "pending"
+    """Work items to do. You may edit them."""
     completed: str = "completed"
+    """Work items that are done."""
     review: str = "review"
+    """Done, and marked for review by `agent.validation`."""
     failed: str = "failed"
+    """Work items that failed for good."""
 
 
 class WorkspaceConfig(Closed):
     path: Path = Path("workspace")
+    """Holds this agent's runs, work items and project. Each agent needs its own."""
     tasks_folder: str = "tasks"
+    """Below `path`: the work items."""
     working_folder: str = "project"
+    """Below `path`: where the model and the commands work."""
     task_subfolders: TaskSubfolders = Field(default_factory=TaskSubfolders)
     persist_context: bool = True
     """False: planning is not reminded of recent tasks. Runs are always kept."""
@@ -58,20 +68,27 @@ class WorkspaceConfig(Closed):
 
 class LoggingConfig(Closed):
     path: Path = Path("logs/agent.log")
+    """The log, as JSON lines."""
     level: Literal["debug", "info", "warn", "error"] = "info"
+    """The least that is logged."""
     max_size_mb: int = Field(100, ge=1, alias="maxSizeMB")
     """The log is rotated at this size."""
 
 
 class ManagerConfig(Closed):
     hostname: str = AUTO_DETECT
+    """Who gets reports and escalations. `auto-detect` is this machine's name."""
     role: str = "manager"
+    """The manager's role."""
     uri: str | None = None
+    """`a2a://host:port` or `https://...` sends the manager's mail over A2A."""
     escalation_priority: Priority = "HIGH"
+    """The priority of escalations."""
 
 
 class SandboxConfig(Closed):
     mode: Literal["none", "bubblewrap"] = "none"
+    """`bubblewrap` confines commands and file tools to the project (Linux only)."""
     network: bool = False
     """Let confined commands use the network."""
     writable: list[Path] = Field(default_factory=list)
@@ -94,7 +111,9 @@ class MetricsConfig(Closed):
 
 class Communication(Closed):
     a2a: A2aConfig | None = Field(None, alias="a2a")
+    """This block starts the A2A server."""
     nats: NatsConfig | None = None
+    """This block puts mail on NATS JetStream."""
     backend: str | None = None
 
 
@@ -105,15 +124,18 @@ class Config(Closed):
     llm: LlmConfig = Field(default_factory=LlmConfig)
     copilot: CopilotConfig = Field(default_factory=CopilotConfig)
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
+    """By name: servers whose tools the model may use, if `copilot.permissions.mcp` allows."""
     workspace: WorkspaceConfig = Field(default_factory=WorkspaceConfig)
     logging: LoggingConfig = Field(default_factory=LoggingConfig)
     manager: ManagerConfig = Field(default_factory=ManagerConfig)
     quota: QuotaConfig = Field(default_factory=QuotaConfig)
     team_members: list[Member] = Field(default_factory=list)
+    """The agents that work is handed to, besides those in the roster."""
     communication: Communication = Field(default_factory=Communication)
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
     notify: NotifyConfig = Field(default_factory=NotifyConfig)
     metrics: MetricsConfig | None = None
+    """This block serves Prometheus metrics."""
 
     @property
     def agent_id(self) -> str:

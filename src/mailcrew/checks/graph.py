@@ -1,0 +1,81 @@
+"""A workflow as a graph, and the rules about where a task can go."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from mailcrew.records.workflow import Workflow
+from mailcrew.settings.document import Document, quoted
+from mailcrew.settings.rules import Rule
+
+
+class Edge(NamedTuple):
+    source: str
+    target: str
+    kind: Literal["success", "when", "failure"]
+    condition: str = ""
+
+
+def edges(flow: Workflow) -> dict[str, list[Edge]]:
+    """The transitions as written, by state, successes first. A terminal state has none."""
+    terminals = set(flow.terminal_states)
+    found: dict[str, list[Edge]] = {}
+    for name, state in flow.states.items():
+        moves = state.transitions
+        written = [
+            *([Edge(name, moves.on_success, "success")] if moves.on_success else []),
+            *(Edge(name, branch.to, "when", branch.condition) for branch in moves.when),
+            *([Edge(name, moves.on_failure, "failure")] if moves.on_failure else []),
+        ]
+        found[name] = [edge for edge in written if edge.target in flow.states and name not in terminals]
+    return found
+
+
+def check_graph(document: Document, flow: Workflow) -> None:
+    leaving = edges(flow)
+    terminals = set(flow.terminal_states)
+    forward = {name: [edge.target for edge in out] for name, out in leaving.items()}
+    # Running out of retries or visits leads to a failing terminal from anywhere.
+    failing = set(flow.failing_terminals)
+    reachable = _spread([flow.initial_state], forward) | failing
+    can_end = leading_to(terminals, leaving)
+    won = {edge.target for out in leaving.values() for edge in out if edge.kind != "failure"}
+    successes = (terminals & (won | {"DONE"})) - failing
+    for name, state in flow.states.items():
+        path, moves = ("states", name), state.transitions
+        if name not in reachable and flow.initial_state in flow.states:
+            fix = "Name it in a transition, or remove it."
+            document.report(Rule.UNREACHABLE, path, "No path leads to this state.", fix)
+        if name in terminals:
+            continue
+        if moves.on_success in (None, "", name) and not moves.when:
+            problem = "After a success the task stays in this state."
+            fix = 'Set "onSuccess" to another state, or list this one in "terminalStates".'
+            document.report(Rule.DEAD_END, (*path, "transitions"), problem, fix)
+        elif name not in can_end and forward[name]:
+            fix = "Add a transition that leaves the loop."
+            document.report(Rule.NO_WAY_OUT, path, "No path leads from here to a terminal state.", fix)
+        same_way = moves.on_failure == moves.on_success and moves.on_failure not in (None, name, *failing)
+        if same_way or moves.on_failure in successes:
+            problem = f"A failure leads to {quoted(moves.on_failure)}, as a success does."
+            fix = 'Send it to a rework state, or to a terminal state named "ESCALATED" or "FAILED".'
+            document.report(Rule.FAILURE_TO_SUCCESS, (*path, "transitions", "onFailure"), problem, fix)
+
+
+def leading_to(goals: Iterable[str], leaving: Mapping[str, list[Edge]]) -> set[str]:
+    """The goals, and every state with a path to one."""
+    backward = defaultdict(list)
+    for out in leaving.values():
+        for edge in out:
+            backward[edge.target].append(edge.source)
+    return _spread(goals, backward)
+
+
+def _spread(starts: Iterable[str], neighbours: Mapping[str, list[str]]) -> set[str]:
+    seen = set(starts)
+    queue = list(seen)
+    while queue:
+        fresh = set(neighbours.get(queue.pop(), ())) - seen
+        seen |= fresh
+        queue += fresh
+    return seen

@@ -1,0 +1,158 @@
+"""Rules about what a config needs from this machine: folders, files, extras and programs."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from mailcrew.checks.values import speaks_a2a
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import MailcrewError
+from mailcrew.settings.config import endpoints, exists
+from mailcrew.settings.document import Document, quoted
+from mailcrew.settings.jsonc import KeyPath
+from mailcrew.settings.rules import Fault, Rule
+from mailcrew.system.extras import install_command
+
+_MODULES = {
+    "local": "xllamacpp",
+    "copilot": "copilot",
+    "acp": "acp",
+    "mcp": "mcp",
+    "a2a": "a2a",
+    "nats": "nats",
+    "metrics": "prometheus_client",
+}
+_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 900
+
+
+def check_machine(document: Document, config: Config) -> None:
+    for rules in (
+        _folders(config),
+        _files(config),
+        _installed(config),
+        _providers(document, config),
+        _quota(config),
+    ):
+        for fault in rules:
+            document.report(*fault)
+
+
+def _folders(config: Config) -> Iterator[Fault]:
+    repo, workspace, log = config.mailbox.repo_path, config.workspace, config.logging.path
+    folders: dict[KeyPath, Path] = {
+        ("mailbox", "repoPath"): repo / "mailbox" / f"to_{config.agent_id}",
+        ("workspace", "path"): workspace.path,
+        ("workspace", "workingFolder"): workspace.project,
+        ("workspace", "tasksFolder"): workspace.path / workspace.tasks_folder,
+        ("logging", "path"): log.parent,
+    }
+    obstacles = {path: _obstacle(folder) for path, folder in folders.items()}
+    if exists(log) and log.is_dir():
+        obstacles["logging", "path"] = f"{log} is a folder, and the log is a file."
+    told = set()
+    for path, obstacle in obstacles.items():
+        if obstacle and obstacle not in told:
+            told.add(obstacle)
+            yield Rule.UNUSABLE_PATH, path, obstacle, "Choose another path."
+    if config.mailbox.git_sync:
+        if not any(exists(folder / ".git") for folder in (repo, *Path(os.path.realpath(repo)).parents)):
+            fix = 'Clone the team\'s mailbox repository there, or set "gitSync" to false.'
+            yield Rule.NO_REPOSITORY, ("mailbox", "gitSync"), f"{repo} is not in a git repository.", fix
+    elif not exists(repo) and not obstacles["mailbox", "repoPath"]:
+        fix = "It is created at start. If it is meant to be shared, check the path."
+        yield Rule.NO_MAILBOX, ("mailbox", "repoPath"), f"{repo} does not exist.", fix
+
+
+def _obstacle(folder: Path) -> str | None:
+    """Why the folder can neither be written nor made."""
+    too_long = len(bytes(folder)) > _MAX_PATH_BYTES
+    if too_long or any(len(os.fsencode(part)) > _MAX_NAME_BYTES for part in folder.parts):
+        return "The path is too long."
+    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    if not (exists(nearest) and nearest.is_dir()):
+        return f"{nearest} is not a folder."
+    return None if os.access(nearest, os.W_OK | os.X_OK) else f"{nearest} is not writable."
+
+
+def _files(config: Config) -> Iterator[Fault]:
+    named: dict[KeyPath, str | Path | None] = {}
+    for path, endpoint in endpoints(config):
+        named[*path, "script"] = endpoint.script
+        if endpoint.provider == "local" and (endpoint.model or "").startswith("/"):
+            named[*path, "model"] = endpoint.model
+    if (a2a := config.communication.a2a) and a2a.tls.enabled:
+        named["communication", "a2a", "tls", "certPath"] = a2a.tls.cert_path
+        named["communication", "a2a", "tls", "keyPath"] = a2a.tls.key_path
+    for path, file in named.items():
+        if file and not exists(Path(file)):
+            yield Rule.MISSING_FILE, path, f"{file} does not exist.", "Correct the path."
+
+
+def _installed(config: Config) -> Iterator[Fault]:
+    needed: dict[str, KeyPath] = {
+        endpoint.provider: (*path, "provider")
+        for path, endpoint in endpoints(config)
+        if endpoint.provider in ("local", "copilot", "acp")
+    }
+    for extra, path, used in (
+        ("mcp", ("mcpServers",), config.mcp_servers),
+        ("a2a", ("communication", "a2a"), speaks_a2a(config)),
+        ("nats", ("communication", "nats"), config.communication.nats),
+        ("metrics", ("metrics",), config.metrics),
+    ):
+        if used:
+            needed[extra] = path
+    for extra, path in needed.items():
+        if not find_spec(_MODULES[extra]):
+            yield (
+                Rule.NOT_INSTALLED,
+                path,
+                f"This needs the '{extra}' extra.",
+                f"Run: {install_command(extra)}",
+            )
+    if config.sandbox.mode == "bubblewrap" and not shutil.which("bwrap"):
+        fix = 'Install the bubblewrap package (Linux only), or use "none".'
+        yield Rule.NOT_INSTALLED, ("sandbox", "mode"), "bwrap is not installed.", fix
+
+
+def _providers(document: Document, config: Config) -> Iterator[Fault]:
+    for path, endpoint in endpoints(config):
+        if endpoint.provider == "auto":
+            continue
+        from mailcrew.llm.providers import BUILT_IN, provider_names
+
+        if endpoint.provider not in BUILT_IN and endpoint.provider not in (names := provider_names()):
+            fix = document.suggest(
+                endpoint.provider, names, f"Use one of {', '.join(names)}, or install its plug-in."
+            )
+            yield (
+                Rule.UNSUPPORTED,
+                (*path, "provider"),
+                f"There is no provider {quoted(endpoint.provider)}.",
+                fix,
+            )
+
+
+def _quota(config: Config) -> Iterator[Fault]:
+    quota = config.quota
+    if not quota.enabled:
+        if (
+            "enabled" not in quota.model_fields_set
+            and {"preset", "presets_file", "overrides"} & quota.model_fields_set
+        ):
+            yield (
+                Rule.NO_EFFECT,
+                ("quota",),
+                "The preset is not applied, as quota is off by default.",
+                'Add "enabled": true.',
+            )
+        return
+    from mailcrew.llm.presets import load_preset
+
+    try:
+        load_preset(quota)
+    except MailcrewError as error:
+        problem, _, fix = str(error).rpartition(". ")
+        yield Rule.BAD_PRESET, ("quota", "preset"), f"{problem}." if problem else fix, fix if problem else ""

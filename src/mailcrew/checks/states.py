@@ -1,0 +1,206 @@
+"""Rules that look at one state at a time: outputs, evaluations, tools, actions, gates and idle fields."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from mailcrew.checks.variables import FROM_MAIL
+from mailcrew.coders.policy import KNOWN_TOOLS
+from mailcrew.records.errors import Refused
+from mailcrew.records.gates import Expression, JsonSchema, TextScorer
+from mailcrew.records.workflow import State, Workflow
+from mailcrew.settings.document import Document, quoted
+from mailcrew.settings.jsonc import KeyPath
+from mailcrew.settings.rules import Fault, Rule
+from mailcrew.workflow import contracts, expressions
+
+_ACTIONS = {"set_context": ("key", "value"), "log": ("message",), "send_to_role": ("role",)}
+_FOR_THE_MODEL = ("tasks", "decomposition_prompt", "restricted_tools", "permissions", "reflexion")
+_FOR_A_RUN = (
+    *_FOR_THE_MODEL,
+    *(
+        "on_entry_commands",
+        "on_exit_commands",
+        "exit_actions",
+        "required_outputs",
+        "exit_evaluation",
+        "model",
+    ),
+    *("expect", "completion_gates", "score", "approval"),
+)
+_BOOLEANS = {"yes": "true", "no": "false"}
+
+
+def check_states(document: Document, flow: Workflow) -> None:
+    terminals = set(flow.terminal_states)
+    for name, state in flow.states.items():
+        faults = [*_actions(document, state), *_gates(state)]
+        if name in terminals:
+            faults += _terminal(state)
+        else:
+            faults += [*_outputs(state), *_evaluation(state), *_tools(document, state), *_idle(name, state)]
+        for rule, path, problem, fix in faults:
+            document.report(rule, ("states", name, *path), problem, fix)
+
+
+def _outputs(state: State) -> Iterator[Fault]:
+    if not state.mechanical:
+        return
+    captured = {command.capture_as for command in (*state.on_entry_commands, *state.on_exit_commands)}
+    wanted: list[tuple[KeyPath, object]] = [(("requiredOutputs",), state.required_outputs)]
+    for path, names in [*wanted, (("expect", "required"), (state.expect or {}).get("required"))]:
+        for index, name in enumerate(names if isinstance(names, list) else ()):
+            if str(name) not in captured and name not in FROM_MAIL:
+                problem = f"With a blank prompt no model runs, and no command captures {quoted(name)}."
+                yield Rule.IMPOSSIBLE_OUTPUT, (*path, index), problem, 'Add "captureAs" to a command.'
+
+
+def _evaluation(state: State) -> Iterator[Fault]:
+    if not (evaluation := state.exit_evaluation):
+        return
+    path = ("exitEvaluation", "mapping")
+    boolean = evaluation.response_format == "boolean"
+
+    def same(answer: str) -> str:
+        answer = answer.strip().lower()
+        return _BOOLEANS.get(answer, answer) if boolean else answer
+
+    answers = ["true", "false"] if boolean else evaluation.choices
+    if len(answers) < 2:
+        yield Rule.BAD_MAPPING, ("exitEvaluation", "choices"), "An enum needs two choices.", "Add them."
+    mapped, possible = set(map(same, evaluation.mapping)), set(map(same, answers))
+    for answer in answers:
+        if same(answer) not in mapped:
+            problem = (
+                f"The answer {quoted(answer)} is not mapped, so it counts as {evaluation.default_outcome}."
+            )
+            yield Rule.BAD_MAPPING, path, problem, 'Map it to "success" or "failure".'
+    for answer, outcome in evaluation.mapping.items():
+        if same(answer) not in possible:
+            yield (
+                Rule.BAD_MAPPING,
+                (*path, answer),
+                "This answer is never given.",
+                "Remove it, or add the choice.",
+            )
+        elif outcome not in ("success", "failure"):
+            yield (
+                Rule.BAD_MAPPING,
+                (*path, answer),
+                f"{quoted(outcome)} is no outcome.",
+                'Use "success" or "failure".',
+            )
+    if evaluation.mapping and "success" not in evaluation.mapping.values():
+        yield Rule.BAD_MAPPING, path, "No answer leads to success.", 'Map one to "success".'
+    if boolean and evaluation.choices:
+        yield _nothing(
+            ("exitEvaluation", "choices"), "with a boolean answer", 'Set "responseFormat" to "enum".'
+        )
+
+
+def _tools(document: Document, state: State) -> Iterator[Fault]:
+    for key, tools in (("allowedTools", state.allowed_tools), ("restrictedTools", state.restricted_tools)):
+        for index, tool in enumerate(tools):
+            # An MCP server's tools, `server__tool`, are known only once it runs.
+            if tool not in KNOWN_TOOLS and tool != "all" and "__" not in tool:
+                fix = document.suggest(
+                    tool, KNOWN_TOOLS, "Remove it, unless it is one of your back end's own tools."
+                )
+                yield Rule.UNKNOWN_TOOL, (key, index), f"{quoted(tool)} is not a known tool or group.", fix
+
+
+def _actions(document: Document, state: State) -> Iterator[Fault]:
+    for key, actions in (("entryActions", state.entry_actions), ("exitActions", state.exit_actions)):
+        for index, action in enumerate(actions):
+            if action.type not in _ACTIONS:
+                fix = document.suggest(action.type, _ACTIONS, f"Use one of {', '.join(_ACTIONS)}.")
+                yield Rule.BAD_ACTION, (key, index, "type"), f"There is no action {quoted(action.type)}.", fix
+            for parameter in _ACTIONS.get(action.type, ()):
+                if parameter not in action.params:
+                    yield (
+                        Rule.BAD_ACTION,
+                        (key, index, "params"),
+                        f"{quoted(parameter)} is missing.",
+                        "Add it.",
+                    )
+
+
+def _gates(state: State) -> Iterator[Fault]:
+    for path, check in _gate_contents(state):
+        try:
+            check()
+        except Refused as error:
+            yield Rule.GATE_CONTENT, path, str(error), "Correct it."
+
+
+def _gate_contents(state: State) -> Iterator[tuple[KeyPath, Callable[[], object]]]:
+    for index, branch in enumerate(state.transitions.when):
+        yield ("transitions", "when", index, "if"), partial(expressions.parse, branch.condition)
+    if state.expect is not None:
+        yield ("expect",), partial(contracts.check, state.expect)
+    for index, scorer in enumerate(state.score.scorers if state.score else ()):
+        if isinstance(scorer, Expression):
+            yield ("score", "scorers", index, "expr"), partial(expressions.parse, scorer.expr)
+        elif isinstance(scorer, JsonSchema):
+            yield ("score", "scorers", index, "schema"), partial(contracts.check, scorer.contract)
+    gates = state.completion_gates
+    for index, metric in enumerate(gates.eval.metrics if gates and gates.eval else ()):
+        path = ("completionGates", "eval", "metrics", index, "params")
+        if metric.params.expr:
+            yield (*path, "expr"), partial(expressions.parse, metric.params.expr)
+        for position, assertion in enumerate(metric.params.assertions or ()):
+            yield (*path, "assertions", position), partial(expressions.parse, assertion)
+
+
+def _nothing(path: KeyPath, where: str, fix: str = "Remove it.") -> Fault:
+    return Rule.IDLE_FIELD, path, f"This does nothing {where}.", fix
+
+
+def _filled(state: State, fields: tuple[str, ...]) -> list[KeyPath]:
+    return [(str(State.model_fields[name].alias),) for name in fields if getattr(state, name)]
+
+
+def _terminal(state: State) -> Iterator[Fault]:
+    paths = _filled(state, _FOR_A_RUN)
+    if state.transitions.on_success or state.transitions.on_failure or state.transitions.when:
+        paths.append(("transitions",))
+    if not state.idempotent:
+        paths.append(("idempotent",))
+    for path in paths:
+        yield _nothing(
+            path, "on a terminal state, which runs only its entryActions", "Move it to an earlier state."
+        )
+
+
+def _idle(name: str, state: State) -> Iterator[Fault]:
+    if state.mechanical:
+        for path in _filled(state, _FOR_THE_MODEL):
+            yield _nothing(path, "with a blank prompt, since no model works", "Remove it, or write a prompt.")
+        if (
+            state.score
+            and not state.score.target
+            and any(isinstance(s, TextScorer) for s in state.score.scorers)
+        ):
+            problem = "With a blank prompt there is no summary to score, so the gate always fails."
+            yield Rule.IMPOSSIBLE_OUTPUT, ("score",), problem, 'Give it a "target".'
+    if state.approval and not state.idempotent:
+        yield _nothing(("idempotent",), "on an approval state", "Mark the command that has the effect.")
+    if "{{reflexion}}" in state.prompt and not state.reflexion:
+        problem = "{{reflexion}} is filled only in a state with reflexion."
+        yield Rule.UNSET_VARIABLE, ("prompt",), problem, 'Add "reflexion": true.'
+    if state.idempotent:
+        commands = (("onEntryCommands", state.on_entry_commands), ("onExitCommands", state.on_exit_commands))
+        marked = [
+            (key, index)
+            for key, each in commands
+            for index, c in enumerate(each)
+            if c.idempotent and c.on_interrupt == "rerun"
+        ]
+        for path in [*([()] if state.on_interrupt == "rerun" else []), *marked]:
+            yield _nothing((*path, "onInterrupt"), 'without "idempotent": false')
+        leaves = state.transitions.on_failure not in (None, "", name)
+        rescores = state.score and state.score.on_block == "retry"
+        if "max_retries" in state.model_fields_set and state.max_retries and leaves and not rescores:
+            where = f"here: a failure goes to {quoted(state.transitions.on_failure)} at once"
+            yield _nothing(("maxRetries",), where, 'Remove it, or point "onFailure" at this state.')
+    if state.data_package:
+        yield _nothing(("dataPackage",), "anywhere")

@@ -1,0 +1,81 @@
+"""Rules about the team: several configs that are meant to work together, and who fills which role."""
+
+from collections.abc import Sequence
+
+from mailcrew.checks.graph import edges
+from mailcrew.records.config.root import Config
+from mailcrew.records.finding import Finding
+from mailcrew.records.settings import Settings
+from mailcrew.records.team import Roster
+from mailcrew.records.workflow import Workflow
+from mailcrew.settings.document import Document, findings_of, quoted
+from mailcrew.settings.rules import Rule
+
+
+def check_team(team: Sequence[Settings], *, complete: bool = True) -> list[Finding]:
+    """`complete` is false when some configs could not be loaded, so that nobody can be called missing."""
+    documents = [Document(settings.path) for settings in team]
+    first: dict[object, Settings] = {}
+    for document, settings in zip(documents, team, strict=True):
+        config = settings.config
+        if (other := first.setdefault(config.agent_id, settings)) is not settings:
+            problem = f"{other.path} is also {config.agent_id}."
+            document.report(Rule.SAME_IDENTITY, ("agent", "hostname"), problem, "Give each its own hostname.")
+        if (other := first.setdefault(config.workspace.path, settings)) is not settings:
+            problem = f"{other.path} also works in {config.workspace.path}."
+            fix = 'Give each its own "workspace.path", unless they run on different machines.'
+            document.report(Rule.SAME_WORKSPACE, ("workspace", "path"), problem, fix)
+    lead = next((settings for settings in team if settings.workflow), None)
+    for document, settings in zip(documents, team, strict=True):
+        if lead and settings.workflow != lead.workflow:
+            problem = f"{lead.path} has {'another' if settings.workflow else 'a'} workflow."
+            fix = "Give every agent the same file."
+            document.report(Rule.DIFFERENT_WORKFLOWS, ("agent", "workflowFile"), problem, fix)
+        if complete:
+            _check_members(document, settings, team, report_roles=settings is lead)
+    for document in documents:
+        document.findings = [finding for finding in document.findings if finding.code.startswith("T")]
+    return findings_of(*documents)
+
+
+def _check_members(
+    document: Document, settings: Settings, team: Sequence[Settings], report_roles: bool
+) -> None:
+    identities = {member.config.agent_id for member in team}
+    for index, member in enumerate(settings.config.team_members):
+        if member.address not in identities:
+            fix = document.suggest(member.address, identities, "Add its config, or remove the member.")
+            document.report(Rule.STRANGER, ("teamMembers", index), f"No config is {member.address}.", fix)
+    if report_roles and settings.workflow:
+        filled = {member.config.agent.role for member in team}
+        for role in _working_roles(settings.workflow):
+            if role not in filled:
+                problem = f"The workflow needs a {quoted(role)}, and no config has that role."
+                document.report(Rule.UNFILLED_ROLE, ("agent", "workflowFile"), problem, "Add one.")
+
+
+def check_roles(document: Document, config: Config, flow: Workflow, roster: Roster | None) -> None:
+    """This agent must know somebody for each role that it hands work to."""
+    a2a = config.communication.a2a
+    if config.communication.nats or (a2a and a2a.known_agent_urls):
+        return  # who is there is known only once the agent runs
+    members = (*config.team_members, *(roster.agents if roster else ()))
+    known = {config.agent.role, config.manager.role, *(member.role for member in members)}
+    terminals = set(flow.terminal_states)
+    hand_offs = (
+        flow.states[edge.target].role
+        for name, out in edges(flow).items()
+        for edge in out
+        if flow.states[name].role == config.agent.role and edge.target not in terminals
+    )
+    for role in dict.fromkeys(hand_offs):
+        if role and role not in known:
+            problem = f"The workflow hands work to a {quoted(role)}, and this agent knows none."
+            fix = 'Add one to "teamMembers" or to the roster.'
+            document.report(Rule.UNFILLED_ROLE, ("teamMembers",), problem, fix)
+
+
+def _working_roles(flow: Workflow) -> list[str]:
+    terminals = set(flow.terminal_states)
+    roles = (state.role for name, state in flow.states.items() if name not in terminals)
+    return list(dict.fromkeys(filter(None, roles)))

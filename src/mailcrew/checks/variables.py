@@ -1,0 +1,129 @@
+"""Follow template values through a workflow: which are set on every path, and which come from outside."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from mailcrew.checks.graph import edges
+from mailcrew.records.gates import CommandPasses, FileTarget
+from mailcrew.records.roles import BuildSystem
+from mailcrew.records.workflow import Action, State, Workflow
+from mailcrew.settings.document import Document
+from mailcrew.settings.jsonc import KeyPath
+from mailcrew.settings.rules import Rule
+from mailcrew.workflow.templates import BUILT_IN, PLACEHOLDER, declared
+
+FROM_MAIL = ("branch", "commitSha")
+BUILD_COMMANDS = tuple(str(field.alias) for field in BuildSystem.model_fields.values())
+_ALWAYS = (*BUILT_IN, *FROM_MAIL, "reflexion", "rejectionReason")
+_SCORE = "score.*"
+
+
+class Use(NamedTuple):
+    """One template in a state, and the value that is set once it has been used."""
+
+    path: KeyPath
+    template: str
+    kind: Literal["text", "command", "output"] = "text"
+    """An `output` is set only if the state succeeds."""
+    sets: str | None = None
+
+
+def uses(state: State) -> Iterator[Use]:
+    """In the order in which a run meets them."""
+    yield from _actions("entryActions", state.entry_actions)
+    if state.approval:
+        yield Use(("approval", "prompt"), state.approval.prompt)
+    for index, command in enumerate(state.on_entry_commands):
+        yield Use(("onEntryCommands", index, "command"), command.command, "command", command.capture_as)
+    yield Use(("prompt",), state.prompt)
+    yield Use(("decompositionPrompt",), state.decomposition_prompt)
+    yield from (Use(("tasks", index), task) for index, task in enumerate(state.tasks))
+    yield from (Use((), "", "output", name) for name in outputs(state))
+    if gates := state.completion_gates:
+        for key, paths in (("deliverables", gates.deliverables), ("protectedPaths", gates.protected_paths)):
+            if isinstance(paths, list):
+                yield from (Use(("completionGates", key, index), path) for index, path in enumerate(paths))
+    if state.exit_evaluation:
+        yield Use(("exitEvaluation", "prompt"), state.exit_evaluation.prompt)
+    for index, command in enumerate(state.on_exit_commands):
+        yield Use(("onExitCommands", index, "command"), command.command, "command", command.capture_as)
+    if score := state.score:
+        target = score.target.file if isinstance(score.target, FileTarget) else score.target
+        yield Use(("score", "target"), target or "")
+        for index, scorer in enumerate(score.scorers):
+            if isinstance(scorer, CommandPasses):
+                yield Use(("score", "scorers", index, "command"), scorer.command, "command")
+        yield Use(("score", "judge", "task"), score.judge.task if score.judge else "", sets=_SCORE)
+    yield from _actions("exitActions", state.exit_actions)
+
+
+def outputs(state: State) -> list[str]:
+    """The outputs that the state asks for."""
+    properties, required = ((state.expect or {}).get(key) for key in ("properties", "required"))
+    expected = [
+        *(properties if isinstance(properties, dict) else ()),
+        *(required if isinstance(required, list) else ()),
+    ]
+    return [*state.required_outputs, *(name for name in expected if isinstance(name, str))]
+
+
+def _actions(key: str, actions: list[Action]) -> Iterator[Use]:
+    for index, action in enumerate(actions):
+        if action.type == "set_context":
+            name = str(action.params.get("key"))
+            yield Use((key, index, "params", "value"), str(action.params.get("value")), sets=name)
+        else:
+            yield from (Use((key, index, "params", name), str(text)) for name, text in action.params.items())
+
+
+def check_variables(
+    document: Document, flow: Workflow, given: Collection[str], lacking: Mapping[str, Collection[str]]
+) -> None:
+    """`given` is set for every task. `lacking`: by role, the build commands known not to be configured."""
+    used = {name: list(uses(state)) for name, state in flow.states.items()}
+    names = dict.fromkeys(use.sets for state in used.values() for use in state if use.sets)
+    bits = {name: 1 << index for index, name in enumerate(names)}
+    everywhere = {*_ALWAYS, *given, *declared(flow)}
+    terminals = set(flow.terminal_states)
+    for name, known in _known_on_entry(flow, used, bits).items():
+        state = flow.states[name]
+        local = {*(declared(flow, name) if state.variables else ())}
+        local |= set(BUILD_COMMANDS).difference(lacking.get(state.role, ()))
+        for use in used[name]:
+            if name in terminals and use.path[:1] != ("entryActions",):
+                break
+            for variable in dict.fromkeys(PLACEHOLDER.findall(use.template)):
+                bit = bits.get(_SCORE if variable.startswith("score.") else variable, 0)
+                if variable in everywhere or variable in local or known & bit:
+                    continue
+                if bit:
+                    problem = f"On some path, {{{{{variable}}}}} is used before anything sets it."
+                    fix = 'Set it on every path, or give it a default in "globalContext".'
+                else:
+                    problem = f"Nothing sets {{{{{variable}}}}}."
+                    advice = 'Add it to "globalContext", or capture it with "captureAs".'
+                    fix = document.suggest(
+                        variable, (other for known in (everywhere, bits) for other in known), advice
+                    )
+                document.report(Rule.UNSET_VARIABLE, ("states", name, *use.path), problem, fix)
+            known |= bits[use.sets] if use.sets else 0
+
+
+def _known_on_entry(flow: Workflow, used: dict[str, list[Use]], bits: dict[str, int]) -> dict[str, int]:
+    """For each reachable state, the values that every path to it sets."""
+    leaving = edges(flow)
+    known = {flow.initial_state: 0} if flow.initial_state in flow.states else {}
+    queue = deque(known)
+    while queue:
+        name = queue.popleft()
+        for edge in leaving[name]:
+            carried = known[name]
+            for use in used[name]:
+                if use.sets and not (use.kind == "output" and edge.kind == "failure"):
+                    carried |= bits[use.sets]
+            carried &= known.get(edge.target, carried)
+            if known.get(edge.target) != carried:
+                known[edge.target] = carried
+                queue.append(edge.target)
+    return known

@@ -1,0 +1,212 @@
+"""Commands for authors: validate, draw, print schemas and generate instructions."""
+
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+
+if TYPE_CHECKING:
+    from mailcrew.records.finding import Finding
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    GITHUB = "github"
+
+
+class Drawing(StrEnum):
+    MERMAID = "mermaid"
+    SVG = "svg"
+
+
+StrictOption = Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")]
+FormatOption = Annotated[Format, typer.Option("--format", help="How findings are printed.")]
+ExplainOption = Annotated[
+    str | None, typer.Option("--explain", metavar="CODE", help="Explain a rule and exit.")
+]
+
+
+def validate_config(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[CONFIG]...", help="Several are also checked as a team.")
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    strict: StrictOption = False,
+    style: FormatOption = Format.TEXT,
+    as_json: JsonOption = False,
+    explain: ExplainOption = None,
+    team: Annotated[bool, typer.Option(help="Check several configs against each other.")] = True,
+) -> None:
+    """Check configs and the files that they name. What passes starts."""
+    from mailcrew.checks.config import check_config
+
+    style = Format.JSON if as_json else style
+    if explain:
+        return _explain(explain, style)
+    files = list({path.absolute(): path for path in paths or [config]}.values())
+    results = [check_config(path) for path in files]
+    findings = [finding for _, found in results for finding in found]
+    if team and len(files) > 1:
+        from mailcrew.checks.team import check_team
+
+        loaded = [settings for settings, _ in results if settings]
+        findings += check_team(loaded, complete=len(loaded) == len(files))
+    return _report(files, findings, style, strict)
+
+
+def validate_workflow(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[PATH]...", help="Workflows, manifests or AWP packages. Default: the config's."
+        ),
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    strict: StrictOption = False,
+    style: FormatOption = Format.TEXT,
+    as_json: JsonOption = False,
+    explain: ExplainOption = None,
+) -> None:
+    """Check workflows against the numbered rules."""
+    style = Format.JSON if as_json else style
+    if explain:
+        return _explain(explain, style)
+    files = paths or [_configured_workflow(config)]
+    return _report(files, [finding for path in files for finding in _check_path(path)], style, strict)
+
+
+def diagram(
+    path: Annotated[Path | None, typer.Argument(metavar="[WORKFLOW]", help="Default: the config's.")] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    style: Annotated[Drawing, typer.Option("--format", help="What to print.")] = Drawing.MERMAID,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a workflow as Mermaid or SVG."""
+    from mailcrew.checks.diagram import mermaid, svg
+    from mailcrew.settings.workflows import load_workflow
+
+    flow = load_workflow(path or _configured_workflow(config))
+    drawing = svg(flow) if style is Drawing.SVG else mermaid(flow)
+    if as_json:
+        print_json({"format": style.value, "diagram": drawing})
+    else:
+        sys.stdout.write(drawing)
+
+
+def schema(
+    name: Annotated[
+        str, typer.Argument(help="config, workflow, manifest, roles, custom-instructions or roster.")
+    ],
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a file's JSON Schema, for your editor."""
+    from mailcrew.checks.schemas import MODELS, schema_text
+    from mailcrew.records.errors import MailcrewError
+
+    if name not in MODELS:
+        raise MailcrewError(f"There is no schema '{name}'. Choose one of {', '.join(MODELS)}.")
+    sys.stdout.write(schema_text(name))
+
+
+def generate_instructions(
+    path: Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="As -c.")] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the role and the custom instructions to .github/copilot-instructions.md."""
+    from mailcrew.settings.instructions import TARGET, write_instructions
+    from mailcrew.settings.load import load
+
+    settings = load(path or config)
+    project = settings.config.workspace.project
+    written = write_instructions(settings, project)
+    if as_json:
+        print_json({"path": written, "instructions": settings.instructions, "findings": settings.warnings})
+        return
+    for warning in settings.warnings:
+        say(str(warning))
+    say(f"Wrote {written}")
+    if written != project / TARGET:
+        say(f"{project / TARGET} is left to the project.")
+
+
+def _configured_workflow(config: Path) -> Path:
+    from mailcrew.records.errors import MailcrewError
+    from mailcrew.settings.load import load_config
+
+    if config.exists() and (path := load_config(config).agent.workflow_file):
+        return path
+    raise MailcrewError(f"Name a workflow file: there is no agent.workflowFile in {config}.")
+
+
+def _check_path(path: Path) -> "list[Finding]":
+    if path.is_dir():
+        from mailcrew.awp.rules import check_package
+
+        return check_package(path)
+    from mailcrew.checks.workflow import check_workflow
+
+    return check_workflow(path)
+
+
+def _explain(code: str, style: Format) -> None:
+    from mailcrew.awp.rules import RULES
+    from mailcrew.records.errors import MailcrewError
+    from mailcrew.settings.rules import Rule
+
+    explanations = {
+        rule.code: f"{rule.explanation} This is {'an' if rule.severity == 'error' else 'a'} {rule.severity}."
+        for rule in Rule
+    } | RULES
+    code = code.upper()
+    if code not in explanations:
+        raise MailcrewError(f"There is no rule {code}. The codes are {', '.join(explanations)}.")
+    if style is Format.JSON:
+        print_json({"code": code, "explanation": explanations[code]})
+    else:
+        say(f"{code}: {explanations[code]}")
+
+
+def _report(files: Sequence[Path], findings: "list[Finding]", style: Format, strict: bool) -> None:
+    from mailcrew.workflow.text import count
+
+    for finding in findings:
+        finding.file = _nearby(finding.file)
+    # Configs share workflows, and a manifest may be named as well as found.
+    findings = list({str(finding): finding for finding in findings}.values())
+    errors = sum(finding.severity == "error" for finding in findings)
+    warnings = len(findings) - errors
+    valid = not errors and not (strict and warnings)
+    if style is Format.JSON:
+        print_json({"valid": valid, "errors": errors, "warnings": warnings, "findings": findings})
+    else:
+        for finding in findings:
+            say(_annotation(finding) if style is Format.GITHUB else " ".join(str(finding).splitlines()))
+        subject = str(files[0]) if len(files) == 1 else count(len(files), "file")
+        tally = f" ({count(errors, 'error')}, {count(warnings, 'warning')})" if findings else ""
+        say(f"{subject}: {'valid' if valid else 'invalid'}{tally}")
+    if not valid:
+        raise typer.Exit(1)
+
+
+def _nearby(file: str) -> str:
+    """Relative to the current folder if it lies below it, which is what editors and GitHub link."""
+    path, here = Path(file), Path.cwd()
+    return str(path.relative_to(here)) if path.is_relative_to(here) else file
+
+
+def _annotation(finding: "Finding") -> str:
+    def escaped(text: object, letters: str = "%\r\n:,") -> str:
+        return str(text).translate({ord(letter): f"%{ord(letter):02X}" for letter in letters})
+
+    place = {"file": finding.file, "line": finding.line, "title": finding.code}
+    properties = ",".join(f"{key}={escaped(value)}" for key, value in place.items() if value)
+    message = ": ".join(filter(None, (finding.where, f"{finding.problem} {finding.fix}".strip())))
+    return f"::{finding.severity} {properties}::" + escaped(message, "%\r\n")
