@@ -105,6 +105,12 @@ class Checkout:
                 lines.append(line[1:].removesuffix("\r"))
         return lines
 
+    def ignores(self, path: str) -> bool:
+        """Whether snapshots leave out this file, which exists."""
+        with self._lock:
+            repository = self._repository()
+            return not repository.git("ls-tree", self._index.tree(repository), "--", path)
+
     def salvage(self, name: str) -> str | None:
         """Keep uncommitted and unpushed work under refs. Says how to get it back; None if there is none."""
         with self._lock:
