@@ -25,9 +25,9 @@ def check_completion(job: Job) -> tuple[list[Verdict], str]:
     from mailcrew.steps.gates.files import Files  # its glob library is slow to import
 
     gates, now = job.state.completion_gates or CompletionGates(), job.checkout.snapshot()
-    files, expect = Files(job, gates, now), job.state.expect
+    files = Files(job, gates, now)
     searches: dict[str, tuple[object, Callable[[], Iterator[str]]]] = {
-        "expect": (expect is not None, lambda: iter(contracts.violations(expect or {}, job.run.outputs))),
+        "expect": (job.state.expect is not None, partial(_violations, job)),
         "deliverables": (gates.deliverables, files.deliverables),
         "protectedPaths": (gates.protected_paths, files.protected),
         "placeholder": (gates.placeholder, files.placeholder),
@@ -47,6 +47,14 @@ def check_completion(job: Job) -> tuple[list[Verdict], str]:
     if gates.critique and not _rejected(verdicts):
         verdicts.append(_guarded("critique", partial(grading.critique, job, gates.critique)))
     return verdicts, _fingerprint(job, now, promised)
+
+
+def _violations(job: Job) -> Iterator[str]:
+    """What the daemon itself put among the outputs must not break a contract that allows no other keys."""
+    schema = job.state.expect or {}
+    unasked = [name for name in ("branch", "commitSha") if f'"{name}"' not in json.dumps(schema)]
+    outputs = {k: v for k, v in job.run.outputs.items() if k not in unasked and not k.startswith("score.")}
+    yield from contracts.violations(schema, outputs)
 
 
 def _rejected(verdicts: list[Verdict]) -> bool:

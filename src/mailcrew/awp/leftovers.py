@@ -1,0 +1,89 @@
+"""What a package declares that a workflow cannot say. Every key that the import does not read is named."""
+
+from collections.abc import Iterator
+
+from mailcrew.awp import python
+from mailcrew.awp.agent_rules import granted
+from mailcrew.awp.package import Agent, Package
+from mailcrew.awp.shapes import Dependency, Shape
+from mailcrew.settings.document import quoted
+
+PERMISSIONS = {
+    "shell": ("allowlist", ("shell.execute",)),
+    "read": ("workingDir", ("file.read", "file.list")),
+    "write": ("workingDir", ("file.write",)),
+    "url": ("allow", ("web.search", "http.request")),
+    "custom-tool": ("allow", ("agent.send_message", "agent.list_messages")),
+    "memory": ("allow", ("memory.write", "memory.read", "memory.search", "memory.curate")),
+}
+"""For each kind of permission: its value when granted, and the tools that grant it."""
+_WITH_COUNTERPART = {
+    tool for kind in ("shell", "read", "write", "custom-tool") for tool in PERMISSIONS[kind][1]
+}
+# They describe the package, or restate what the import takes from the standard files.
+_DESCRIPTIVE = {
+    "awp_agent", "workflow.author", "workflow.tags", "workflow.license", "identity.version",
+    "prompt.system", "prompt.user_template", "output.format", "output.schema", "output.contract",
+}  # fmt: skip
+_USUAL_ACTIONS = {"below_retry": "retry_with_repair", "below_fail": "fail_workflow"}
+
+
+def of_manifest(package: Package) -> Iterator[str]:
+    manifest = package.manifest
+    execution, evaluation = manifest.orchestration.execution, manifest.observability.evaluation
+    if execution.mode != "sequential":
+        yield f"{execution.mode} execution: every agent runs, one after another"
+    for node in manifest.orchestration.graph:
+        if package.delegation:
+            yield f"{node.id}: the delegation loop does not use the graph"
+        elif not node.enabled:
+            yield f"{node.id}: it is disabled"
+        else:
+            if node.enabled is not True:
+                yield f"{node.id}: the condition {quoted(node.enabled)}; the agent always runs"
+            for dependency in node.depends_on:
+                for condition in (dependency.model_extra or {}).values():
+                    yield f"{node.id}: the condition {quoted(condition)}; the agent always runs"
+    if manifest.orchestration.delegation_loop and not package.delegation:
+        yield "orchestration.delegation_loop: the engine is dag"
+    if manifest.dynamic_tools.enabled:
+        yield "dynamic_tools"
+    if evaluation.enabled:
+        hooks = [hook for hook in evaluation.step_scores.hooks if hook != "final_answer"]
+        yield from (f"step score {hook}: only the final result is scored" for hook in hooks)
+        actions = evaluation.retry_policy.actions.items()
+        yield from (
+            f"retry_policy.actions.{key}: {quoted(a)}" for key, a in actions if _USUAL_ACTIONS.get(key) != a
+        )
+    yield from (f"custom Python in {name}" for name in package.tool_files)
+    yield from _unread(manifest, "")
+
+
+def of_agent(package: Package, name: str, agent: Agent) -> Iterator[str]:
+    if python.has_behaviour(agent.code) if agent.code else agent.code_source.text:
+        yield f"custom Python in {agent.folder}/agent.py"
+    if (file := agent.file) is None:
+        return
+    if file.capabilities.codemode.enabled:
+        yield f"{name}: code mode (capabilities.codemode)"
+    if file.capabilities.sandbox.type:
+        yield f"{name}: its sandbox ({file.capabilities.sandbox.type}); set `sandbox` in the config"
+    if lacking := sorted(granted(package, file) - _WITH_COUNTERPART):
+        yield f"{name}: the tools {', '.join(lacking)}"
+    yield from (f"{name}: {key}" for key in _unread(file, ""))
+
+
+def _unread(shape: object, prefix: str) -> Iterator[str]:
+    if isinstance(shape, list):
+        for index, entry in enumerate(shape):
+            yield from _unread(entry, f"{prefix[:-1]}[{index}].")
+    elif isinstance(shape, Shape) and not isinstance(shape, Dependency):
+        for key, value in (shape.model_extra or {}).items():
+            inner = (
+                [f"{key}.{part}" for part in value]
+                if key in ("prompt", "output") and isinstance(value, dict)
+                else [key]
+            )
+            yield from (prefix + name for name in inner if prefix + name not in _DESCRIPTIVE)
+        for key in type(shape).model_fields:
+            yield from _unread(getattr(shape, key), f"{prefix}{key}.")

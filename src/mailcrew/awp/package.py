@@ -1,0 +1,128 @@
+"""Read a package into typed parts. Missing folders and files (R5 to R10) are reported on the way."""
+
+import ast
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+from typing import Any
+
+from mailcrew.awp import python
+from mailcrew.awp.shapes import AgentFile, Delegation, Manifest
+from mailcrew.awp.source import Folder, Severity, Source
+from mailcrew.settings.document import quoted
+from mailcrew.settings.jsonc import KeyPath
+
+MANIFEST = "workflow.awp.yaml"
+GRAPH = ("orchestration", "graph")
+LOOP = ("orchestration", "delegation_loop")
+STANDARD_TOOLS = (
+    "web.search", "http.request", "file.read", "file.write", "file.list", "shell.execute",
+    "agent.send_message", "agent.list_messages", "memory.write", "memory.read", "memory.search",
+    "memory.curate", "arithmetic.add", "arithmetic.subtract", "arithmetic.multiply", "arithmetic.divide",
+)  # fmt: skip
+_FILES = (
+    ("R6", "agent.awp.yaml"),
+    ("R6", "agent.py"),
+    ("R7", "workflow/instructions/SYSTEM_PROMPT.md"),
+    ("R8", "workflow/prompt/00_INTRO.md"),
+    ("R9", "workflow/output_schema/output_schema.json"),
+    ("R10", "workflow/output_schema_desc/output_schema_desc.json"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent:
+    """An agent's folder. A part that is missing or unreadable is None, or empty."""
+
+    folder: str
+    file: AgentFile | None
+    file_source: Source
+    code: ast.Module | None
+    code_source: Source
+    schema: dict[str, Any] | None
+    schema_source: Source
+    system_prompt: str
+    intro: str
+    schema_description: str
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        properties = (self.schema or {}).get("properties")
+        return properties if isinstance(properties, dict) else {}
+
+
+@dataclass
+class Package:
+    folder: Folder
+    source: Source
+    manifest: Manifest
+    agents: dict[str, Agent] = field(default_factory=dict)
+    """By the id in the graph. Several ids may share one."""
+    manager: Agent | None = None
+    tools: list[str] = field(default_factory=lambda: list(STANDARD_TOOLS))
+    tool_files: list[str] = field(default_factory=list)
+
+    @property
+    def delegation(self) -> Delegation | None:
+        """The loop, if that is what runs."""
+        orchestration = self.manifest.orchestration
+        return orchestration.delegation_loop if orchestration.engine == "delegation_loop" else None
+
+    def matching(self, pattern: str) -> list[str]:
+        return [tool for tool in self.tools if fnmatchcase(tool, pattern[:200])]
+
+
+def read_package(folder: Folder) -> Package | None:
+    source = folder.read(MANIFEST)
+    if (manifest := source.as_yaml(Manifest)) is None:
+        return None
+    package = Package(folder, source, manifest)
+    read: dict[str, Agent | None] = {}
+    for index, node in enumerate(manifest.orchestration.graph):
+        name = _folder_of(node.agent or node.id)
+        if name not in read:
+            read[name] = _read_agent(package, name, (*GRAPH, index), "error")
+        if agent := read[name]:
+            package.agents[node.id] = agent
+    if loop := package.delegation:
+        # The rules demand the files of a graph's agents only.
+        name = _folder_of(loop.manager)
+        package.manager = read.get(name) or _read_agent(package, name, (*LOOP, "manager"), "warning")
+    package.tool_files = [*folder.python_files("mcp"), *folder.python_files("tools")]
+    for name in package.tool_files:
+        if module := folder.read(name).as_python("R14"):
+            package.tools += python.declared_tools(module)
+    return package
+
+
+def _folder_of(name: str) -> str:
+    """`writer` and `agents/writer` are the same."""
+    path = PurePosixPath(name)
+    return str(path if len(path.parts) > 1 else "agents" / path)
+
+
+def _read_agent(package: Package, name: str, named_at: KeyPath, severity: Severity) -> Agent | None:
+    folder = package.folder
+    if absence := folder.absence(name, "folder"):
+        package.source.report(
+            "R5", named_at, f"The folder {quoted(name)} {absence}.", "Add it, or correct the name."
+        )
+        return None
+    sources = []
+    for code, file in _FILES:
+        if absence := folder.absence(f"{name}/{file}", "file"):
+            package.source.report(code, named_at, f"{name}/{file} {absence}.", "Add it.", severity)
+        sources.append(Source(folder.root, None, []) if absence else folder.read(f"{name}/{file}"))
+    settings, program, system, intro, schema, description = sources
+    return Agent(
+        folder=name,
+        file=settings.as_yaml(AgentFile),
+        file_source=settings,
+        code=program.as_python("R3"),
+        code_source=program,
+        schema=schema.as_json("R18"),
+        schema_source=schema,
+        system_prompt=(system.text or "").strip(),
+        intro=(intro.text or "").strip(),
+        schema_description=(description.text or "").strip(),
+    )
