@@ -81,7 +81,7 @@ class Arrivals:
         except OSError as error:
             text = f"No file events for {self._mailbox} ({error}). Mail is found by polling."
             log.warning("mailbox_events_unavailable", text=text)
-        self._scan()  # after the watch is set, so that nothing falls between the two
+        self.scan()  # after the watch is set, so that nothing falls between the two
 
     def lose_track(self) -> None:
         """The mailbox is away: look for it each second, and start afresh when it is back."""
@@ -190,7 +190,7 @@ class Arrivals:
                 pending.due, pending.renamed, pending.writing = 0, change == "renamed", change == "written"
         self._wake()
 
-    def _scan(self) -> None:
+    def scan(self) -> None:
         found: dict[str, Signature | None] = {}
         for folder in self._folders:
             for entry in files.entries(self._mailbox / folder):
@@ -234,7 +234,7 @@ class Arrivals:
                     self._alarm = math.inf
             if poll_at <= time.monotonic():
                 try:
-                    self._scan()
+                    self.scan()
                 except OSError:
                     self._watched = None  # the fetch that follows scans again, and reports the fault
                 poll_at = time.monotonic() + self._interval

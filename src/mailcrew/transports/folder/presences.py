@@ -1,4 +1,4 @@
-"""Presence records on one disk: a small JSON file for each agent."""
+"""Presence records on one disk: a small JSON file for each agent, and one for each that git brought."""
 
 import secrets
 from pathlib import Path
@@ -15,20 +15,21 @@ FOLDER = "presence"
 MAX_BYTES = 256 * 1024
 
 
-def write(folder: Path, agent: str, record: bytes) -> None:
+def write(mailbox: Path, name: str, presence: Presence) -> None:
     """Atomic but not durable: the record is renewed soon, and an fsync at every step would be felt."""
+    folder = mailbox / FOLDER
     if not (folder / ".gitignore").exists():
         folder.mkdir(exist_ok=True)
         (folder / ".gitignore").write_text("*\n")  # the original stages all of mailbox/
     temporary = folder / f".{secrets.token_hex(6)}.tmp"
     try:
-        temporary.write_bytes(record)
-        temporary.replace(folder / f"{agent}.json")
+        temporary.write_bytes(presence.model_dump_json().encode())
+        temporary.replace(folder / f"{name}.json")
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def read(path: Path) -> Presence | None:
+def _read(path: Path) -> Presence | None:
     try:
         with path.open("rb") as file:
             return Presence.model_validate_json(file.read(MAX_BYTES))
@@ -37,6 +38,10 @@ def read(path: Path) -> Presence | None:
         return None
 
 
-def read_all(folder: Path) -> list[Presence]:
-    names = sorted(entry.name for entry in files.entries(folder) if entry.name.endswith(".json"))
-    return [found for name in names if (found := read(folder / name))]
+def read_all(mailbox: Path) -> list[Presence]:
+    """The latest record of each agent."""
+    paths = (Path(entry.path) for entry in files.entries(mailbox / FOLDER) if entry.name.endswith(".json"))
+    found = sorted(
+        filter(None, map(_read, paths)), key=lambda each: (each.agent, each.seen_at, -each.renew_ms)
+    )
+    return list({presence.agent: presence for presence in found}.values())

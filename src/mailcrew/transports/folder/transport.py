@@ -23,7 +23,7 @@ from mailcrew.transports.folder.inbox import Inbox
 from mailcrew.transports.folder.listing import Box, list_box, mail_in
 
 if TYPE_CHECKING:
-    from mailcrew.transports.folder.sync import GitSync
+    from mailcrew.transports.folder.git.sync import GitSync
 
 log = structlog.get_logger()
 
@@ -42,23 +42,23 @@ class FolderTransport(Transport):
         self._lock = threading.RLock()
         self._inbox: Inbox | None = None
         self._made = False
+        self._pulled = False
+        """A fetch has seen what the first pull brought."""
         self._outage: str | None = None
         self._git: GitSync | None = None
 
     def start(self, wake: Callable[[], None]) -> None:
         """Raises `MailcrewError` if `gitSync` is set and the mailbox is not in a usable clone."""
         self._home(self._config.agent_id)
-        if self._git:
-            self._git.check()
         self._make()
         with self._lock, self._present():
             durable.make_folder(self._attachments)
             self._inbox = Inbox(self._config, self._mailbox, wake, self._changed)
-            if self._git:
-                self._git.start(wake)
-            else:
+            if not self._git:
                 self._inbox.join()
             self._inbox.start()
+        if self._git:
+            self._git.start(wake)
 
     def close(self) -> None:
         if self._inbox:
@@ -70,8 +70,10 @@ class FolderTransport(Transport):
         with self._lock:
             inbox = self._started()
             with self._present():
-                if not self._git or self._git.tried():
+                if self._git and self._git.tried and not self._pulled:
                     inbox.join()
+                    inbox.arrivals.scan()  # events for the pulled files may still be on their way
+                    self._pulled = True
                 found = inbox.fetch()
             if self._outage:
                 self._outage = None
@@ -89,8 +91,6 @@ class FolderTransport(Transport):
     def send(self, message: Message) -> None:
         folder = self._folder_for(message)
         text, name = letters.render(message), letters.file_name(message)
-        if self._git:
-            self._git.check()
         self._make()
         with self._present():
             # In the order in which a file moves, so that one on its way is not missed.
@@ -102,9 +102,8 @@ class FolderTransport(Transport):
 
     def settling(self) -> bool:
         """Whether a later `fetch` may bring more: a file is being written, or the first pull is not over."""
-        return bool(self._git and self._git.settling()) or bool(
-            self._inbox and self._inbox.arrivals.settling()
-        )
+        pulling = self._git is not None and not self._pulled
+        return self._inbox is not None and (pulling or self._inbox.arrivals.settling())
 
     def problem(self) -> str | None:
         """A fault that lasts: the mailbox is away, or git sync is failing."""
@@ -146,14 +145,12 @@ class FolderTransport(Transport):
         self._home(presence.agent)
         self._make()
         with self._present():
-            presences.write(
-                self._mailbox / presences.FOLDER, presence.agent, presence.model_dump_json().encode()
-            )
+            presences.write(self._mailbox, presence.agent, presence)
         if self._git:
             self._git.announce(presence)
 
     def presences(self) -> Sequence[Presence]:
-        return presences.read_all(self._mailbox / presences.FOLDER)
+        return presences.read_all(self._mailbox)
 
     def attach(self, file: Path) -> str:
         """Store a file, and return its name for `Message.attachments`."""
@@ -195,7 +192,15 @@ class FolderTransport(Transport):
 
     def _make(self) -> None:
         """Only once: a mailbox that goes later is away, and a new one would hide that."""
-        if not self._made:
+        if self._made:
+            return
+        with self._lock:
+            if self._config.mailbox.git_sync and self._git is None:
+                from mailcrew.transports.folder.git.sync import GitSync
+
+                self._git = GitSync(self._config)
+            if self._git and not self._mailbox.exists():
+                self._git.restore()
             try:
                 durable.make_folder(self._mailbox)
             except OSError as error:

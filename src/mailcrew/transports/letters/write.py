@@ -42,7 +42,8 @@ def file_name(message: Message) -> str:
     """The same for the same message, and for no other."""
     identity = message.id.encode(errors="replace") if message.id else secrets.token_bytes(16)
     minute = f"{message.date.astimezone(UTC):%Y-%m-%d-%H%M}"
-    return f"{minute}_{slug(message.subject, '_', 80) or 'message'}_{hashlib.sha256(identity).hexdigest()[:12]}.md"
+    words = slug(message.subject, "_", 80) or "message"
+    return f"{minute}_{words}_{hashlib.sha256(identity).hexdigest()[:12]}.md"
 
 
 def check_size(size: int) -> None:

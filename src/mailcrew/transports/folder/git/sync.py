@@ -1,0 +1,251 @@
+"""When to sync, on a thread of its own, and what to say when it fails."""
+
+import math
+import random
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+
+from mailcrew.records.base import stamp
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import MailcrewError, Stopped
+from mailcrew.records.stop import Stop
+from mailcrew.records.team import Presence
+from mailcrew.system import clock
+from mailcrew.system.git import GitError
+from mailcrew.transports.folder.git import beacons, commits, worktree
+from mailcrew.transports.folder.git.clone import Clone
+from mailcrew.workflow.text import line
+
+log = structlog.get_logger()
+
+PRESENCE_GAP = 10.0
+"""Seconds between pushes of a presence record, unless the mailbox is polled more often."""
+LAST_PUSH = 20.0
+"""Seconds that a one-off command waits for its push. Nothing else may come along to make it."""
+_LAST_PUSH_OF_DAEMON = 8.0
+_LAST_TRY = 3.0
+"""In an outage, or for a presence record alone."""
+_MAX_BACKOFF = 30.0
+_PUSH_ROUNDS = 50
+_SYNCS_PER_GC = 200
+
+
+class GitSync:
+    """Raises `MailcrewError` if the mailbox is not in a repository."""
+
+    def __init__(self, config: Config) -> None:
+        self.problem: str | None = None
+        self.tried = False
+        """The first pull has finished or failed."""
+        self._config = config
+        self._clone = Clone(config.mailbox.repo_path, config.agent_id)
+        self._interval = config.agent.check_interval_ms / 1000
+        self._gap = min(self._interval, PRESENCE_GAP)
+        self._changed = threading.Condition()
+        self._stop = Stop()
+        self._thread: threading.Thread | None = None
+        self._wake: Callable[[], None] = lambda: None
+        self._closing = False
+        self._due = 0.0
+        self._asked = self._landed = 0
+        """Counts of changes: those made, and those known to be on the remote."""
+        self._syncs = self._failures = 0
+        self._presence: Presence | None = None
+        self._presence_due = 0.0
+        self._presence_refused = False
+        self._others: dict[str, Presence] = {}
+
+    def restore(self) -> None:
+        """Check out a mailbox that is missing as a whole, which would else be pushed as deleted."""
+        with self._clone.locked(self._stop):
+            if self._clone.commit_of(f"HEAD:{self._clone.mailbox}"):
+                self._clone.run("restore", "--source=HEAD", "--", self._clone.mailbox)
+
+    def start(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._launch()
+
+    def request(self) -> None:
+        """The mailbox has changed. Requests made during a sync are served by one more."""
+        if self._config.mailbox.auto_commit:
+            with self._changed:
+                self._asked += 1
+                self._due = 0
+                self._changed.notify()
+
+    def announce(self, presence: Presence) -> None:
+        if self._config.mailbox.auto_commit:
+            with self._changed:
+                self._presence = presence.model_copy(
+                    update={"renew_ms": presence.renew_ms + int(self._gap * 1000)}
+                )
+                self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        if self._asked > self._landed:
+            patience = min(LAST_PUSH, _LAST_PUSH_OF_DAEMON) if self._thread else LAST_PUSH
+            self._launch().join(_LAST_TRY if self.problem else patience)
+        elif self._presence and not self.problem:
+            self._launch().join(_LAST_TRY)
+        self._stop.set("shutdown")
+        if self._thread:
+            self._thread.join()
+
+    def unpushed(self) -> str | None:
+        if self._asked == self._landed:
+            return None
+        why = self.problem or f"The git remote of {self._clone.top} has not answered in time."
+        return f"{why} The mail is kept in the clone, and goes out with its next sync."
+
+    def sync(self) -> None:
+        """One whole sync. A failure becomes `problem`, and is logged when it begins and ends."""
+        with self._changed:
+            asked, self._due = self._asked, math.inf
+        try:
+            with self._clone.locked(self._stop):
+                pause = self._interval if self._exchange() else min(self._interval, 1)
+            self._landed, self._failures = asked, 0
+            if self.problem:
+                log.info("git_sync_back", text="Git sync works again.")
+            self.problem = None
+        except (MailcrewError, OSError) as error:
+            pause = min(self._interval, _MAX_BACKOFF, 2 ** min(self._failures, 5))
+            self._failures += 1
+            problem = f"Git sync of {self._clone.top} failed: {line(str(error), 600)}"
+            if not self.problem:
+                log.warning("git_sync_failed", text=f"{problem} Work goes on, and mail waits in the clone.")
+            self.problem = problem
+        with self._changed:
+            self._due = min(self._due, time.monotonic() + pause)
+        self.tried = True
+        self._wake()
+
+    def _launch(self) -> threading.Thread:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._serve, name="git-sync", daemon=True)
+            self._thread.start()
+        return self._thread
+
+    def _serve(self) -> None:
+        try:
+            while self._await_turn():
+                if self._due <= time.monotonic():
+                    self.sync()
+                if self._presence_at() <= time.monotonic():
+                    self._publish()
+            if self._asked > self._landed:
+                self.sync()
+            if not self.problem:
+                self._publish()
+        except Stopped:
+            log.debug("git_sync_stopped", text="Git sync was cut short by shutdown.")
+        except Exception as error:
+            self.problem, self.tried = f"Git sync has stopped: {error!r}. Restart the agent.", True
+            log.exception("git_sync_crashed", text=self.problem)
+            self._wake()
+
+    def _await_turn(self) -> bool:
+        with self._changed:
+            while not self._closing and (wait := min(self._due, self._presence_at()) - time.monotonic()) > 0:
+                self._changed.wait(wait)
+            return not self._closing
+
+    def _presence_at(self) -> float:
+        return self._presence_due if self._presence and not self.problem else math.inf
+
+    def _publish(self) -> None:
+        if (presence := self._presence) is None:
+            return
+        try:
+            with self._clone.locked(self._stop):
+                beacons.publish(self._clone, presence, self._stop, self._timeout_ms())
+            self._presence_refused = False
+            with self._changed:
+                if self._presence is presence:  # only now, or `close` would cut this push short
+                    self._presence = None
+        except (MailcrewError, OSError) as error:
+            if not self._presence_refused and not self._closing:
+                self.sync()  # to tell an outage, which it reports, from a host that refuses the ref
+                self._presence_refused = not self.problem
+                if self._presence_refused:
+                    text = f"Other machines cannot see this agent's presence: {error}"
+                    log.warning("presence_not_pushed", text=text)
+        self._presence_due = time.monotonic() + self._gap
+
+    def _exchange(self) -> bool:
+        """False if something is left that another sync should soon take."""
+        clone, sends = self._clone, self._config.mailbox.auto_commit
+        (clone.top / clone.mailbox).stat()
+        branch = clone.branch()
+        worktree.resume(clone)
+        whole = not sends or commits.commit_mail(clone, self._commit_message())
+        refusal: GitError | None = None
+        refused_at: list[str | None] = []
+        for attempt in range(_PUSH_ROUNDS):
+            remote, head = self._pull(branch)
+            if not sends or head in (None, remote):
+                break
+            # If nobody else has pushed between three refusals, they were not lost races.
+            if refusal and (refused_at[-3:] == [remote] * 3 or attempt == _PUSH_ROUNDS - 1):
+                raise refusal
+            try:
+                self._remote("push", "--quiet", "origin", f"{head}:refs/heads/{branch}")
+                break
+            except GitError as error:
+                refusal = error
+                refused_at.append(remote)
+                self._stop.sleep(random.uniform(0, 0.05 * 2 ** min(attempt, 4)))
+        if not self._closing:
+            self._keep_house()
+        return whole
+
+    def _pull(self, branch: str) -> tuple[str | None, str | None]:
+        clone = self._clone
+        # Patterns, because naming a branch that a new remote does not have yet is an error.
+        refspecs = (
+            f"+refs/heads/{branch}*:refs/remotes/origin/{branch}*",
+            f"+{beacons.REFS}/*:{beacons.REFS}/*",
+        )
+        self._remote("fetch", "--quiet", "--prune", "--no-tags", "--no-write-fetch-head", "origin", *refspecs)
+        remote, head = clone.commit_of(f"refs/remotes/origin/{branch}"), clone.commit_of("HEAD")
+        if remote is None or remote == head:
+            return remote, head
+        new = commits.replay(clone, head, remote, f"{clone.mailbox}/to_{self._config.agent_id}")
+        if new != head:
+            worktree.advance(clone, head, new)
+        return remote, new
+
+    def _keep_house(self) -> None:
+        beacons.collect(self._clone, self._config.agent.check_interval_ms, self._others)
+        self._syncs += 1
+        if self._syncs % _SYNCS_PER_GC == 0:
+            self._clone.run_slow("gc", "--auto", "--quiet", stop=self._stop, timeout_ms=600_000)
+
+    def _remote(self, command: str, *args: str) -> None:
+        try:
+            self._clone.run_slow(
+                command, "--no-recurse-submodules", *args, stop=self._stop, timeout_ms=self._timeout_ms()
+            )
+        except GitError:
+            if "origin" in self._clone.run("remote").split():
+                raise
+            raise MailcrewError(
+                "It has no remote named origin. Add one: git remote add origin URL."
+            ) from None
+
+    def _timeout_ms(self) -> int:
+        """Longer after a failure, so that a slow link gets through in the end."""
+        return 30_000 << min(self._failures, 2)
+
+    def _commit_message(self) -> str:
+        agent, message = self._config.agent, self._config.mailbox.commit_message
+        values = {"hostname": agent.hostname, "role": agent.role, "timestamp": stamp(clock.now())}
+        for name, value in values.items():
+            message = message.replace(f"{{{name}}}", value)
+        return message

@@ -1,0 +1,142 @@
+"""Bringing the clone to a new commit under a running daemon.
+
+Incoming files are unpacked out of sight, a plan is written, and each file is then renamed into
+place. After a crash the plan is carried on with what is still unpacked, so a message that was
+delivered and archived does not come back, and one that was not does not pass for deleted.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from mailcrew.system import durable
+from mailcrew.transports.folder import files
+from mailcrew.transports.folder.git.clone import Blob, Change, Clone
+from mailcrew.transports.folder.git.commits import beside, report_conflict
+
+_SUBMODULE, _LINK = "160000", "120000"
+
+
+def advance(clone: Clone, old: str | None, new: str) -> None:
+    clone.run("update-index", "--force-write-index")  # if a person holds the index, fail before any change
+    changes = clone.changes(old, new)
+    incoming = {
+        path: each.after for path, each in changes.items() if each.after and each.after.mode != _SUBMODULE
+    }
+    staging = _staging(clone)
+    staging.mkdir()
+    (staging / ".gitignore").write_text("*\n")
+    clone.load(None)
+    clone.stage(incoming, scratch=True)
+    clone.run("checkout-index", "--all", f"--prefix={staging}/files/", scratch=True)
+    durable_files = (staging / "files" / path for path, blob in incoming.items() if blob.mode != _LINK)
+    for file in durable_files:
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+    durable.write(staging / "plan.json", json.dumps({"old": old, "new": new}))
+    _carry_out(clone, old, new, changes)
+
+
+def resume(clone: Clone) -> None:
+    """Finish an advance that was cut short. It must come before any commit of what is on disk."""
+    staging = _staging(clone)
+    if (staging / "plan.json").exists():
+        plan = json.loads((staging / "plan.json").read_text())
+        if clone.commit_of("HEAD") == plan["old"]:
+            _carry_out(clone, plan["old"], plan["new"], clone.changes(plan["old"], plan["new"]))
+    if staging.exists():
+        shutil.rmtree(staging)
+
+
+def _staging(clone: Clone) -> Path:
+    """In the mailbox, so that it is on the same file system."""
+    return clone.top / clone.mailbox / ".incoming"
+
+
+def _carry_out(clone: Clone, old: str | None, new: str, changes: dict[str, Change]) -> None:
+    on_disk = _blobs_on_disk(clone, changes)
+    for path in sorted(changes, key=lambda path: _turn(clone, path, changes[path])):
+        try:
+            _place(clone, path, changes[path], on_disk.get(path))
+        except (IsADirectoryError, NotADirectoryError, FileExistsError):
+            report_conflict(path, "A file and a folder have that name; yours is left as it is.")
+    staged = set(
+        clone.records("diff-index", "--cached", "--name-only", "--no-renames", old or clone.empty_tree())
+    )
+    clone.stage({path: each.after for path, each in changes.items() if path not in staged}, scratch=False)
+    clone.run("update-index", "-q", "--refresh", check=False)
+    clone.move_head(old, new)
+    shutil.rmtree(_staging(clone))
+
+
+def _turn(clone: Clone, path: str, change: Change) -> int:
+    """Attachments come before their message, urgent mail before other, and a move's new name first."""
+    in_mailbox = path.startswith(f"{clone.mailbox}/")
+    if change.after is None:
+        return (
+            4 if in_mailbox and files.is_mail(path) and change.before and change.before.mode != _LINK else 0
+        )
+    return 1 if not in_mailbox else 2 if "/priority/" in path else 3
+
+
+def _blobs_on_disk(clone: Clone, changes: dict[str, Change]) -> dict[str, tuple[str, files.Signature]]:
+    found = {}
+    for path in changes:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if (clone.top / path).is_file() and not (clone.top / path).is_symlink():
+                found[path] = files.signature((clone.top / path).stat())
+    hashes = clone.hashes(list(found))
+    return {path: (blob, found[path]) for path, blob in zip(found, hashes, strict=True)}
+
+
+def _place(clone: Clone, path: str, change: Change, seen: tuple[str, files.Signature] | None) -> None:
+    target, unpacked = clone.top / path, _staging(clone) / "files" / path
+    if change.after and not os.path.lexists(unpacked):
+        return  # placed before a crash
+    is_mail = path.startswith((f"{clone.mailbox}/", f"{clone.attachments}/"))
+    there = os.path.lexists(target)
+    if change.after and there and _holds(target, seen, change.after):
+        unpacked.unlink()
+        return
+    untouched = _holds(target, seen, change.before) if there else is_mail or change.before is None
+    if change.after is None:
+        if there and untouched:
+            target.unlink(missing_ok=True)
+            _drop_empty_folders(clone, target)
+    elif untouched:
+        durable.move(unpacked, target)
+    elif is_mail:
+        durable.move(unpacked, clone.top / beside(path, change.after))
+        report_conflict(path, f"Both are kept: the other is {files.shown(beside(path, change.after))}.")
+    else:
+        report_conflict(path, "Your copy is left as it is, and git diff shows how it differs from theirs.")
+
+
+def _holds(target: Path, seen: tuple[str, files.Signature] | None, blob: Blob | None) -> bool:
+    if blob and blob.mode == _LINK:
+        return target.is_symlink() and _link_id(target, len(blob.id)) == blob.id
+    if blob is None or seen is None:
+        return False
+    try:
+        return seen == (blob.id, files.signature(target.lstat()))
+    except FileNotFoundError:
+        return False
+
+
+def _link_id(link: Path, digits: int) -> str:
+    """`git hash-object` would follow the link."""
+    text = os.fsencode(link.readlink())
+    return hashlib.new("sha1" if digits == 40 else "sha256", b"blob %d\0%s" % (len(text), text)).hexdigest()
+
+
+def _drop_empty_folders(clone: Clone, removed: Path) -> None:
+    """As git would, except in the mailbox, whose folders are being watched."""
+    if removed.is_relative_to(clone.top / clone.mailbox):
+        return
+    for folder in removed.parents:
+        if folder in (clone.top, clone.top / clone.attachments) or files.entries(folder):
+            return
+        folder.rmdir()
