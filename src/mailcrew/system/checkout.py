@@ -66,8 +66,11 @@ class Checkout:
             if carried:
                 durable.write(instructions, ours[0].read_bytes())
                 _add_lines(partial / ".git" / "info" / "exclude", [f"/{_INSTRUCTIONS}"])
-            if folder.exists():
-                shutil.rmtree(folder)
+            for path in ours:
+                path.unlink()
+            # Only empty folders go, in case someone has put a file there during the clone.
+            for path in sorted(folder.glob("**/"), reverse=True):
+                path.rmdir()
             durable.move(partial, folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)

@@ -54,7 +54,7 @@ def git(
     stop: Stop | None = None,
     stdin: bytes | None = None,
 ) -> str:
-    """What git printed, less the last line end. Without `check`, only a timeout is an error."""
+    """What git printed, less the last line end. `env` is added to ours. A timeout always raises."""
     output = git_bytes(folder, *args, timeout_ms=timeout_ms, env=env, check=check, stop=stop, stdin=stdin)
     return output.decode(errors="replace").removesuffix("\n")
 
@@ -70,13 +70,13 @@ def git_bytes(
     limit: int | None = None,
 ) -> bytes:
     """Exactly what git printed; with a `limit`, its head and tail."""
+    inherited = {name: value for name, value in secrets.environment().items() if name not in _FOREIGN}
     done = process.capture(
         ["git", *(part for setting in _SETTINGS for part in ("-c", setting)), *args],
         folder,
         stop,
         timeout_ms=timeout_ms,
-        env={**secrets.github_tokens(), **_QUIET, **(env or {})},
-        unset=_FOREIGN,
+        env={**inherited, **secrets.github_tokens(), **_QUIET, **(env or {})},
         stdin=stdin,
         limit=limit or _LIMIT,
     )

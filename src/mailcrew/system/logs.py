@@ -1,5 +1,6 @@
 """Where log events go: JSON lines in a rotated file, and calm sentences on the console."""
 
+import errno
 import json
 import logging
 import math
@@ -39,8 +40,7 @@ class _File:
     def write(self, line: bytes) -> str | None:
         """Returns the problem when writing begins to fail."""
         try:
-            # A full disk may have torn the last line.
-            self._append(b"\n" + line if self._failing else line)
+            self._append(line)
         except OSError as error:
             first, self._failing = not self._failing, True
             return f"Cannot write the log {self._path}: {error.strerror}. Work goes on." if first else None
@@ -58,8 +58,11 @@ class _File:
             for number in reversed(range(BACKUPS)):
                 with suppress(FileNotFoundError):
                     names[number].replace(names[number + 1])
-        with self._path.open("ab") as file:
-            file.write(line)
+            size = 0
+        with self._path.open("ab", buffering=0) as file:
+            if file.write(line) != len(line):
+                file.truncate(size)  # no torn line for readers to trip on
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class _Sink:

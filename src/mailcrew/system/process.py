@@ -60,7 +60,7 @@ def run(
     stdin: bytes | None = None,
     limit: int = LIMIT,
 ) -> Output:
-    """`env` is added to `secrets.environment()`. Raises `Stopped`.
+    """`env` is the whole environment, by default `secrets.environment()`. Raises `Stopped`.
 
     A program that cannot be started gives exit code 127 or 126, as in a shell.
     """
@@ -83,7 +83,6 @@ def capture(
     *,
     timeout_ms: int,
     env: Mapping[str, str] | None = None,
-    unset: Sequence[str] = (),
     stdin: bytes | None = None,
     limit: int = LIMIT,
 ) -> Captured:
@@ -92,14 +91,13 @@ def capture(
     stop.check()
     done = Captured(Kept(limit), Kept(limit))
     family = children.Family()
-    inherited = {name: value for name, value in secrets.environment().items() if name not in unset}
     family.note()
     try:
         process = subprocess.Popen(
             argv,
             bufsize=0,
             cwd=cwd,
-            env={**inherited, **(env or {}), children.MARK: str(family.mark)},
+            env={**(secrets.environment() if env is None else env), children.MARK: str(family.mark)},
             stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

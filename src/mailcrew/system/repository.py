@@ -8,13 +8,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from mailcrew.records.stop import Stop
 from mailcrew.system import durable
 from mailcrew.system.git import configured, git_bytes
 
 _OBJECT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _PROGRAMS = r"^(filter\..*\.(clean|smudge|process|required)|merge\..*\.driver|hook\..*\.command)$"
-_HARMLESS = {"required": "false", "driver": "false", "command": "true"}
+_HARMLESS = {"required": "false", "driver": "git merge-file %A %O %B", "command": "true"}
 _IDENTITY = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
@@ -49,13 +48,10 @@ class Repository:
         stdin: bytes | None = None,
         check: bool = True,
         limit: int | None = None,
-        stop: Stop | None = None,
     ) -> bytes:
         env = {**self._env, **(env or {})}
         folder = Path(env["GIT_WORK_TREE"])
-        return git_bytes(
-            folder, *args, timeout_ms=600_000, env=env, stdin=stdin, check=check, limit=limit, stop=stop
-        )
+        return git_bytes(folder, *args, timeout_ms=600_000, env=env, stdin=stdin, check=check, limit=limit)
 
     def git(self, *args: str, env: Mapping[str, str] | None = None, check: bool = True) -> str:
         return self.raw(*args, env=env, check=check).decode(errors="replace").strip()

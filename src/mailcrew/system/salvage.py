@@ -54,7 +54,8 @@ class Salvage:
                 if commit in unpushed:
                     ref = self._pin(commit, name, branch)
                     sentences.append(
-                        f"Unpushed commits of {branch} are kept; to get them back: git branch rescued {ref}"
+                        f"Unpushed commits of {branch} are kept; to get them back: "
+                        f"git branch {shlex.quote(f'rescued/{branch}')} {ref}"
                     )
         self._record(name)
         return "\n".join(sentences) or None

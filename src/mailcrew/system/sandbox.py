@@ -136,10 +136,14 @@ def _bounds(config: "Config", config_path: Path) -> dict[Path, Bound]:
     ]
     if a2a := config.communication.a2a:
         hidden += [config_path.parent / a2a.tls.key_path] if a2a.tls.key_path else []
-    readable = [mailbox / "attachments", mailbox / "mailbox" / "attachments", *config.sandbox.readable]
+    readable = list(config.sandbox.readable)
+    if not (mailbox / "attachments").is_symlink():
+        readable.append(mailbox / "attachments")
     if config.sandbox.network:
         readable.append(Path("/etc/resolv.conf"))
-    bounds: dict[Path, Bound] = {_real(path): "hidden" for path in hidden}
+    bounds: dict[Path, Bound] = {
+        path: "hidden" for path in map(_real, hidden) if path.parts[1:2] not in (("dev",), ("proc",))
+    }
     bounds |= dict.fromkeys(_PRIVATE, "private")
     bounds[_ROOT] = "read"
     bounds |= {_real(path): "read" for path in readable}

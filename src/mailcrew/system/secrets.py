@@ -8,6 +8,7 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
@@ -37,7 +38,7 @@ _KEYS = frozenset(f"{provider}_API_KEY" for provider in _PROVIDERS.split()) | {
 _GITHUB = frozenset({"GH_TOKEN", "GITHUB_TOKEN"})
 
 _SECRET_NAME = re.compile(r"key$|token$|secret|passw|credential|authorization|cookie", re.IGNORECASE)
-_URL_LOGIN = re.compile(r"(?<=://)[^\s/?#@\"'<>\\]{1,2000}(?=@)")
+_URL_LOGIN = re.compile(r"(?<=://)[^\s/?#\"'<>\\]{1,2000}(?=@)")
 _URL_KEY = re.compile(r"([?&](?:api[_-]?key|key|(?:access_)?token|sig|secret|password)=)[\w.~%+/=-]+", re.I)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Servers that need no key are given stand-ins such as "ollama" or "not-needed". Masking those garbles prose.
@@ -143,6 +144,8 @@ def _literals(config: "Config") -> Iterator[str]:
     for server in config.mcp_servers.values():
         # Such values are often paths, hosts and modes, which must stay readable elsewhere.
         yield from (value for value in (server.env | server.headers).values() if _looks_random(value))
+        flags = [part for word in server.args for part in word.split("=", 1)]
+        yield from (value for flag, value in pairwise(flags) if flag[:1] == "-" and _SECRET_NAME.search(flag))
     for key, value in _strings("", config.model_dump(mode="json")):
         if _SECRET_NAME.search(key) and not _VARIABLE.search(value):
             yield from (value, value.removeprefix("Bearer ").removeprefix("Basic "))

@@ -75,5 +75,5 @@ def _run(
     else:
         argument = f'{_WAIT}eval "{_NO_INPUT}$(command -p cat)"'
     argv = [*wrapper, "/bin/sh", "-c", argument]
-    env = {"GIT_TERMINAL_PROMPT": "0", **env}
+    env = {**secrets.environment(), "GIT_TERMINAL_PROMPT": "0", **env}
     return process.run(argv, cwd, stop, timeout_ms=timeout_ms, env=env, stdin=b"\n" + script)

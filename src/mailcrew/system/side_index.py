@@ -3,8 +3,10 @@
 The index is kept between snapshots: git then reads only the files that changed.
 """
 
+import json
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from mailcrew.system.git import GitError
@@ -20,7 +22,7 @@ _CLUTTER = (
 class SideIndex:
     def __init__(self, scratch: Path, excludes: Path) -> None:
         self._file = scratch / "index"
-        self._origin = scratch / "index.origin"
+        self._sources = scratch / "index.sources"
         self._excludes = excludes
         self._last = ("", "")
         self.env = {"GIT_INDEX_FILE": str(self._file)}
@@ -31,24 +33,28 @@ class SideIndex:
         # Only we use this index, so a lock is one that a killed git left.
         self._file.with_suffix(".lock").unlink(missing_ok=True)
         try:
-            return self._update(repository, fresh=text(self._origin) != self._source(repository))
+            return self._update(repository, self._unchanged_sources(repository))
         except GitError:
             # Damaged, or its objects were collected, or a file went while it was being read.
-            return self._update(repository, fresh=True)
+            return self._update(repository, {})
 
     def paths(self, repository: Repository) -> list[str]:
         listed = repository.raw("ls-tree", "-r", "-z", "--name-only", self.tree(repository))
         return [path.replace("\n", "\\n") for path in listed.decode(errors="replace").split("\0")[:-1]]
 
-    def _update(self, repository: Repository, *, fresh: bool) -> str:
-        if fresh:
-            self._seed(repository)
+    def _update(self, repository: Repository, sources: dict[str, list[int]]) -> str:
+        """With no `sources`, the index is made afresh."""
+        fresh = not sources
+        sources = sources or self._seed(repository)
         paths = self._changed(repository, repository.folder, self.env)
-        if not fresh and any(path.rpartition(b"/")[2] == b".gitignore" for path in paths):
-            return self._update(repository, fresh=True)  # it may hold files that are now ignored
         if fresh and (repository.path / "MERGE_MSG").exists():
             unmerged = repository.raw("ls-files", "-z", "--unmerged", env=self.env).split(b"\0")[:-1]
             paths += [entry.partition(b"\t")[2] for entry in unmerged]
+        # git never drops a file from an index because it has become ignored, so we watch for that.
+        folders = {folder for path in paths for folder in Path(os.fsdecode(path)).parents}
+        rules = _versions(repository.folder / folder / ".gitignore" for folder in folders)
+        if fresh or rules.keys() - sources.keys():
+            self._sources.write_text(json.dumps(rules | sources))
         if paths:
             self._add(repository, paths)
         state, tree = self._last
@@ -84,19 +90,25 @@ class SideIndex:
                 paths.append(path)
         return paths
 
-    def _seed(self, repository: Repository) -> None:
+    def _seed(self, repository: Repository) -> dict[str, list[int]]:
         """Start from the user's index, which knows what is tracked although ignored."""
-        source = self._source(repository)
-        self._origin.unlink(missing_ok=True)
+        theirs = repository.path / "index"
+        sources = _versions([theirs, repository.common / "info" / "exclude", self._excludes])
+        self._sources.unlink(missing_ok=True)
         self._file.unlink(missing_ok=True)
-        if (repository.path / "index").is_file():
+        if theirs.is_file():
             # With its time, by which git tells the entries that it must not trust.
-            shutil.copy2(repository.path / "index", self._file)
-        self._origin.write_text(source)
+            shutil.copy2(theirs, self._file)
+        return sources
 
-    def _source(self, repository: Repository) -> str:
-        files = (repository.path / "index", repository.common / "info" / "exclude", self._excludes)
-        return ascii([str(repository.path), *map(_version, files)])
+    def _unchanged_sources(self, repository: Repository) -> dict[str, list[int]]:
+        """The files that decide what belongs in the index; nothing if any of them has changed."""
+        try:
+            recorded = json.loads(text(self._sources))
+        except ValueError:
+            return {}
+        current = _versions(map(Path, {str(repository.path / "index"), *recorded}))
+        return current if current == recorded else {}
 
     def _state(self, repository: Repository, tree: str) -> str:
         """While this stays the same, so does the tree, and git has not collected it."""
@@ -110,9 +122,13 @@ def _storable(path: Path, root: Path) -> bool:
     return path.is_symlink() or (path.is_file() and os.access(path, os.R_OK)) or (path / ".git").exists()
 
 
-def _version(path: Path) -> tuple[int, ...]:
+def _versions(paths: Iterable[Path]) -> dict[str, list[int]]:
+    return {str(path): _version(path) for path in paths}
+
+
+def _version(path: Path) -> list[int]:
     try:
         status = path.stat()
     except OSError:
-        return ()
-    return status.st_ino, status.st_mtime_ns, status.st_size
+        return []
+    return [status.st_ino, status.st_mtime_ns, status.st_size]

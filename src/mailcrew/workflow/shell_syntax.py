@@ -20,6 +20,7 @@ _RESERVED = frozenset(
 )
 _REDIRECT = re.compile(r"\d{0,9}(<<<|<<-|<<|>>|<&|>&|<>|>\||<|>)[ \t]*")
 _OPERATOR = re.compile(r";;&?|;&|&&|\|\||\|&|[;&|\n]")
+_SPECIAL = re.compile(r"[ \t\n;&|<>()'\"\\$`}]")
 _PARAMETER = re.compile(r"(?:\w+|[@*#?$!-])(?::?[-=?+]|##?|%%?)")
 
 
@@ -83,6 +84,10 @@ class Script:
     def _line_end(self) -> int:
         found = self._text.find("\n", self._at, self._end)
         return self._end if found < 0 else found
+
+    def _plain_end(self) -> int:
+        special = _SPECIAL.search(self._text, self._at + 1, self._end)
+        return special.start() if special else self._end
 
     def _take(self, end: int, quoting: Quoting, word: _Word, use: Use = "data") -> None:
         """Everything up to `end` is literal."""
@@ -198,7 +203,7 @@ class Script:
             elif char == "\\":
                 self._escape(word)
             elif not self._expansion(word, in_double):
-                self._take(self._at + 1, "bare", word)
+                self._take(self._plain_end(), "bare", word)
         word.raw, word.holes = self._text[start : self._at], self.holes[first:]
         return word
 
@@ -209,7 +214,7 @@ class Script:
             if char == "\\" and self._peek(2)[1:] in ("$", "`", "\\", "\n", HOLE, closer):
                 self._escape(word)
             elif not self._expansion(word, in_double=True, in_document=not closer):
-                self._take(self._at + 1, "double", word)
+                self._take(self._plain_end(), "double", word)
         self._at += len(closer)
 
     def _escape(self, word: _Word) -> None:
