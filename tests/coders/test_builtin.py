@@ -11,7 +11,7 @@ from mailcrew.records.errors import ContextOverflow, Stopped, Unavailable
 from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Tool
-from mailcrew.system import clock
+from mailcrew.system import clock, secrets
 from tests.support.coding import Desk, call
 from tests.support.helpers import until
 
@@ -149,6 +149,14 @@ def test_done_stands_beside_a_success(rig):
     rig = rig({"shell": "echo Error", "finish": "Did it."})
     assert rig.work().status == "done"
     assert len(rig.llm.requests) == 1
+
+
+def test_our_secrets_are_kept_from_the_model_and_the_projects_text_is_not_changed(rig):
+    secrets.remember("made-up-key-0123456789")
+    rig = rig(call("read_file", path=".env"), DONE)
+    (rig.project / ".env").write_text("KEY=made-up-key-0123456789\nDB=postgres://app:dev@db/app")
+    rig.work()
+    assert rig.seen()[-1].endswith("KEY=***\nDB=postgres://app:dev@db/app")
 
 
 def test_lent_tools_work_and_restricted_ones_are_neither_offered_nor_run(rig):

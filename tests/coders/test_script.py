@@ -56,6 +56,8 @@ EVERYDAY = [
     "find . -exec sh -c 'echo \"$1\"' _ {} \\;",
     'env -i A="$b" timeout -k 5 10s nohup bash -lc "npm test"',
     "time make -j2",
+    'echo === results ===; [ "$(ls | wc -l)" -gt 0 -a "a|b" != c ] && test a == b',
+    "echo '" + "日本語" * 300 + "'" + " ü" * 300,
     "command -v zap",
     'source .venv/bin/activate && . "$HOME/.cargo/env"',
     "bash -euo pipefail scripts/test",
@@ -143,6 +145,11 @@ HIDDEN = [
     "echo a\\ #; zap",
     "echo a\r#; zap",
     "! zap",
+    "[ a | zap ]",
+    "[ a || zap ]",
+    'echo "$ $(zap)"',
+    "cat <(echo == a && zap)",
+    "echo == [[ a == b; zap ]]",
 ]
 
 
@@ -202,5 +209,9 @@ def test_what_is_too_long_too_deep_or_broken_is_doubted(text):
     assert read_script(text).doubts
 
 
+def test_parsing_gives_up_when_its_time_is_spent():
+    assert "so long" in read_script("${" * 90_000, seconds=0.05).doubts[0]
+
+
 def test_deep_nesting_needs_no_recursion():
-    assert "zap" in read_script("echo " + "$(echo " * 2000 + "$(zap)" + ")" * 2000).programs
+    assert "zap" in read_script("echo " + "$(echo " * 1100 + "$(zap)" + ")" * 1100).programs

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mailcrew.coders import files
 from mailcrew.coders.policy import Policy
 from mailcrew.coders.search import MAX_LINES, search
-from mailcrew.coders.tools import OUTPUT_LIMIT, finish_tool, work_tools
+from mailcrew.coders.tools import MAX_COMMAND_BYTES, OUTPUT_LIMIT, finish_tool, work_tools
 from mailcrew.records.errors import Refused
 from tests.support.coding import Desk
 
@@ -35,6 +35,17 @@ def put(folder, contents):
 def test_a_command_gives_its_exit_code_and_output_and_is_reported(use, desk):
     assert use("shell", command="echo out; echo err >&2; exit 3") == "exit 3\nout\nerr"
     assert desk.commands == [("echo out; echo err >&2; exit 3", 3)]
+
+
+def test_commands_run_in_bash(use):
+    assert use("shell", command='[[ a == a ]] && echo x{1,2} "it\'s"') == "exit 0\nx1 x2 it's"
+
+
+def test_the_longest_command_runs_and_a_longer_one_is_refused(use):
+    longest = ": " + "a" * (MAX_COMMAND_BYTES - 2)
+    assert use("shell", {"shell": "allow"}, command=longest) == "exit 0"
+    with pytest.raises(Refused, match="Put long text in a file"):
+        use("shell", command=longest + "a")
 
 
 def test_long_output_keeps_its_head_and_tail(use):

@@ -13,7 +13,7 @@ from pathlib import Path
 import structlog
 
 from mailcrew.coders import compaction, prompting
-from mailcrew.coders.conversation import HEAD, Conversation, Marks, interrupted
+from mailcrew.coders.conversation import HEAD, Conversation, Marks, interrupted, size
 from mailcrew.coders.policy import Policy
 from mailcrew.coders.prompting import Note, note
 from mailcrew.coders.tools import OUTPUT_LIMIT, finish_tool, lent_tools, work_tools
@@ -107,10 +107,10 @@ class _Loop:
         for call in list(conversation.unanswered):
             self.add(interrupted(call))
         task = _digest(brief.task)
-        if conversation.task != task:
+        if conversation.task != task or len(conversation.turns) < HEAD:
             rules = prompting.system_prompt(brief, self.cwd, min(prompting.AGENTS_LIMIT, self.limit))
-            self.add(Turn(role="system", text=rules))
-            self.say(prompting.task_prompt(brief), Marks(task=task))
+            self.add(Turn(role="system", text=rules), Marks(opens=task))
+            self.say(prompting.task_prompt(brief))
         key = f"{brief.item}/{brief.attempt}/{_digest(brief.title, brief.content)}"
         if conversation.attempt.key != key:
             recap = len(conversation.turns) == HEAD
@@ -171,7 +171,7 @@ class _Loop:
         text = compaction.shorten(
             conversation, self.brief, self.window, self.complete if with_model else None
         )
-        gains = len(text) < sum(map(compaction.size, conversation.turns[HEAD:]))
+        gains = len(text) < sum(map(size, conversation.turns[HEAD:]))
         if gains:
             self.say(text, Marks(compacted=True))
             self.window.uncounted = 0
@@ -214,7 +214,7 @@ class _Loop:
         except (Refused, Unavailable) as error:
             text, failed, polling = f"Error: {error}", True, False
         self.failed_in_reply |= failed
-        text = cut(secrets.mask(text.encode(errors="replace").decode()), self.limit + 1000) or "Done."
+        text = cut(_without_secrets(text), self.limit + 1000) or "Done."
         marks = Marks(finish=self.accepted)
         if failed and not polling:
             marks.failure = _digest(call.name, call.arguments, text)
@@ -261,6 +261,11 @@ class _Loop:
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _without_secrets(text: str) -> str:
+    """Ours only. A project's own `db://user:password@host` must stay, or the model writes the mask back."""
+    return "://".join(map(secrets.mask, text.encode(errors="replace").decode().split("://")))
 
 
 def _describe(call: ToolCall) -> str:

@@ -19,8 +19,8 @@ HEAD = 2
 class Marks(Record):
     """What a transcript entry means for the loop, beyond its words."""
 
-    task: str | None = None
-    """It sets the task with this digest."""
+    opens: str | None = None
+    """It starts the conversation of the task with this digest."""
     attempt: str | None = None
     """It starts the attempt with this key."""
     resumed: bool = False
@@ -76,12 +76,12 @@ class Conversation:
             self._unsaved.clear()
 
     def _apply(self, turn: Turn, marks: Marks) -> None:
-        if turn.role == "system":
-            self.task, self.attempt = None, Attempt()
+        if marks.opens:
+            self.task, self.attempt = marks.opens, Attempt()
             self.told.clear()
             self._keep(0)
-        elif marks.task and len(self.turns) == HEAD - 1:
-            self.task = marks.task
+        elif marks.attempt and len(self.turns) < HEAD:
+            self.task = None  # a line of the head is lost, so the conversation must open again
         elif marks.compacted:
             self._keep(HEAD)
         self._append(turn)

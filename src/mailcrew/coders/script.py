@@ -4,6 +4,7 @@ tree-sitter's grammar and bash disagree in places. Each such place becomes a dou
 """
 
 import re
+import time
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 200_000
 MAX_NESTING = 8
+MAX_SECONDS = 2.0
+"""Of processor time. The grammar is quadratic on some input."""
 
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _SIMPLE = frozenset({"command", "declaration_command", "unset_command"})
@@ -38,14 +41,17 @@ class Script:
     """The parts that could not be read. With any, the other lists may be incomplete."""
 
 
-def read_script(text: str) -> Script:
+def read_script(text: str, seconds: float = MAX_SECONDS) -> Script:
     script = Script()
     if len(text) > MAX_CHARACTERS:
         script.doubts.append(f"a command of more than {MAX_CHARACTERS:,} characters")
     elif "\0" in text:
         script.doubts.append("a command that holds a NUL character")
     else:
-        _Reader(text, script, 0).read()
+        try:
+            _Reader(text, script, 0, time.thread_time() + seconds).read()
+        except TimeoutError:
+            script.doubts.insert(0, "a command that takes so long to parse")
     return script
 
 
@@ -58,23 +64,26 @@ def _bash() -> "Language":
 
 
 class _Reader:
-    def __init__(self, text: str, script: Script, depth: int) -> None:
+    def __init__(self, text: str, script: Script, depth: int, deadline: float) -> None:
         self.source = text.encode(errors="replace") + b"\n"
         self.script = script
         self.depth = depth
+        self.deadline = deadline
         self.functions: set[str] = set()
         self.late_arguments: dict[int, list[Node]] = {}
 
     def read(self) -> None:
         from tree_sitter import Parser
 
-        root = Parser(_bash()).parse(self.source).root_node
+        root = Parser(_bash()).parse(self.piece).root_node
         if root.has_error:
             self.script.doubts.append("a command whose syntax is wrong or unusual")
         if self.source[: root.start_byte].strip(b" \t\n"):
             self.doubt("the start of", root)
         stack = [(root, "", False)]
         while stack:
+            if time.thread_time() > self.deadline:
+                raise TimeoutError
             node, parent, quotes_ignored = stack.pop()
             if not node.is_named:
                 continue
@@ -83,6 +92,10 @@ class _Reader:
             arithmetic = node.type in _QUOTES_IGNORED or (node.child_count and node.children[0].type == "((")
             inner = node.type != "command_substitution" and bool(quotes_ignored or arithmetic)
             stack.extend((child, node.type, inner) for child in reversed(node.children))
+
+    def piece(self, offset: int, _point: object) -> bytes:
+        """The parser's input, which ends early when time is up."""
+        return self.source[offset : offset + 256] if time.thread_time() <= self.deadline else b""
 
     def text(self, node: "Node") -> str:
         return self.source[node.start_byte : node.end_byte].decode(errors="replace")
@@ -126,7 +139,7 @@ class _Reader:
             return
         for inner in started:
             if isinstance(inner, str):
-                _Reader(inner, self.script, depth + 1).read()
+                _Reader(inner, self.script, depth + 1, self.deadline).read()
             else:
                 self.start(inner, depth + 1)
 
@@ -204,10 +217,35 @@ class _Reader:
         elif kind == "command_substitution" and node.children[0].type != "$(":
             if re.search(r"[\\`#]", self.text(node).strip().removeprefix("$")[1:-1]):
                 self.doubt("the backticks (use $(...) instead) in", node)
+        elif kind == "simple_expansion":
+            if self.source.startswith(b"$(", node.end_byte - 1):
+                self.doubt("the substitution after", node)
+        elif kind == "test_command" and node.children[0].type == "[":
+            self.check_test(node)
+        elif kind == "command":
+            # After `==` the grammar expects a pattern, even outside `[[`, and takes in what follows.
+            if any(
+                child.type == "regex" and re.search(r"[\n;&|<>]", self.text(child)) for child in node.children
+            ):
+                self.doubt("the unquoted == or =~ in", node)
         elif not node.child_count and not kind.startswith("heredoc"):
             self.check_leaf(node, quotes_ignored)
         if kind not in ("string", "heredoc_body", "heredoc_redirect"):
             self.check_gaps(node)
+
+    def check_test(self, node: "Node") -> None:
+        """To bash `[` is a plain command, which an operator or a newline ends."""
+        parts = list(node.children)
+        bare = bytearray(self.source[node.start_byte : node.end_byte])
+        while parts:
+            part = parts.pop()
+            if part.type in ("string", "raw_string", "ansi_c_string", "command_substitution", "expansion"):
+                start, end = part.start_byte - node.start_byte, part.end_byte - node.start_byte
+                bare[start:end] = b"_" * (end - start)
+            else:
+                parts += part.children
+        if re.search(r"[\n;&|<>]", _ESCAPE.sub("_", bare.decode(errors="replace"))):
+            self.doubt("the operator inside", node)
 
     def check_leaf(self, node: "Node", quotes_ignored: bool) -> None:
         if node.type in ("raw_string", "ansi_c_string") and not quotes_ignored:

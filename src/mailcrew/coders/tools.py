@@ -1,6 +1,10 @@
 """A model's tools, built from a brief. Their schemas travel in every request, so they are short."""
 
+import os
+import shlex
+import shutil
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -20,6 +24,8 @@ from mailcrew.workflow.text import cut
 OUTPUT_LIMIT = 24_000
 """Characters in one tool result."""
 LONGEST_COMMAND_MS = 1_800_000
+MAX_COMMAND_BYTES = 120_000
+"""Linux takes no longer argument than 128 KiB."""
 
 _A = TypeVar("_A", bound=Record)
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
@@ -99,11 +105,14 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
         return resolve(path, cwd)
 
     def shell(given: _Command) -> str:
+        if len(given.command.encode()) > MAX_COMMAND_BYTES:
+            raise Refused(f"A command may have {MAX_COMMAND_BYTES:,} bytes. Put long text in a file.")
         if refusal := policy.shell(given.command):
             raise Refused(refusal)
         asked_ms = int(min(given.timeout * 1000, max(LONGEST_COMMAND_MS, brief.timeout_ms)))
         timeout_ms = asked_ms or brief.timeout_ms
-        output = brief.shell.run(given.command, cwd, stop, timeout_ms=timeout_ms)
+        script = f"exec {_interpreter()} -c -- {shlex.quote(given.command)}"
+        output = brief.shell.run(script, cwd, stop, timeout_ms=timeout_ms)
         brief.ran(given.command, output)
         return _outcome(output, timeout_ms, limit)
 
@@ -129,6 +138,12 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
         _tool("search", "Find a regex in files.", _Search, find, pattern=_TEXT, path=_TEXT),
     ]
     return [tool for tool in tools if not policy.tool(tool.spec.name)]
+
+
+@cache
+def _interpreter() -> str:
+    """Models write bash and the allowlist reads it, but the `Shell` is /bin/sh."""
+    return shutil.which("bash", path=f"{os.defpath}:/usr/local/bin:/run/current-system/sw/bin") or "/bin/sh"
 
 
 def _outcome(output: Output, timeout_ms: int, limit: int) -> str:

@@ -65,8 +65,8 @@ def started_by(program: str, arguments: Sequence[Word]) -> list[list[Word] | str
     if program == "eval":
         return [" ".join(_known(program, word) for word in arguments)]
     if program == "trap":
-        actions = (_known(program, word) for word in arguments)
-        return [action for action in actions if not re.fullmatch(r"-[-lp]*", action)][:1]
+        actions = [word for word in arguments if not re.fullmatch(r"-[-lp]*", word.text)]
+        return [_known(program, word) for word in actions[:1]]
     if program in ("source", "."):
         _check_script_file(program, [word for word in arguments if word.text != "--"])
     return []
