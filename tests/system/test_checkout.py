@@ -321,7 +321,7 @@ def test_a_plain_folder_gets_lost_files_back_and_keeps_other_work(plain):
 
 def test_a_clone_takes_the_place_of_our_instructions_and_of_a_half_clone(repo, tmp_path):
     copy = Checkout(tmp_path / "copy", tmp_path / "scratch")
-    write(copy, {INSTRUCTIONS: "ours", "../.copy.cloning/.git/HEAD": "half"})
+    write(copy, {INSTRUCTIONS: "ours", ".github/.gitignore": "*", "../.copy.cloning/.git/HEAD": "half"})
     copy.exclude(INSTRUCTIONS)
     copy.clone(str(repo.folder), Stop())
     copy.clone("no longer looked at", Stop())

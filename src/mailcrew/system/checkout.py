@@ -26,6 +26,8 @@ from mailcrew.system.side_index import SideIndex
 from mailcrew.workflow.text import count
 
 _INSTRUCTIONS = ".github/copilot-instructions.md"
+# The second hides the first until the folder is a repository.
+_OURS = (_INSTRUCTIONS, ".github/.gitignore")
 _STATUSES: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
 _locks: dict[Path, threading.RLock] = {}
 
@@ -47,7 +49,7 @@ class Checkout:
             return
         _check_url(url)
         ours = [path for path in folder.glob("**/*") if path.is_symlink() or not path.is_dir()]
-        if other := next((path for path in ours if path != folder / _INSTRUCTIONS), None):
+        if other := next((path for path in ours if str(path.relative_to(folder)) not in _OURS), None):
             raise MailcrewError(
                 f"Cannot clone workspace.projectRepo into {folder}: it holds {other.relative_to(folder)} "
                 "and is not a repository. Move its files away, or remove workspace.projectRepo."
@@ -61,10 +63,12 @@ class Checkout:
             git(Path.cwd(), *arguments, timeout_ms=600_000, stop=stop)
             instructions = partial / _INSTRUCTIONS
             carried = (
-                bool(ours) and not os.path.lexists(instructions) and not instructions.parent.is_symlink()
+                folder / _INSTRUCTIONS in ours
+                and not os.path.lexists(instructions)
+                and not instructions.parent.is_symlink()
             )
             if carried:
-                durable.write(instructions, ours[0].read_bytes())
+                durable.write(instructions, (folder / _INSTRUCTIONS).read_bytes())
                 _add_lines(partial / ".git" / "info" / "exclude", [f"/{_INSTRUCTIONS}"])
             for path in ours:
                 path.unlink()
