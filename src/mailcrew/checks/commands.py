@@ -1,132 +1,148 @@
-"""Rules about a workflow's shell commands. Nothing is run."""
+"""Rules about a workflow's shell commands. They are parsed, and never run."""
 
 import re
-from collections.abc import Collection, Iterator
-from functools import cache
-from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
 
 from mailcrew.checks.graph import edges, leading_to
 from mailcrew.checks.variables import FROM_MAIL, uses
 from mailcrew.records.workflow import Workflow
 from mailcrew.settings.document import Document
 from mailcrew.settings.jsonc import KeyPath
-from mailcrew.settings.rules import Rule
+from mailcrew.settings.rules import Fault, Rule
+from mailcrew.system.shell import syntax_error
+from mailcrew.workflow import commands
 from mailcrew.workflow.templates import PLACEHOLDER, declared
 from mailcrew.workflow.text import line
 
-if TYPE_CHECKING:
-    from tree_sitter import Node, Parser
-
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
-_WRAPPERS = {"env", "sudo", "nohup", "exec", "command", "timeout", "xargs", "time", "nice"}
-_MARKED = re.compile(r"__value_((?:[0-9a-f]{2})++)_end__")
 _NEVER_LOCAL = ("taskId", "taskDescription", "rejectionReason", "reflexion")
+_HARMLESS = re.compile(rb"(true|:|echo|exit 0)(\s|$)")
+
+
+class _Command(NamedTuple):
+    state: str
+    path: KeyPath
+    template: str
+    script: str
+    """With a plain word for each placeholder."""
+    tree: Node
+    may_fail: bool
 
 
 def check_commands(document: Document, flow: Workflow, given: Collection[str]) -> None:
-    used = {name: list(uses(state)) for name, state in flow.states.items()}
-    outside = {*_NEVER_LOCAL, *FROM_MAIL, *given, *(use.sets for each in used.values() for use in each)}
-    local = set(declared(flow))
-    pushes: list[tuple[str, KeyPath, int]] = []
-    last_reset: dict[str, int] = {}
-    position = 0
+    if listed := list(_listed(flow)):
+        for rules in (_syntax(listed), _values(flow, listed, given), _pushes(flow, listed)):
+            for fault in rules:
+                document.report(*fault)
+
+
+def _listed(flow: Workflow) -> Iterator[_Command]:
+    parser = Parser(Language(tree_sitter_bash.language()))
     terminals = set(flow.terminal_states)
     for name, state in flow.states.items():
         lists = {"onEntryCommands": state.on_entry_commands, "onExitCommands": state.on_exit_commands}
-        for use in used[name]:
-            if use.kind != "command" or name in terminals:
-                continue
-            path = ("states", name, *use.path)
-            tree = _parse(use.template)
-            if tree.has_error:
-                problem = f"This is not valid shell: {line(use.template, 80)}"
-                document.report(
-                    Rule.SHELL_SYNTAX, path, problem, "(Check its quotes, brackets and keywords.)"
-                )
-                continue
-            key, index = use.path[:2]
-            tolerated = key in lists and not lists[str(key)][int(index)].fail_on_error
-            for node, words in _commands(tree):
-                position += 1
-                for variable in _names(words[0]):
-                    if variable in outside and variable not in local:
-                        problem = (
-                            f"{{{{{variable}}}}} is set while the task runs, so it is refused as a command."
-                        )
-                        document.report(
-                            Rule.VALUE_AS_CODE, path, problem, 'Put the command in "globalContext".'
-                        )
-                for variable in _names(" ".join(_code(words))):
-                    if variable in outside or variable.startswith("score."):
-                        problem = f"{{{{{variable}}}}} comes from outside, and would be run as shell code."
-                        fix = f"""Pass it as an argument: sh -c 'echo "$1"' sh {{{{{variable}}}}}"""
-                        document.report(Rule.VALUE_AS_CODE, path, problem, fix)
-                if "git" in words[:2] and "reset" in words and "--hard" in words:
-                    last_reset[name] = position
-                elif _is_push(words) and (tolerated or _is_masked(node)):
-                    pushes.append((name, path, position))
+        tolerated = {
+            (key, index, "command")
+            for key in lists
+            for index, command in enumerate(lists[key])
+            if not command.fail_on_error
+        }
+        for use in uses(state):
+            if use.kind == "command" and name not in terminals:
+                script = PLACEHOLDER.sub("value", use.template)
+                tree = parser.parse(script.encode()).root_node
+                path = ("states", name, *use.path)
+                yield _Command(name, path, use.template, script, tree, use.path in tolerated)
+
+
+def _syntax(listed: list[_Command]) -> Iterator[Fault]:
+    """/bin/sh has the last word. It reads all scripts at once, and one by one only those in doubt."""
+    doubted = {command.script for command in listed if command.tree.has_error}
+    trusted = {command.script for command in listed} - doubted
+    errors = dict(_refused(sorted(trusted))) | {script: syntax_error(script) for script in doubted}
+    for command in listed:
+        if error := errors.get(command.script):
+            problem = f"/bin/sh cannot read this: {line(error).rstrip('.')}."
+            yield (
+                Rule.SHELL_SYNTAX,
+                command.path,
+                problem,
+                "Check its quotes and keywords, and use no bash syntax.",
+            )
+
+
+def _refused(scripts: list[str]) -> Iterator[tuple[str, str | None]]:
+    if len(scripts) == 1:
+        yield scripts[0], syntax_error(scripts[0])
+    elif scripts and syntax_error("\n\n".join(scripts)):
+        yield from _refused(scripts[::2])
+        yield from _refused(scripts[1::2])
+
+
+def _values(flow: Workflow, listed: list[_Command], given: Collection[str]) -> Iterator[Fault]:
+    set_later = (use.sets for state in flow.states.values() for use in uses(state))
+    outside = {*_NEVER_LOCAL, *FROM_MAIL, *given, *set_later}
+    local = declared(flow)
+
+    def foreign(names: Iterable[str]) -> list[str]:
+        return [f"{{{{{name}}}}}" for name in names if name in outside or name.startswith("score.")]
+
+    for command in listed:
+        reading = commands.read(command.template)
+        for name in foreign(name for name in reading.in_command if name not in local):
+            problem = f"{name} is set while the task runs, so it is refused as a command."
+            yield Rule.VALUE_AS_CODE, command.path, problem, 'Put the command in "globalContext".'
+        for name in foreign(reading.in_script):
+            problem = (
+                f"{name} comes from outside and would be read as code, so only a plain word is accepted."
+            )
+            yield (
+                Rule.VALUE_AS_CODE,
+                command.path,
+                problem,
+                f"""Pass it as an argument: sh -c '... "$1"' sh {name}""",
+            )
+
+
+def _pushes(flow: Workflow, listed: list[_Command]) -> Iterator[Fault]:
+    calls = [(command, node, words) for command in listed for node, words in _git_calls(command.tree)]
+    last_reset = {
+        command.state: position
+        for position, (command, _, words) in enumerate(calls)
+        if {b"reset", b"--hard"} <= words
+    }
     leaving = edges(flow)
     resetting = leading_to(last_reset, leaving)
-    for name, path, position in pushes:
-        if last_reset.get(name, 0) > position or any(edge.target in resetting for edge in leaving[name]):
+    for position, (command, node, words) in enumerate(calls):
+        pushes = b"push" in words and not words & {b"stash", b"--delete", b"-d"}
+        if not (pushes and (command.may_fail or _is_masked(node))):
+            continue
+        later = any(edge.target in resetting for edge in leaving[command.state])
+        if later or last_reset.get(command.state, 0) > position:
             problem = (
                 "If this push fails, the task goes on to a `git reset --hard`, which can drop the commits."
             )
-            document.report(
-                Rule.LOST_PUSH, path, problem, 'Let the push fail the state: "failOnError": true.'
-            )
+            yield Rule.LOST_PUSH, command.path, problem, "Let a failed push fail the state."
 
 
-@cache
-def _parser() -> "Parser":
-    import tree_sitter_bash
-    from tree_sitter import Language, Parser
-
-    return Parser(Language(tree_sitter_bash.language()))
-
-
-def _parse(template: str) -> "Node":
-    """Each placeholder becomes a plain word that still holds its name."""
-    script = PLACEHOLDER.sub(lambda match: f"__value_{match[1].encode().hex()}_end__", template)
-    return _parser().parse(script.encode()).root_node
-
-
-def _names(text: str) -> list[str]:
-    return [bytes.fromhex(name).decode(errors="replace") for name in dict.fromkeys(_MARKED.findall(text))]
-
-
-def _commands(tree: "Node") -> Iterator[tuple["Node", list[str]]]:
+def _git_calls(tree: Node) -> Iterator[tuple[Node, set[bytes | None]]]:
     stack = [tree]
     while stack:
         node = stack.pop()
-        if node.type == "command" and (name := node.child_by_field_name("name")):
-            words = (name, *node.children_by_field_name("argument"))
-            yield node, [(word.text or b"").decode() for word in words]
+        if node.type == "command" and (name := node.child_by_field_name("name")) and name.text == b"git":
+            yield node, {word.text for word in node.children_by_field_name("argument")}
         stack += reversed(node.named_children)
 
 
-def _code(words: list[str]) -> list[str]:
-    """The arguments that are read as shell once more."""
-    programs = [PurePosixPath(word).name for word in words[:8]]
-    for index, program in enumerate(programs if programs[0] in _WRAPPERS else programs[:1]):
-        if program == "eval":
-            return words[index + 1 :]
-        if program in _SHELLS:
-            flags = (at for at in range(index, len(words)) if re.fullmatch(r"-[a-bd-z]*c[a-z]*", words[at]))
-            return [word for word in words[next(flags, len(words)) :] if word[:1] != "-"][:1]
-    return []
-
-
-def _is_push(words: list[str]) -> bool:
-    return "git" in words[:2] and "push" in words and not {"stash", "--delete", "-d"}.intersection(words)
-
-
-def _is_masked(command: "Node") -> bool:
+def _is_masked(node: Node) -> bool:
     """Followed by `|| true`, `; true` or the like, so that its failure is not seen."""
-    node = command.parent if command.parent and command.parent.type == "redirected_statement" else command
-    operator, after = node.next_sibling, node.next_named_sibling
-    if node.parent and node.parent.type == "list" and not after:
-        operator, after = node.parent.next_sibling, node.parent.next_named_sibling
-    harmless = after and re.match(rb"(true|:|echo|exit 0)(\s|$)", after.text or b"")
-    return bool(harmless and operator and operator.type != "&&")
+    while node.parent and node.parent.type in ("redirected_statement", "list"):
+        after = node.next_sibling
+        if after and after.type == "||":
+            break
+        node = node.parent
+    following = node.next_named_sibling
+    return bool(following and _HARMLESS.match(following.text or b""))

@@ -9,6 +9,7 @@ from mailcrew.records.settings import Settings
 from mailcrew.settings.config import read_config
 from mailcrew.settings.document import findings_of, has_errors
 from mailcrew.settings.load import Files, open_config
+from mailcrew.settings.shapes import report_extras
 
 
 def check_config(path: Path) -> tuple[Settings | None, list[Finding]]:
@@ -25,6 +26,7 @@ def check_config_text(text: str | None, path: Path) -> tuple[Settings | None, li
     files = Files(document, config)
     check_values(document, config)
     check_machine(document, config)
+    report_extras(document, config, typos_only=True)
     if files.workflow or files.manifest:
         _check_workflow(files)
     findings = findings_of(*files.documents)

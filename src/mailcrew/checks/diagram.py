@@ -135,8 +135,9 @@ class _Canvas:
         course, head, (x, y) = self._loop(edge) if edge.source == edge.target else self._course(edge)
         label = f'<text x="{x:g}" y="{y:g}" font-size="11" fill="{colour}">{_text(edge.condition, 26)}</text>'
         title = f"{edge.source} to {edge.target}: {edge.condition or edge.kind}"
+        opacity = _FADED if tracing and not taken else 1
         return (
-            f'<g class="edge {edge.kind}{" taken" * taken}" opacity="{_FADED if tracing and not taken else 1}">'
+            f'<g class="edge {edge.kind}{" taken" * taken}" opacity="{opacity}">'
             f'<title>{_text(title, 300)}</title><path d="{course}" fill="none" stroke="{colour}"'
             f' stroke-width="{2.5 if taken else 1.5}" stroke-dasharray="{dashes}"/>'
             f'<path class="head" d="{head}" fill="{colour}"/>{label if edge.condition else ""}</g>'

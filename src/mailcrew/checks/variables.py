@@ -1,5 +1,6 @@
 """Follow template values through a workflow: which are set on every path, and which come from outside."""
 
+import re
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -17,6 +18,7 @@ FROM_MAIL = ("branch", "commitSha")
 BUILD_COMMANDS = tuple(str(field.alias) for field in BuildSystem.model_fields.values())
 _ALWAYS = (*BUILT_IN, *FROM_MAIL, "reflexion", "rejectionReason")
 _SCORE = "score.*"
+_READS_SCORE = re.compile(r"""(?<![\w.'"])score\.\w+""")
 
 
 class Use(NamedTuple):
@@ -56,6 +58,9 @@ def uses(state: State) -> Iterator[Use]:
                 yield Use(("score", "scorers", index, "command"), scorer.command, "command")
         yield Use(("score", "judge", "task"), score.judge.task if score.judge else "", sets=_SCORE)
     yield from _actions("exitActions", state.exit_actions)
+    for index, branch in enumerate(state.transitions.when):
+        if read := _READS_SCORE.search(branch.condition):
+            yield Use(("transitions", "when", index, "if"), f"{{{{{read[0]}}}}}")
 
 
 def outputs(state: State) -> list[str]:

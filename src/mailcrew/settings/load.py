@@ -100,7 +100,7 @@ class Files:
         for document in filter(None, documents):
             # A flaw in somebody else's role must not stop this agent.
             found = build(
-                document, Roles, rule_at=lambda path: None if agent.role in path[:1] else Rule.IGNORED
+                document, Roles, rule_at=lambda path, _: None if agent.role in path[:1] else Rule.IGNORED
             )
             roles |= found.by_name if found else {}
         if agent.role not in roles and not has_errors(findings_of(*self.documents[1:])):

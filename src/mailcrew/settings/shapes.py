@@ -35,11 +35,12 @@ def build(
     *,
     strict: bool = False,
     stand_ins: Mapping[KeyPath, object] | None = None,
-    rule_at: Callable[[KeyPath], Rule | None] = lambda path: None,
+    rule_at: Callable[[KeyPath, str], Rule | None] = lambda path, kind: None,
 ) -> M | None:
     """The record, less whatever was reported, so that later rules can still look at the rest.
 
     A null is dropped silently and so keeps the default. `stand_ins` replace required keys that are unusable.
+    `rule_at` may choose the rule for a place and pydantic's kind of error.
     """
     if document.data is None:
         return None
@@ -56,7 +57,7 @@ def build(
             error = errors[0]
             null = error["input"] is None and error["type"] not in _RULES and isinstance(path[-1], str)
             if not null and path not in touched:
-                rule = rule_at(path) or _RULES.get(error["type"], Rule.BAD_VALUE)
+                rule = rule_at(path, error["type"]) or _RULES.get(error["type"], Rule.BAD_VALUE)
                 document.report(rule, path, *_explain(document, model, path, errors))
             if not null:
                 touched.update(path[:length] for length in range(len(path) + 1))

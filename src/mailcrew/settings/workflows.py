@@ -37,11 +37,13 @@ def read_workflow(document: Document) -> Workflow | None:
     flow = build(document, Workflow, stand_ins={("id",): "unnamed"}, rule_at=_rule_at)
     if flow is None:
         return None
+    _drop_nameless_variables(document, (), flow)
     named: list[tuple[KeyPath, str]] = [(("initialState",), flow.initial_state)]
     named += [(("terminalStates", index), name) for index, name in enumerate(flow.terminal_states)]
     terminals = set(flow.terminal_states)
     for name, state in flow.states.items():
-        named += [(("states", name, "transitions", *path), target) for path, target in targets(state)]
+        _drop_nameless_variables(document, ("states", name), state)
+        named += [(("states", name, "transitions", *path), target) for path, target in _targets(state)]
         if name not in terminals and not state.role.strip():
             document.report(Rule.NO_ROLE, ("states", name), "Nobody runs this state.", 'Give it a "role".')
     for path, name in named:
@@ -51,7 +53,20 @@ def read_workflow(document: Document) -> Workflow | None:
     return flow
 
 
-def targets(state: State) -> Iterator[tuple[KeyPath, str]]:
+def _drop_nameless_variables(document: Document, path: KeyPath, holder: Workflow | State) -> None:
+    if not isinstance(holder.variables, list):
+        return
+    named = []
+    for index, variable in enumerate(holder.variables):
+        if isinstance(variable, dict) and isinstance(variable.get("name"), str):
+            named.append(variable)
+        else:
+            fix = 'Write {"name": "...", "default": "..."}.'
+            document.report(Rule.IGNORED, (*path, "variables", index), "This variable has no name.", fix)
+    holder.variables = named
+
+
+def _targets(state: State) -> Iterator[tuple[KeyPath, str]]:
     """Each state that this one names, with the key below `transitions` that names it."""
     for index, branch in enumerate(state.transitions.when):
         yield ("when", index, "to"), branch.to
@@ -61,10 +76,10 @@ def targets(state: State) -> Iterator[tuple[KeyPath, str]]:
         yield ("onFailure",), state.transitions.on_failure
 
 
-def _rule_at(path: KeyPath) -> Rule | None:
+def _rule_at(path: KeyPath, kind: str) -> Rule | None:
     inner = path[2:] if path[:1] == ("states",) else path
     if inner and (inner[0] in _GATES or inner[:2] == ("transitions", "when")):
-        return Rule.GATE_SHAPE
+        return Rule.GATE_CONTENT if kind == "value_error" and path[-1] == "pattern" else Rule.GATE_SHAPE
     return Rule.IGNORED if inner and (inner[0] in _ADVISORY or inner[-1] == "reason") else None
 
 

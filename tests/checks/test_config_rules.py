@@ -1,0 +1,192 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from mailcrew.checks.config import check_config, check_config_text
+from mailcrew.settings.rules import Rule
+from tests.support.authoring import codes, config_file, save, workflow
+from tests.support.helpers import ROOT, git, reference
+
+QA = {"hostname": "h", "role": "qa"}
+A2A = "communication.a2a"
+BEARER = {"scheme": "bearer", "token": "a-long-enough-token"}
+
+# The code, a change that breaks the rule, and a change much like it that keeps it.
+CASES = [
+    ("F06", {"teamMembers": [{"role": "qa"}]}, {"teamMembers": [QA | {"anything": 1}]}),
+    ("F07", {"agent.colour": None}, {"$schema": "x"}),
+    ("F08", {"mailbox.gitSync": "false"}, {"mailbox.gitSync": False}),
+    ("F08", {"agent.taskRetryCount": -1}, {"agent.taskRetryCount": 0}),
+    ("F08", {"copilot.permissions.url": "workingDir"}, {"copilot.permissions.read": "workingDir"}),
+    ("F08", {"llm.apiKeyEnv": "sk-abc"}, {"llm.apiKeyEnv": "OPENAI_API_KEY"}),
+    ("F08", {f"{A2A}.serverPort": 80}, {f"{A2A}.serverPort": 0}),
+    ("F09", {"copilot.permissions.shel": "deny"}, {"copilot.permissions.shell": "deny"}),
+    ("C01", {"agent.hostname": "../up"}, {"agent.hostname": "büro-1.local"}),
+    ("C01", {"manager.role": "a\nb"}, {"manager.role": "team lead"}),
+    ("C01", {"teamMembers": [QA | {"hostname": "x" * 101}]}, {"teamMembers": [QA | {"hostname": "x" * 100}]}),
+    ("C02", {"teamMembers": [QA, QA]}, {"teamMembers": [QA, QA | {"hostname": "i"}]}),
+    ("C03", {"agent.wipLimit": 2}, {"agent.wipLimit": 2, "agent.role": "manager"}),
+    (
+        "C03",
+        {"agent.minWorkItems": 3, "agent.maxWorkItems": 2},
+        {"agent.minWorkItems": 2, "agent.maxWorkItems": 2},
+    ),
+    (
+        "C03",
+        {"agent.validation.mode": "milestone"},
+        {"agent.validation": {"mode": "milestone", "milestones": [1]}},
+    ),
+    ("C03", {"llm.provider": "acp"}, {"llm.provider": "acp", "llm.command": ["sh"]}),
+    ("C03", {f"{A2A}.tls.enabled": True}, {f"{A2A}.tls.enabled": False}),
+    ("C03", {f"{A2A}.authentication.scheme": "bearer"}, {f"{A2A}.authentication": BEARER}),
+    ("C03", {"workspace.taskSubfolders.failed": "pending"}, {"workspace.taskSubfolders.failed": "lost"}),
+    ("C04", {"agent.workflowFile": "gone.json"}, {"agent.workflowFile": "flow.json"}),
+    (
+        "C04",
+        {"agent.roleDefinitionsFile": "gone.json"},
+        {"agent.roleDefinitionsFile": str(ROOT / "roles.json")},
+    ),
+    (
+        "C04",
+        {"llm": {"provider": "local", "model": "./gone.gguf"}},
+        {"llm": {"provider": "local", "model": "a/b"}},
+    ),
+    ("C05", {"mailbox.repoPath": "flow.json"}, {"mailbox.repoPath": "."}),
+    ("C05", {"logging.path": "mail"}, {"logging.path": "new/folder/agent.log"}),
+    ("C05", {"workspace.path": "x" * 300}, {"workspace.path": "x" * 200}),
+    ("C06", {"mailbox.repoPath": "new"}, {"mailbox.repoPath": "mail"}),
+    ("C08", {"agent.role": "writer"}, {"agent.role": "researcher"}),
+    ("C08", {"agent.roleDefinitionsFile": "./roles.json"}, {"agent.roleDefinitionsFile": None}),
+    ("C09", {"copilot.streaming": True}, {"copilot.streaming": None}),
+    ("C09", {"agent.timeoutStrategy.tier4_adaptiveWindow": 1}, {"agent.timeoutStrategy.tier1_multiplier": 2}),
+    ("C09", {"quota.preset": "budget"}, {"quota.preset": "budget", "quota.enabled": False}),
+    ("C09", {"manager.uri": "host:4000"}, {"manager.uri": "a2a://host:4000"}),
+    ("C10", {"agent.checkIntervalMs": 50}, {"agent.checkIntervalMs": 5000}),
+    ("C10", {"agent.maxWorkItems": 2}, {"agent.maxWorkItems": 5}),
+    ("C11", {"mailbox.gitSync": True}, {"mailbox.gitSync": True, "mailbox.repoPath": "clone"}),
+    ("C12", {f"{A2A}.transport": "grpc"}, {f"{A2A}.transport": "json-rpc"}),
+    ("C12", {"llm.provider": "opnai"}, {"llm.provider": "openai"}),
+    ("C12", {"llm.baseUrl": "localhost:8000"}, {"llm.baseUrl": "http://localhost:8000/v1"}),
+    ("C12", {"llm.fallbacks": [{"provider": "copilot"}]}, {"llm.fallbacks": [{"provider": "anthropic"}]}),
+    ("C13", {f"{A2A}.host": "0.0.0.0"}, {f"{A2A}.host": "0.0.0.0", f"{A2A}.authentication": BEARER}),
+    ("C15", {"quota": {"enabled": True, "preset": "nope"}}, {"quota": {"enabled": True, "preset": "budget"}}),
+    ("C16", {"mailbox.teamRosterFile": "flow.json"}, {"mailbox.teamRosterFile": "team.json"}),
+    ("T03", {"agent.workflowFile": "qa.json"}, {"agent.workflowFile": "qa.json", "teamMembers": [QA]}),
+]
+
+FILES = [
+    ("F01", b"\x89PNG\r\n\x1a\n\0\0"),
+    ("F02", b"[" * 101),
+    ("F02", b"{}" + b" " * 5 * 1024 * 1024),
+    ("F03", b"{"),
+    ("F04", b'{"projectContext": [], "projectContext": []}'),
+    ("F05", b'{"projectContext": ["caf\xe9"]}'),
+    ("F08", b"[]"),
+    ("F09", b'{"codingStandard": {}}'),
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rules")
+    save(folder / "flow.json", workflow())
+    save(folder / "qa.json", workflow({"CHECK.role": "qa"}))
+    save(folder / "team.json", {"team": {"name": "crew"}, "agents": [QA]})
+    git(folder, "init", "clone")
+    return folder
+
+
+def assert_breaks(path, code):
+    settings, findings = check_config(path)
+    assert codes(findings) == [code]
+    assert all(finding.fix for finding in findings)
+    assert (settings is None) == any(rule.code == code and rule.severity == "error" for rule in Rule)
+    return findings
+
+
+@pytest.mark.parametrize(("code", "breaks", "keeps"), CASES, ids=[case[0] for case in CASES])
+def test_a_config_rule_is_broken_and_kept(folder, monkeypatch, code, breaks, keeps):
+    monkeypatch.chdir(folder)
+    assert all(finding.line for finding in assert_breaks(config_file(folder, breaks), code))
+    assert check_config(config_file(folder, keeps))[1] == []
+
+
+@pytest.mark.parametrize(("code", "content"), FILES, ids=[case[0] for case in FILES])
+def test_a_file_rule_is_broken_and_kept(tmp_path, code, content):
+    file = save(tmp_path / "custom_instructions.json", content)
+    assert assert_breaks(config_file(tmp_path), code)[0].file == str(file)
+    save(file, '{"projectContext": ["café"], "ourOwnNotes": 1}')
+    assert check_config(config_file(tmp_path))[1] == []
+
+
+def test_every_file_and_config_rule_has_a_case():
+    with_tests_of_their_own = {Rule.FROM_CURRENT_FOLDER.code, Rule.NOT_INSTALLED.code}
+    wanted = {rule.code for rule in Rule if rule.code[0] in "FC"} - with_tests_of_their_own
+    assert {case[0] for case in CASES + FILES} >= wanted
+
+
+def test_a_missing_extra_names_the_command_that_installs_it(tmp_path, monkeypatch):
+    path = config_file(tmp_path, {"metrics.port": 0})
+    assert check_config(path)[1] == []
+    monkeypatch.setitem(sys.modules, "prometheus_client", None)
+    assert "mailcrew[metrics]" in assert_breaks(path, "C14")[0].fix
+
+
+def test_a_sandbox_needs_its_program(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "bubblewrap" in assert_breaks(config_file(tmp_path, {"sandbox.mode": "bubblewrap"}), "C14")[0].fix
+
+
+def test_a_build_command_that_the_workflow_uses_must_be_configured(tmp_path):
+    save(tmp_path / "flow.json", workflow({"BUILD.onExitCommands": [{"command": "{{testCommand}}"}]}))
+    path = config_file(tmp_path, {"agent.workflowFile": "flow.json"})
+    assert_breaks(path, "W07")
+    save(tmp_path / "custom_instructions.json", {"buildSystem": {"testCommand": "make test"}})
+    assert check_config(path)[1] == []
+
+
+def test_unsaved_text_is_checked_in_its_place_and_nothing_is_written(tmp_path):
+    path = config_file(tmp_path)
+    saved, before = path.read_text(), sorted(tmp_path.rglob("*"))
+    settings, findings = check_config_text(saved.replace("developer", "qa"), path)
+    assert (settings.config.agent.role, settings.config.mailbox.repo_path, findings) == (
+        "qa",
+        tmp_path / "mail",
+        [],
+    )
+    assert (path.read_text(), sorted(tmp_path.rglob("*"))) == (saved, before)
+
+
+def test_the_example_files_are_valid(tmp_path):
+    for name in ("config", "custom_instructions"):
+        shutil.copy(ROOT / f"{name}.example.json", tmp_path / f"{name}.json")
+    (tmp_path / "shared-mailbox").mkdir()
+    settings, findings = check_config(tmp_path / "config.json")
+    assert findings == []
+    assert "Never force a push." in settings.instructions
+
+
+@pytest.mark.parametrize("name", ["basic", "commented", "regulatory-qa"])
+def test_the_originals_configs_start(tmp_path, name):
+    samples = reference("original/samples")
+    shutil.copy(samples / "workflows/regulatory-smoke.workflow.json", tmp_path / "workflow.json")
+    roster = (samples / "configs/team.json").read_bytes()
+    save(tmp_path / "runtime_mailbox/mailbox/team.json", roster)
+    settings, findings = check_config(
+        save(tmp_path / "a/b/config.json", (samples / f"configs/{name}.json").read_bytes())
+    )
+    assert settings, findings
+    assert "C16" not in codes(findings)
+
+
+def test_a_plain_config_is_checked_without_heavy_imports(tmp_path):
+    program = (
+        "import sys, pathlib; from mailcrew.checks.config import check_config;"
+        "assert check_config(pathlib.Path(sys.argv[1]))[0]; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", program, config_file(tmp_path)], text=True
+    ).split()
+    assert not {"httpx", "jsonschema", "tree_sitter", "git", "regex", "yaml"}.intersection(loaded)

@@ -1,0 +1,223 @@
+import json
+
+import pytest
+
+from mailcrew.checks.workflow import check_workflow, check_workflow_text
+from mailcrew.records.errors import Invalid
+from mailcrew.settings.rules import Rule
+from mailcrew.settings.workflows import load_workflow
+from tests.support.authoring import codes, save, state, workflow
+from tests.support.helpers import reference
+
+
+def run(*commands, **fields):
+    return [{"command": command, **fields} for command in commands]
+
+
+def before(*commands):
+    return {"BUILD.onEntryCommands": run(*commands)}
+
+
+def score(*scorers, **fields):
+    return {"BUILD.score": {"scorers": list(scorers), **fields}}
+
+
+def ask(mapping, **fields):
+    return {"BUILD.exitEvaluation": {"prompt": "Good?", "mapping": mapping, **fields}}
+
+
+def when(condition, to="DONE"):
+    return {"BUILD.transitions.when": [{"if": condition, "to": to}]}
+
+
+def metric(**params):
+    return {"BUILD.completionGates.eval.metrics": [{"name": "m", "kind": "policy_score", "params": params}]}
+
+
+OK = {"type": "contains", "value": "ok"}
+CAPTURE = {"BUILD.onExitCommands": run("date", captureAs="day")}
+USE = {"CHECK.prompt": "See {{day}}."}
+RESET = {"CHECK.onEntryCommands": run("git fetch && git reset --hard origin/main")}
+BLANK = {"BUILD.prompt": ""}
+YES_NO = {"yes": "success", "no": "failure"}
+
+# The code, a change that breaks the rule, and a change much like it that keeps it.
+CASES = [
+    ("F06", {"BUILD.onExitCommands": [{"reason": "x"}]}, {"BUILD.onExitCommands": run("true")}),
+    ("F08", {"BUILD.permissions.write": "no"}, {"BUILD.permissions.write": "deny"}),
+    ("F09", {"BUILD.onExitComands": []}, {"BUILD._comment": "x"}),
+    ("F09", {"variables": [{"name": [], "default": 1}]}, {"variables": [{"name": "a"}]}),
+    ("F09", {"version": 1}, {"version": None}),
+    ("F09", {"BUILD.maxCycleVisits": 0}, {"BUILD.maxCycleVisits": 1}),
+    ("W01", {"initialState": "BIULD"}, {"initialState": "BUILD"}),
+    ("W01", {"terminalStates": ["DONE", "ESCALATED", "END"]}, {"terminalStates": ["ESCALATED", "DONE"]}),
+    ("W01", {"BUILD.transitions.onFailure": "FIX"}, {"BUILD.transitions.onFailure": "BUILD"}),
+    ("W01", when("true", "FAST"), when("true")),
+    ("W02", {"BUILD.role": None}, {"DONE.role": None}),
+    ("W03", {"FIX": state("CHECK")}, {"FIX": state("CHECK"), "CHECK.transitions.onFailure": "FIX"}),
+    ("W04", {"CHECK.transitions.onSuccess": None, **when("true")}, {"CHECK.transitions.onFailure": None}),
+    (
+        "W05",
+        {"FIX": state("REDO", None), "REDO": state("FIX", None), "CHECK.transitions.onFailure": "FIX"},
+        {"FIX": state("REDO", None), "REDO": state("FIX"), "CHECK.transitions.onFailure": "FIX"},
+    ),
+    (
+        "W06",
+        {"BUILD.transitions.onFailure": "DONE"},
+        {"BUILD.transitions.onFailure": "NO", "NO": {}, "terminalStates": ["DONE", "ESCALATED", "NO"]},
+    ),
+    ("W06", {"BUILD.transitions.onFailure": "CHECK"}, {"CHECK.transitions.onFailure": "BUILD"}),
+    ("W07", USE, USE | CAPTURE),
+    ("W07", USE, USE | {"globalContext.day": 1}),
+    ("W07", USE, USE | {"variables": [{"name": "day", "default": "x"}]}),
+    (
+        "W07",
+        USE,
+        USE | {"BUILD.exitActions": [{"type": "set_context", "params": {"key": "day", "value": 1}}]},
+    ),
+    ("W07", {"BUILD.prompt": "{{day}}"} | CAPTURE, {"BUILD.prompt": "{{taskId}} {{branch}} {{testCommand}}"}),
+    (
+        "W07",
+        USE | {"MID": state("CHECK", requiredOutputs=["day"]), "BUILD.transitions.onFailure": "MID"},
+        USE | {"BUILD.requiredOutputs": ["day"]},
+    ),
+    ("W07", {"CHECK.prompt": "{{score.combined}}"}, {"CHECK.prompt": "{{score.combined}}"} | score(OK)),
+    ("W07", {"BUILD.prompt": "{{reflexion}}"}, {"BUILD.prompt": "{{reflexion}}", "BUILD.reflexion": True}),
+    ("W07", when("score.combined > 0.9"), when("score.combined > 0.9") | score(OK)),
+    ("W08", BLANK | {"BUILD.requiredOutputs": ["day"]}, BLANK | CAPTURE | {"BUILD.requiredOutputs": ["day"]}),
+    ("W08", BLANK | {"BUILD.expect.required": ["day"]}, {"BUILD.expect.required": ["day"]}),
+    ("W08", BLANK | score(OK), BLANK | score(OK, target={"file": "out"})),
+    ("W09", ask({"true": "success"}), ask(YES_NO)),
+    ("W09", ask(YES_NO | {"no": "fail"}), ask({"True": "failure", "False": "success"})),
+    (
+        "W09",
+        ask(YES_NO, responseFormat="enum", choices=["yes", "no", "partly"]),
+        ask(YES_NO, responseFormat="enum", choices=["Yes", "No"]),
+    ),
+    ("W10", {"BUILD.restrictedTools": ["termnal"]}, {"BUILD.restrictedTools": ["terminal", "create_file"]}),
+    (
+        "W11",
+        {"DONE.entryActions": [{"type": "lgo"}]},
+        {"DONE.entryActions": [{"type": "log", "params": {"message": "x"}}]},
+    ),
+    ("W12", before("echo 'a", "echo b'"), before("echo 'a'", "echo '{{taskId}}' x{{role}}")),
+    ("W12", before("true", "if true; then echo", "ls"), before("if true; then echo; fi", "{{testCommand}}")),
+    ("W13", before("eval {{taskDescription}}"), before("eval {{role}}")),
+    ("W13", before('sh -c "echo {{branch}}"'), before("sh -c 'echo \"$1\"' sh {{branch}}")),
+    (
+        "W13",
+        CAPTURE | {"CHECK.onEntryCommands": run("{{day}}")},
+        CAPTURE | {"CHECK.onEntryCommands": run("echo {{day}}")},
+    ),
+    ("W14", RESET | {"BUILD.onExitCommands": run("git push", failOnError=False)}, RESET | before("git push")),
+    (
+        "W14",
+        RESET | before("git add . && git push 2>/dev/null || true"),
+        RESET | before("git push && echo ok"),
+    ),
+    ("W14", RESET | before("git push; true"), RESET | before("git push || exit 1; true")),
+    (
+        "W14",
+        before("git push || :", "git reset --hard @{u}"),
+        before("git reset --hard @{u}", "git push || :"),
+    ),
+    ("W15", score(OK | {"pattern": "x"}), score(OK)),
+    ("W15", score({"type": "contain"}), score({"type": "length-range", "min": 1})),
+    ("W15", score({"value": "x"}), score(judge={"task": "Good?"})),
+    ("W15", score(OK, combine="weighted", weights=[1, 2]), score(OK, combine="weighted", weights=[1])),
+    ("W15", score(OK, threshold=0.5), score(OK, combine="weighted", threshold=0.5)),
+    (
+        "W15",
+        {"BUILD.completionGates.file": {"minBytes": -1}},
+        {"BUILD.completionGates.file": {"minBytes": 1}},
+    ),
+    ("W15", {"BUILD.completionGates.deliverables": ["../x"]}, {"BUILD.completionGates.deliverables": "auto"}),
+    ("W15", metric(), metric(assertions=["result.a"])),
+    ("W16", score({"type": "regex", "pattern": "("}), score({"type": "regex", "pattern": r"\("})),
+    (
+        "W16",
+        score({"type": "expression", "expr": "a >"}),
+        score({"type": "expression", "expr": "result.a > 1"}),
+    ),
+    (
+        "W16",
+        score({"type": "json-schema", "schema": {"type": 1}}),
+        score({"type": "json-schema", "schema": {}}),
+    ),
+    ("W16", {"BUILD.expect.type": "thing"}, {"BUILD.expect.type": "object"}),
+    ("W16", when("open('x')"), when("state.size == 1")),
+    ("W16", metric(assertions=["(("]), metric(assertions=["true"])),
+    ("W17", {"DONE.onEntryCommands": run("true")}, {"DONE.prompt": "Over."}),
+    ("W17", {"DONE.idempotent": False}, {"BUILD.idempotent": False}),
+    ("W17", {"BUILD.approval.prompt": "Go?", "BUILD.idempotent": False}, {"BUILD.approval.prompt": "Go?"}),
+    ("W17", {"BUILD.onInterrupt": "rerun"}, {"BUILD.onInterrupt": "rerun", "BUILD.idempotent": False}),
+    ("W17", BLANK | {"BUILD.tasks": ["x"]}, {"BUILD.tasks": ["x"]}),
+    ("W17", {"BUILD.maxRetries": 3}, {"BUILD.maxRetries": 3, "BUILD.transitions.onFailure": "BUILD"}),
+]
+
+
+def task(name, *needs, spec="spec.md"):
+    return {"taskId": name, "spec": spec, "dependsOn": list(needs)}
+
+
+MANIFESTS = [
+    ("M01", {"tasks": [task("a", "b")]}),
+    ("M02", {"tasks": [task("a", "b"), task("b", "a")]}),
+    ("M02", {"tasks": [task("a", "a")]}),
+    ("M03", {"tasks": [task("a"), task("a")]}),
+    ("M04", {"tasks": [task("a", spec="gone.md")]}),
+    ("M05", {"workflowId": "other"}),
+    ("W17", {"branchStrategy": "single-branch"}),
+]
+
+
+def check(changes):
+    return check_workflow_text(json.dumps(workflow(changes), indent=1), "flow.json")
+
+
+@pytest.mark.parametrize(("code", "breaks", "keeps"), CASES, ids=[case[0] for case in CASES])
+def test_a_workflow_rule_is_broken_and_kept(code, breaks, keeps):
+    findings = check(breaks)
+    assert codes(findings) == [code]
+    assert all(finding.line and finding.where and finding.fix for finding in findings)
+    assert check(keeps) == []
+
+
+@pytest.mark.parametrize(("code", "breaks"), MANIFESTS, ids=[case[0] for case in MANIFESTS])
+def test_a_manifest_rule_is_broken_and_kept(tmp_path, code, breaks):
+    path = save(tmp_path / "a.workflow.json", workflow({"BUILD.prompt": "In {{targetDir}}."}))
+    save(tmp_path / "spec.md", "Do it.")
+    sound = {"workflowId": "flow", "targetDir": "src", "tasks": [task("a"), task("b", "a")]}
+    manifest = save(tmp_path / "a.task-manifest.json", sound)
+    assert check_workflow(path) == check_workflow(manifest) == []
+    save(manifest, sound | breaks)
+    assert [(finding.code, finding.file) for finding in check_workflow(path)] == [(code, str(manifest))]
+
+
+def test_every_workflow_and_manifest_rule_has_a_case():
+    assert {case[0] for case in CASES + MANIFESTS} >= {rule.code for rule in Rule if rule.code[0] in "WM"}
+
+
+def test_a_bad_gate_does_not_hide_the_other_findings():
+    findings = check(score({"type": "nope"}) | USE | {"CHECK.transitions.onFailure": "BIULD"})
+    assert codes(findings) == ["W01", "W07", "W15"]
+    assert 'Did you mean "BUILD"?' in [finding.fix for finding in findings]
+
+
+def test_loading_refuses_what_the_machine_could_not_follow(tmp_path):
+    with pytest.raises(Invalid, match='There is no state "X"'):
+        load_workflow(save(tmp_path / "w.json", workflow({"initialState": "X"})))
+
+
+def test_a_long_chain_of_states_is_followed_to_its_end():
+    chain = {f"S{n}": state(f"S{n + 1}", "BUILD") for n in range(1500)}
+    ends = {"S1500": state("CHECK"), "BUILD.transitions.onSuccess": "S0"}
+    flow = workflow(ends | USE | CAPTURE)
+    flow["states"] |= chain
+    assert check_workflow_text(json.dumps(flow), "long.json") == []
+
+
+@pytest.mark.parametrize("name", ["hello-world", "dev-qa-merge", "regulatory-smoke", "dep-gate-test"])
+def test_the_originals_workflows_draw_no_errors(name):
+    findings = check_workflow(reference(f"original/samples/workflows/{name}.workflow.json"))
+    assert {finding.severity for finding in findings} == {"warning"}
