@@ -1,6 +1,5 @@
 """Downloads from huggingface.co, or from the mirror in HF_ENDPOINT."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
@@ -34,10 +33,9 @@ class Repository:
     def __init__(self, name: str, folder: Path) -> None:
         self._name = name
         self._folder = folder
-        self._endpoint = os.environ.get("HF_ENDPOINT")
         # Asked once, without a download's retries, so that being offline shows at once.
         with self._asking():
-            info = hub.HfApi(self._endpoint).model_info(name, timeout=_ASK_S)
+            info = hub.HfApi().model_info(name, timeout=_ASK_S)
         self._revision = info.sha
         self._files = [sibling.rfilename for sibling in info.siblings or ()]
 
@@ -56,23 +54,15 @@ class Repository:
         """The bytes that are still to be fetched."""
         wanted = [file for file in files if not (self._folder / file).exists()]
         with self._asking():
-            urls = (
-                hub.hf_hub_url(self._name, file, revision=self._revision, endpoint=self._endpoint)
-                for file in wanted
-            )
-            return sum(
-                hub.get_hf_file_metadata(url, timeout=_ASK_S, endpoint=self._endpoint).size or 0
-                for url in urls
-            )
+            urls = (hub.hf_hub_url(self._name, file, revision=self._revision) for file in wanted)
+            return sum(hub.get_hf_file_metadata(url, timeout=_ASK_S).size or 0 for url in urls)
 
     def download(self, files: Sequence[str]) -> None:
         text = f"Downloading {', '.join(files)} of {self._name}. This is done once."
         log.info("local_model_downloading", text=text, model=self._name)
         with self._asking():
             for file in files:
-                hub.hf_hub_download(
-                    self._name, file, revision=self._revision, local_dir=self._folder, endpoint=self._endpoint
-                )
+                hub.hf_hub_download(self._name, file, revision=self._revision, local_dir=self._folder)
 
     @contextmanager
     def _asking(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Starts and ends the child process that serves a GGUF file, and talks to it."""
 
 import json
+import re
 import secrets
 import selectors
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mailcrew.llm import loose
+from mailcrew.llm.client import Call
 from mailcrew.llm.draft import Draft, Json
 from mailcrew.llm.openai import OpenAILLM, _Draft
 from mailcrew.records.config.models import Endpoint
@@ -20,6 +22,7 @@ from mailcrew.system.secrets import environment
 from mailcrew.workflow.text import line
 
 _LOAD_S = 600
+_LOG_PREFIX = re.compile(r"^[\d.]+ E ", re.MULTILINE)
 
 
 class Server:
@@ -47,7 +50,7 @@ class Server:
             stop.check()
             if not self.url:
                 raise MailcrewError(
-                    f"The model {path} could not be loaded: {self.last_words()}. "
+                    f"The model {path} could not be loaded: {self._complaint(0)}. "
                     "Check that it is a whole GGUF file, and that it fits in memory."
                 )
         except BaseException:
@@ -59,10 +62,7 @@ class Server:
         return self._process.poll() is None
 
     def last_words(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, 2) - 1000))
-        said = line(self._log.read().decode(errors="replace"), 1000).rstrip(".")
-        code = self._process.poll()
-        return said or (f"no answer in {_LOAD_S} s" if code is None else f"its server ended with code {code}")
+        return self._complaint(-1)
 
     def takes_tools(self) -> bool:
         """Tools sent to a model whose chat template has no place for them are silently dropped."""
@@ -83,6 +83,17 @@ class Server:
         for file in self._process.stdin, self._process.stdout, self._log:
             if file:
                 file.close()
+
+    def _complaint(self, which: int) -> str:
+        """How it ended, and one of its last errors: of a failed load, the first names the cause."""
+        self._log.seek(max(0, self._log.seek(0, 2) - 20_000))
+        errors = _LOG_PREFIX.split(self._log.read().decode(errors="replace"))
+        said = [line(error, 600).rstrip(".") for error in errors if error.strip()]
+        try:
+            ending = f"its server ended with code {self._process.wait(1)}"
+        except subprocess.TimeoutExpired:
+            ending = "its server does not answer"
+        return f"{ending} ({said[which]})" if said else ending
 
     def _greet(self, settings: dict[str, Any]) -> str:
         """The server's address, or nothing if it failed."""
@@ -110,7 +121,7 @@ class Client(OpenAILLM):
     def headers(self, key: str) -> dict[str, str]:
         return super().headers(self._server_key)
 
-    def draft(self) -> Draft:
+    def draft(self, call: Call) -> Draft:
         return _Reading()
 
 

@@ -51,21 +51,25 @@ class SmallModel:
         if request.purpose == "work" and request.tools:
             return self._work(request, stop)
         asked = next((turn.text for turn in request.turns if turn.role == "user"), "")
-        if request.purpose == "plan" and (task := tagged(asked, "task")):
-            return self._plan(request, task, stop)
+        if request.purpose == "plan" and request.answer_schema and tagged(asked, "task"):
+            return self._plan(request, asked, stop)
         return JsonMode(self._llm).complete(request, stop)
 
     def close(self) -> None:
         self._llm.close()
 
-    def _plan(self, request: Request, task: str, stop: Stop) -> Reply:
+    def _plan(self, request: Request, asked: str, stop: Stop) -> Reply:
+        task = tagged(asked, "task")
+        guidance = asked.rpartition("</task>")[2].partition("The project's files:")[0].strip()
+        whole = f"{task}\n\n{guidance}".strip()
         # A second request means that the first plan was unusable, and the same prompt would repeat it.
-        if len(task) <= ONE_ITEM or any(turn.role == "assistant" for turn in request.turns):
-            plan = {"items": [{"title": line(task.partition("\n")[0], 80), "content": task}]}
+        again = any(turn.role == "assistant" for turn in request.turns)
+        if again or (len(task) <= ONE_ITEM and not guidance):
+            plan = {"items": [{"title": line(task.partition("\n")[0], 80), "content": whole}]}
             return self._unasked(Turn(role="assistant", text=json.dumps(plan)))
         item = exactly(title={**_TEXT, "maxLength": 80}, content={**_TEXT, "maxLength": ONE_ITEM})
         items = {"type": "array", "items": item, "minItems": 1, "maxItems": MAX_ITEMS}
-        return self._ask(request, [*_example("plan"), _assignment(task)], exactly(items=items), stop)
+        return self._ask(request, [*_example("plan"), _assignment(whole)], exactly(items=items), stop)
 
     def _work(self, request: Request, stop: Stop) -> Reply:
         attempt = read_attempt(request.turns)
