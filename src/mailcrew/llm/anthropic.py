@@ -20,7 +20,7 @@ class AnthropicLLM(HttpLLM):
     default_key_env = "ANTHROPIC_API_KEY"
     default_cap = 32_000
 
-    def route(self, base_path: str) -> str:
+    def route(self, base_path: str, call: Call) -> str:
         return f"{base_path.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
 
     def headers(self, key: str) -> dict[str, str]:
@@ -54,7 +54,7 @@ class AnthropicLLM(HttpLLM):
             "messages": messages,
         }
 
-    def draft(self) -> Draft:
+    def draft(self, call: Call) -> Draft:
         return _Draft()
 
     def adapt(self, call: Call, complaint: str) -> bool:

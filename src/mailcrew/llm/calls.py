@@ -16,7 +16,7 @@ _WRAPPING = re.compile(
     r"(?:[\s,;\[\]]|```(?:json|tool_call|tool_code)?|</?tool_calls?>|TOOL_CALLS|<\|\w+\|>)*+"
 )
 _OPENING = re.compile(r"^```json|^```\n(?=\{)|<tool_call>|\[TOOL_CALLS\]|^\{", re.MULTILINE)
-_FUNCTION = re.compile(r"(?:^|<tool_call>)[ \t]*+<function=([\w.-]{1,128})>", re.MULTILINE)
+_FUNCTION = re.compile(r"(?<!`)<function=([\w.-]{1,128})>")
 _PARAMETER = re.compile(r"\s*+<parameter=([\w.-]{1,128})>\n?")
 _FUNCTION_END = re.compile(r"\s*+</function>")
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 from urllib.parse import urlsplit
 
 import structlog
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from mailcrew.llm import history
 from mailcrew.llm.draft import Draft, Json
@@ -73,14 +73,14 @@ class HttpLLM(ABC):
         self._key_env = endpoint.api_key_env or (self.default_key_env if self.official else None)
         self._key = self._read_key()
         self._who = f"The model server at {parts.netloc.rpartition('@')[2]}"
-        self._url = parts._replace(path=self.route(parts.path.rstrip("/"))).geturl()
-        self._wire = Wire(self._url)
+        self.base = parts._replace(path=parts.path.rstrip("/"))
+        self._wire = Wire()
         self._lessons: dict[str | None, set[str]] = {}
         self._caps: dict[str | None, int] = {}
         self._wait: Unavailable | None = None
 
     @abstractmethod
-    def route(self, base_path: str) -> str: ...
+    def route(self, base_path: str, call: Call) -> str: ...
 
     @abstractmethod
     def headers(self, key: str) -> dict[str, str]: ...
@@ -89,7 +89,7 @@ class HttpLLM(ABC):
     def body(self, call: Call) -> Json: ...
 
     @abstractmethod
-    def draft(self) -> Draft: ...
+    def draft(self, call: Call) -> Draft: ...
 
     @abstractmethod
     def adapt(self, call: Call, complaint: str) -> bool:
@@ -100,7 +100,7 @@ class HttpLLM(ABC):
         if (wait := self._wait) and wait.until and now() < wait.until:
             raise Unavailable(wait.cause, str(wait), wait.until)
         model = request.model or self._model
-        origin = history.call_id(f"{self._url} {model}")
+        origin = history.call_id(f"{self.base.geturl()} {model}")
         limits = [request.max_tokens, self.endpoint.max_tokens or self.default_cap, self._caps.get(model)]
         call = Call(
             request,
@@ -112,14 +112,15 @@ class HttpLLM(ABC):
         retrying = Retrying(
             retry=retry_if_exception(_is_passing),
             stop=stop_after_attempt(ATTEMPTS),
-            wait=wait_exponential_jitter(0.2, jitter=0.1),
+            wait=wait_exponential(multiplier=0.2),
             sleep=stop.sleep,
             reraise=True,
         )
         try:
             reply = retrying(self._negotiate, call, stop)
         except Unavailable as error:
-            self._wait = error
+            if error.until:
+                self._wait = error
             raise
         reply.turn.echo[history.ORIGIN] = origin
         reply.usage += call.wasted
@@ -131,7 +132,7 @@ class HttpLLM(ABC):
     def _negotiate(self, call: Call, stop: Stop) -> Reply:
         """Send the request, and send it again for as long as the answer shows what to change."""
         for _ in range(CHANGES):
-            draft = self.draft()
+            draft = self.draft(call)
             try:
                 self._send(call, draft, stop)
             except Fault as fault:
@@ -160,8 +161,9 @@ class HttpLLM(ABC):
         fields = {**chosen, "stream": True, **self.body(call), **self.endpoint.options}
         body = {name: value for name, value in fields.items() if value is not None}
         data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        url = self.base._replace(path=self.route(self.base.path, call)).geturl()
         try:
-            self._wire.post(headers, data, draft, stop, call.request.timeout_ms)
+            self._wire.post(url, headers, data, draft, stop, call.request.timeout_ms)
         except TooLarge:
             draft.reason = "length"
         except Stalled:

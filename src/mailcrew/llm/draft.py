@@ -107,6 +107,8 @@ class Draft(ABC):
     def _tool_calls(self) -> list[ToolCall]:
         made: dict[str, ToolCall] = {}
         for draft in self.calls:
+            if not (draft.name or draft.arguments):
+                continue
             identifier = draft.id if draft.id and draft.id not in made else call_id()
             made[identifier] = calls.read_call(identifier, draft.name, "".join(draft.arguments))
             made[identifier].echo = draft.echo if loose.is_shallow(draft.echo) else {}

@@ -21,14 +21,18 @@ _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credits?|balance|funds)|credit balance|billing_(error|hard_limit)"
     r"|specified (api|workspace api) usage limits"
 )
+_FLAGGED = re.compile(r"was flagged|guardrail|content_filter|content_policy")
 _BAD_KEY = re.compile(r"invalid_api_key|api_key_invalid|api key not valid|incorrect api key")
 _TOOL_PARSER = re.compile(
     r"tool_use_failed|(pars(e|ing)|invalid|malformed)[ _](the )?(tool|function)[ _]call|failed to parse input"
 )
 _NO_TOOLS = re.compile(
-    r"(does not|doesn't) support (tool|function)|(tools?|tool use|function calling) (is|are) not (supported|enabled)"
-    r"|enable-auto-tool-choice|tools param requires --jinja|no endpoints found that support tool"
+    r"(does not|doesn't) support (tool|function)|enable-auto-tool-choice|tools param requires --jinja"
+    r"|(tools?|tool use|function calling) (is|are) not (supported|enabled)"
+    r"|no endpoints found that support tool"
 )
+# From here on an error quotes the request or the model, whose words say nothing about the server.
+_QUOTATION = re.compile(r"""(['"]input['"]:|input_value=|raw=| at pos \d).*""")
 _STATUS_BY_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -54,7 +58,7 @@ class Fault(Exception):
         super().__init__(message)
         self.status = status
         self.message = line(message, 500)
-        self.words = f"{kind} {self.message}".lower()
+        self.words = _QUOTATION.sub("", f"{kind} {self.message}".lower())
         self.until = _reset({name.lower(): value for name, value in (headers or {}).items()})
 
     @classmethod
@@ -84,6 +88,8 @@ class Fault(Exception):
         said = f"HTTP {self.status}: {self.message}" if self.message else f"HTTP {self.status}"
         if self.status == 402 or _NO_CREDIT.search(self.words):
             return Unavailable("credit", f"{who} says that the credit is spent ({said}). Add credit.")
+        if _FLAGGED.search(self.words):
+            return ModelError(f"{who} refused this content ({said}).")
         if self.status in (401, 403, 407) or _BAD_KEY.search(self.words):
             return Unavailable("credentials", f"{who} refused the credentials ({said}). {key_advice}")
         if self.status == 413 or _OVERFLOW.search(self.words):

@@ -3,7 +3,7 @@
 import json
 import re
 
-from mailcrew.llm import loose
+from mailcrew.llm import loose, responses
 from mailcrew.llm.client import Call, HttpLLM
 from mailcrew.llm.draft import Draft, DraftCall, Json
 from mailcrew.llm.faults import Fault
@@ -17,6 +17,7 @@ _UNWANTED = r"unsupported|not supported|unknown|unrecognized|not permitted|not a
 
 # What a refusal must mention, all of it, and the lesson to draw.
 _LESSONS = [
+    ((r"(use|only supported in) /?v1/responses",), "responses"),
     ((r"max_(completion_)?tokens", _UNWANTED), "other cap"),
     ((r"stream_options|include_usage",), "no stream_options"),
     ((r"response_format|json_schema|grammar",), "no response_format"),
@@ -30,8 +31,9 @@ class OpenAILLM(HttpLLM):
     default_model = "gpt-6.1-sol"
     default_key_env = "OPENAI_API_KEY"
 
-    def route(self, base_path: str) -> str:
-        return f"{base_path.removesuffix('/chat/completions') if base_path else '/v1'}/chat/completions"
+    def route(self, base_path: str, call: Call) -> str:
+        base = base_path.removesuffix("/chat/completions").removesuffix("/responses") if base_path else "/v1"
+        return f"{base}/responses" if self._responds(call) else f"{base}/chat/completions"
 
     def headers(self, key: str) -> dict[str, str]:
         if not key:
@@ -39,6 +41,8 @@ class OpenAILLM(HttpLLM):
         return {"api-key": key} if self.host.endswith(".azure.com") else {"Authorization": f"Bearer {key}"}
 
     def body(self, call: Call) -> Json:
+        if self._responds(call):
+            return responses.body(call)
         request, lessons = call.request, call.lessons
         new_name = self.official != ("other cap" in lessons)
         body: Json = {
@@ -59,14 +63,17 @@ class OpenAILLM(HttpLLM):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return body
 
-    def draft(self) -> Draft:
-        return _Draft()
+    def draft(self, call: Call) -> Draft:
+        return responses.ResponsesDraft() if self._responds(call) else _Draft()
 
     def adapt(self, call: Call, complaint: str) -> bool:
         return any(
             all(re.search(pattern, complaint) for pattern in patterns) and call.learn(lesson)
             for patterns, lesson in _LESSONS
         )
+
+    def _responds(self, call: Call) -> bool:
+        return "responses" in call.lessons or self.base.path.endswith("/responses")
 
 
 def _messages(call: Call) -> list[Json]:
@@ -103,7 +110,7 @@ class _Draft(Draft):
         super().__init__()
         self._usage: Json = {}
         self._reasoning: dict[str, list[str]] = {}
-        self._details: list[Json] = []
+        self._details: list[list[Json]] = []
         self._by_index: dict[int, DraftCall] = {}
 
     def take(self, event: Json) -> None:
@@ -137,7 +144,8 @@ class _Draft(Draft):
             self.reason = "refusal"
         for name in _REASONING:
             if isinstance(message.get(name), str):
-                self._reasoning.setdefault(name, []).append(self.count(message[name]))
+                said = self._reasoning.setdefault(name, [])
+                said += [self.count(message[name])] if message[name] else []
         for detail in loose.mappings(message.get(_DETAILS)):
             self._take_detail(detail)
         pieces = loose.mappings(message.get("tool_calls"))
@@ -146,15 +154,15 @@ class _Draft(Draft):
 
     def _take_detail(self, detail: Json) -> None:
         """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
-        last = self._details[-1] if self._details else {}
-        key = next((key for key in ("text", "summary") if isinstance(last.get(key), str)), None)
-        if key and all(last.get(name) == detail.get(name) for name in ("type", "index")):
-            text = last[key] + self.count(loose.string(detail.get(key)))
-            last |= {name: value for name, value in detail.items() if value and name in ("signature", "id")}
-            last[key] = text
-        elif loose.is_shallow(detail):
+        if not loose.is_shallow(detail):
+            return
+        last = self._details[-1][0] if self._details else {}
+        key = _text_key(last)
+        if not key or any(last.get(name) != detail.get(name) for name in ("type", "index")):
             self.count(detail)
-            self._details.append(detail)
+            self._details.append([detail])
+        elif self.count(loose.string(detail.get(key)) + loose.string(detail.get("signature"))):
+            self._details[-1].append(detail)
 
     def _take_call(self, piece: Json, position: int) -> None:
         function = loose.mapping(piece.get("function", piece))
@@ -164,8 +172,7 @@ class _Draft(Draft):
         call = self._by_index.get(index)
         if call is None and not (name or identifier or arguments):
             return
-        # Some servers give every call index 0, and some of those give no ids, or the same one.
-        if call is None or (name and call.name and _is_another(call, identifier, arguments)):
+        if call is None or _is_another(call, identifier, name, arguments):
             call = self._by_index[index] = DraftCall()
             self.calls.append(call)
         call.id = call.id or self.count(identifier)
@@ -195,12 +202,24 @@ class _Draft(Draft):
         """One of the two names for reasoning, since a server may send both and refuse both."""
         texts = {name: "".join(pieces) for name, pieces in self._reasoning.items()}
         name = max(texts, key=lambda name: len(texts[name]), default=None)
-        return ({name: texts[name]} if name else {}) | ({_DETAILS: self._details} if self._details else {})
+        echo: Json = {name: texts[name]} if name else {}
+        return echo | {_DETAILS: [_whole(pieces) for pieces in self._details]} if self._details else echo
 
 
-def _is_another(call: DraftCall, identifier: str, arguments: object) -> bool:
+def _text_key(detail: Json) -> str | None:
+    return next((key for key in ("text", "summary") if isinstance(detail.get(key), str)), None)
+
+
+def _whole(pieces: list[Json]) -> Json:
+    whole = pieces[0] | {name: value for piece in pieces for name, value in piece.items() if value}
+    if key := _text_key(pieces[0]):
+        whole[key] = "".join(loose.string(piece.get(key)) for piece in pieces)
+    return whole
+
+
+def _is_another(call: DraftCall, identifier: str, name: str, arguments: object) -> bool:
+    """Some servers give every call index 0. Others repeat the name, or make up an id, for each piece."""
     if identifier and call.id and identifier != call.id:
-        return True
-    opens = isinstance(arguments, dict) or loose.string(arguments).startswith("{")
-    closed = bool(call.arguments) and call.arguments[-1].rstrip().endswith("}")
-    return opens and closed
+        return bool(name or not arguments)
+    whole = len(call.arguments) == 1 and bool(name and arguments)
+    return whole and isinstance(loose.parse(call.arguments[0]), dict)

@@ -1,15 +1,15 @@
 """Reads the quota preset that a config names, from our file or the user's."""
 
-import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from mailcrew.llm import loose
-from mailcrew.llm.files import read_json
 from mailcrew.records.config.quota import Preset, QuotaConfig
-from mailcrew.records.errors import MailcrewError
+from mailcrew.records.errors import Invalid, MailcrewError
+from mailcrew.settings.document import Document
 
 BUILT_IN = Path(__file__).with_name("presets.json")
 
@@ -19,7 +19,7 @@ def load_preset(config: QuotaConfig) -> Preset:
     if not config.enabled:
         return Preset()
     path = config.presets_file
-    data = loose.mapping(read_json(path, "quota.presetsFile") if path else json.loads(BUILT_IN.read_bytes()))
+    data = _read(path or BUILT_IN)
     presets = loose.mapping(data.get("presets"))
     if not isinstance(presets.get(config.preset), dict):
         choice = (
@@ -43,8 +43,30 @@ def load_preset(config: QuotaConfig) -> Preset:
         ) from None
 
 
+def idle_overrides(config: QuotaConfig, preset: Preset) -> list[str]:
+    """Keys of `quota.overrides` that a preset does not have: misspelt, or without effect."""
+    if not config.enabled:
+        return []
+    return list(_missing(_merged({}, config.overrides), preset.model_dump(), "quota.overrides"))
+
+
+def _missing(given: dict[str, Any], known: dict[str, Any], path: str) -> Iterator[str]:
+    for key, value in given.items():
+        if key not in known:
+            yield f"{path}.{key}"
+        elif isinstance(value, dict):
+            yield from _missing(value, known[key], f"{path}.{key}")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    document = Document(path)
+    if document.data is None:
+        raise Invalid(document.findings)
+    return document.data
+
+
 def _merged(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """A null, and a key that starts with `_` or `$` as comments do, leave the default in force."""
+    """A null removes its key. Keys that start with `_` or `$` are comments."""
     merged = {}
     for key in {**base, **overrides}:
         value = overrides.get(key, base.get(key))

@@ -18,6 +18,7 @@ from mailcrew.workflow.text import line
 log = structlog.get_logger()
 
 LOOKUP_SECONDS = 30
+EMBEDDED = "local:"
 NAMELESS = ("scripted", "auto", "unknown")
 
 
@@ -56,7 +57,9 @@ class Prices:
                 lookup = self._lookups[model] = Future()
                 if price := self._config.prices.get(model):
                     lookup.set_result([Tier.model_validate(price.model_dump())])
-                elif model in NAMELESS or (self._config.provider == "local" and not self._config.fallbacks):
+                elif model.startswith(EMBEDDED):
+                    lookup.set_result([Tier(input=0, output=0)])
+                elif model in NAMELESS:
                     lookup.set_result([])
                 else:
                     threading.Thread(target=self._look_up, args=(model, lookup), daemon=True).start()

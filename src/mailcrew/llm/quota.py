@@ -10,7 +10,7 @@ from datetime import datetime
 import structlog
 
 from mailcrew.llm import quota_rules
-from mailcrew.llm.presets import load_preset
+from mailcrew.llm.presets import idle_overrides, load_preset
 from mailcrew.llm.prices import Prices
 from mailcrew.llm.quota_rules import Gauge
 from mailcrew.llm.quota_state import FILE_NAME, QuotaState, read_state
@@ -88,6 +88,7 @@ class Ledger:
         with self._lock:
             state, quota = self._current(), self._config.quota
             unpriced = [self._unpriced(model) for model, usage in state.by_model.items() if usage.unpriced]
+            idle = [f"{key} has no effect." for key in idle_overrides(quota, self._preset)]
             return Summary(
                 preset=quota.preset if quota.enabled else None,
                 today=state.day.usage,
@@ -97,7 +98,7 @@ class Ledger:
                 by_model=state.by_model,
                 by_priority=state.by_priority,
                 costliest_tasks=state.tasks,
-                warnings=[warning for warning in (state.notice, *unpriced) if warning],
+                warnings=[warning for warning in (state.notice, *unpriced, *idle) if warning],
             )
 
     def approve(self, model: str | None, priority: Priority, spent: Usage) -> str | None:

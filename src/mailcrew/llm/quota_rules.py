@@ -81,14 +81,14 @@ def fallback_for(readings: list[Gauge], preset: Preset, priority: Priority) -> s
         raise _wait(hard[0])
     rule = preset.priority_rules.get(priority, PriorityRule())
     fallback = preset.model_fallback.fallback if preset.model_fallback.enabled else None
+    waits_daily = rule.skip_if_daily_limit_reached or preset.behavior.on_daily_limit != "warn"
     if reached and reached[0].period == "month":
         if preset.behavior.on_monthly_limit == "fallback" and fallback:
             return fallback
         if preset.behavior.on_monthly_limit != "warn":
             raise _wait(reached[0])
-    elif reached and not rule.bypass_daily_limit:
-        if rule.skip_if_daily_limit_reached or preset.behavior.on_daily_limit != "warn":
-            raise _wait(reached[0])
+    elif reached and not rule.bypass_daily_limit and waits_daily:
+        raise _wait(reached[0])
     share = max((gauge.share for gauge in readings if gauge.period == "month" and not gauge.hard), default=0)
     switch_at = (
         preset.model_fallback.switch_at if rule.use_fallback_after is None else rule.use_fallback_after

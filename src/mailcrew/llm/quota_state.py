@@ -43,7 +43,7 @@ class QuotaState(Record):
         return cls(day=Period(name=f"{moment:%Y-%m-%d}"), month=Period(name=f"{moment:%Y-%m}"))
 
     def at(self, moment: datetime) -> "QuotaState":
-        """Rolled over. A clock that was set back a day gives no budget back; a date far ahead is a mistake."""
+        """Rolled over. A clock set back a day gives no budget back; a date far ahead is a mistake."""
         fresh = QuotaState.empty(moment)
         if fresh.day.name <= self.day.name <= f"{moment + timedelta(days=1):%Y-%m-%d}":
             return self

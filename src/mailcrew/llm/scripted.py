@@ -40,7 +40,7 @@ from mailcrew.llm.calls import read_call
 from mailcrew.llm.history import call_id, estimate_usage
 from mailcrew.records.base import Closed
 from mailcrew.records.chat import Purpose, Reply, Request, Turn
-from mailcrew.records.errors import MailcrewError, ModelError, ModelTimeout
+from mailcrew.records.errors import Invalid, MailcrewError, ModelError, ModelTimeout
 from mailcrew.records.stop import Stop
 from mailcrew.records.usage import Usage
 
@@ -261,13 +261,17 @@ def _read(source: Path | str | Sequence[Rule | Mapping[str, Any]] | Mapping[str,
 
 
 def _load(path: Path) -> Any:
-    import pyjson5
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        from mailcrew.settings.document import Document
+
+        document = Document(path)
+        if document.data is None:
+            raise Invalid(document.findings)
+        return document.data
+
     import yaml
 
-    from mailcrew.llm.files import read_text
-
     try:
-        text = read_text(path)
-        return yaml.safe_load(text) if path.suffix.lower() in (".yaml", ".yml") else pyjson5.decode(text)
-    except (OSError, yaml.YAMLError, pyjson5.Json5Exception) as error:
-        raise MailcrewError(f"The script {path} cannot be read: {error}. Check `llm.script`.") from None
+        return yaml.safe_load(path.read_bytes())
+    except (OSError, RecursionError, yaml.YAMLError) as error:
+        raise MailcrewError(f"The script {path} cannot be read: {error}") from None

@@ -1,4 +1,4 @@
-"""The scripted model over HTTP on loopback: OpenAI chat completions and Anthropic Messages.
+"""The scripted model over HTTP on loopback: OpenAI chat completions and Responses, and Anthropic Messages.
 
     with ScriptedServer(script) as server:   # any script of `llm.scripted`, or none
         config["llm"] = server.llm()         # or server.llm("anthropic")
@@ -118,7 +118,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         data = self._body()
         route = self.path.partition("?")[0].rpartition("/")[2]
-        write = {"completions": scripted_wire.openai, "messages": scripted_wire.anthropic}.get(route)
+        write = scripted_wire.ROUTES.get(route)
         if write is None:
             self._refuse(Answer(status=404, text=f"The scripted server has no route {self.path}."))
             return

@@ -13,11 +13,17 @@ Json = dict[str, Any]
 
 
 def read_request(body: Json, step: str | None) -> Request:
-    """Either format. Other programs send no step header, so their purpose is guessed."""
+    """Any of the formats. Other programs send no step header, so their purpose is guessed."""
     system = loose.prose(body.get("system"))
     turns = [Turn(role="system", text=system)] if system else []
-    for message in loose.mappings(body.get("messages")):
-        turns.extend(_turns(message))
+    for message in loose.mappings(body.get("messages")) or map(
+        _as_message, loose.mappings(body.get("input"))
+    ):
+        for turn in _turns(message):
+            if "input" in body and turn.calls and turns[-1].role == "assistant":
+                turns[-1].calls += turn.calls
+            else:
+                turns.append(turn)
     functions = [tool.get("function", tool) for tool in loose.mappings(body.get("tools"))]
     request = Request(
         purpose="work",
@@ -34,7 +40,9 @@ def read_request(body: Json, step: str | None) -> Request:
             "schema"
         ),
         model=body.get("model"),
-        max_tokens=body.get("max_tokens") or body.get("max_completion_tokens"),
+        max_tokens=body.get("max_tokens")
+        or body.get("max_completion_tokens")
+        or body.get("max_output_tokens"),
     )
     if step in get_args(Purpose):
         request.purpose = cast(Purpose, step)
@@ -44,7 +52,18 @@ def read_request(body: Json, step: str | None) -> Request:
     return request
 
 
+def _as_message(item: Json) -> Json:
+    """An item of the Responses format."""
+    if item.get("type") == "function_call":
+        return {"role": "assistant", "tool_calls": [{"id": item["call_id"], "function": item}]}
+    if item.get("type") == "function_call_output":
+        return {"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]}
+    return item
+
+
 def _turns(message: Json) -> list[Turn]:
+    if "role" not in message:
+        return []
     role = "system" if message["role"] == "developer" else message["role"]
     blocks = loose.mappings(message.get("content"))
     results = [
@@ -83,7 +102,7 @@ def openai(answer: Answer, request: Request, *, stream: bool) -> list[bytes]:
     head = {"id": f"chatcmpl-{secrets.token_hex(8)}", "created": 1, "model": request.model or MODEL}
     reasoning = {"reasoning_content": answer.reasoning} if answer.reasoning else {}
     if not stream:
-        message = {"role": "assistant", "content": answer.content() or None, **reasoning}
+        message: Json = {"role": "assistant", "content": answer.content() or None, **reasoning}
         message |= {"tool_calls": calls} if calls else {}
         choice = {"index": 0, "message": message, "finish_reason": reason[answer.ending]}
         return [json.dumps({**head, "object": "chat.completion", "choices": [choice], **usage}).encode()]
@@ -98,6 +117,42 @@ def openai(answer: Answer, request: Request, *, stream: bool) -> list[bytes]:
         *(chunk({"content": half}) for half in _halves(answer.content())),
         *(chunk({"tool_calls": [{"index": index, **call}]}) for index, call in enumerate(calls)),
         chunk({}, reason[answer.ending], **usage) + b"data: [DONE]\n\n",
+    ]
+
+
+def responses(answer: Answer, request: Request, *, stream: bool) -> list[bytes]:
+    items: list[Json] = []
+    if answer.reasoning:
+        items.append({"type": "reasoning", "summary": [], "encrypted_content": answer.reasoning})
+    if text := answer.content():
+        items.append(
+            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+        )
+    for call in answer.calls_for(request):
+        items.append(
+            {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": _arguments(call)}
+        )
+    spent = answer.spent(request)
+    counts = {
+        "input_tokens": spent.input_tokens,
+        "input_tokens_details": {"cached_tokens": spent.cached_tokens},
+        "output_tokens": spent.output_tokens,
+    }
+    why = {"cut_off": "max_output_tokens", "refused": "content_filter"}.get(answer.ending)
+    whole = {
+        "model": request.model or MODEL,
+        "status": "incomplete" if why else "completed",
+        "incomplete_details": {"reason": why} if why else None,
+        "output": items,
+        "usage": None if answer.usage is False else counts,
+    }
+    if not stream:
+        return [json.dumps(whole).encode()]
+    return [
+        _event("response.created", response={"status": "in_progress"}),
+        *(_event("response.output_text.delta", delta=half) for half in _halves(text)),
+        *(_event("response.output_item.done", item=item) for item in items),
+        _event(f"response.{whole['status']}", response=whole),
     ]
 
 
@@ -123,7 +178,12 @@ def anthropic(answer: Answer, request: Request, *, stream: bool) -> list[bytes]:
     head["model"] = request.model or MODEL
     if not stream:
         return [json.dumps({**head, "content": blocks, **end, "usage": usage}).encode()]
-    opening = {**head, "content": [], "stop_reason": None, "usage": usage and {**usage, "output_tokens": 0}}
+    opening: Json = {
+        **head,
+        "content": [],
+        "stop_reason": None,
+        "usage": usage and {**usage, "output_tokens": 0},
+    }
     events = [_event("message_start", message=opening)]
     for index, block in enumerate(blocks):
         empty, deltas = _streamed(block)
@@ -160,3 +220,6 @@ def _arguments(call: Call) -> str:
 
 def _halves(text: str) -> list[str]:
     return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
+
+
+ROUTES = {"completions": openai, "responses": responses, "messages": anthropic}

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import httpx
 
 CONNECT_SECONDS = 15
-DRAIN_SECONDS = 0.5
+DRAIN_SECONDS = 0.25
 IDLE_SECONDS = 60
 MAX_ERROR_BODY = 64 * 1024
 
@@ -35,22 +35,23 @@ class Stalled(Exception):
 
 
 class Wire:
-    """Posts to one URL, from any thread, reusing connections."""
+    """Posts to one server, from any thread, reusing connections."""
 
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self) -> None:
         self._idle: list[_Connection] = []
 
     def post(
-        self, headers: Mapping[str, str], body: bytes, draft: Draft, stop: Stop, timeout_ms: int
+        self, url: str, headers: Mapping[str, str], body: bytes, draft: Draft, stop: Stop, timeout_ms: int
     ) -> None:
         """Fill `draft`. Raises `Fault`, `Stalled`, `Garbage`, `TooLarge` or `Stopped`."""
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = _Connection(self._url)
+            connection = _Connection(url)
         exchange = _Exchange(connection, draft)
-        thread = threading.Thread(target=exchange.run, args=(headers, body), name="model-call", daemon=True)
+        thread = threading.Thread(
+            target=exchange.run, args=(url, headers, body), name="model-call", daemon=True
+        )
         with stop.interrupting(exchange.settled.set):
             thread.start()
             in_time = exchange.wait(timeout_ms / 1000)
@@ -84,7 +85,6 @@ class _Connection:
 
         parts = urlsplit(url)
         try:
-            self.url = httpx.URL(url)
             self.client = httpx.Client(
                 verify=_tls(secure=parts.scheme == "https"),
                 trust_env=parts.hostname not in ("localhost", "127.0.0.1", "::1"),
@@ -134,16 +134,16 @@ class _Exchange:
                 return True
         return False
 
-    def run(self, headers: Mapping[str, str], body: bytes) -> None:
+    def run(self, url: str, headers: Mapping[str, str], body: bytes) -> None:
         import httpx
 
         connection = self._connection
         try:
             with connection.client.stream(
-                "POST", connection.url, headers=headers, content=body, extensions={"trace": connection.trace}
+                "POST", url, headers=headers, content=body, extensions={"trace": connection.trace}
             ) as response:
                 self._read(response)
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
             self.error = Fault(0, str(error) or type(error).__name__)
         except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
             self.error = error
