@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -30,3 +31,13 @@ def scrubbed_environment(tmp_path_factory):
         patch.setenv("HOME", str(home))
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         yield
+
+
+@pytest.fixture
+def crew(tmp_path):
+    """See tests/support/agents.py."""
+    from mailcrew.llm.scripted_server import ScriptedServer
+    from tests.support.agents import Crew
+
+    with ScriptedServer() as model, closing(Crew(tmp_path, model)) as crew:
+        yield crew

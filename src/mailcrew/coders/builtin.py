@@ -265,7 +265,7 @@ def _digest(*parts: object) -> str:
 
 def _without_secrets(text: str) -> str:
     """Ours only. A project's own `db://user:password@host` must stay, or the model writes the mask back."""
-    return "://".join(map(secrets.mask, text.encode(errors="replace").decode().split("://")))
+    return secrets.mask_known(text.encode(errors="replace").decode())
 
 
 def _describe(call: ToolCall) -> str:

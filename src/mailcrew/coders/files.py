@@ -164,6 +164,4 @@ def _save(path: Path, data: bytes) -> None:
     mode = stat.S_IMODE(_regular(path).st_mode) if path.exists() else None
     if mode is not None and not os.access(path, os.W_OK):
         raise Refused(f"{path} is read-only.")
-    durable.write(path, data)
-    if mode is not None:
-        path.chmod(mode)
+    durable.write(path, data, mode)

@@ -85,6 +85,18 @@ class Transport(Protocol):
         """Acknowledge a message that cannot be used, keeping it where a person can find it."""
         self.ack(delivery)
 
+    def settling(self) -> bool:
+        """Whether `fetch` may soon bring more, or sent mail is still leaving, so `--once` should stay."""
+        return False
+
+    def problem(self) -> str | None:
+        """A lasting fault that does not stop work, such as an unreachable remote."""
+        return None
+
+    def unpushed(self) -> str | None:
+        """After `close`: why sent mail has not left this machine yet."""
+        return None
+
     def reaches(self, address: str) -> bool:
         """Whether mail for this agent should travel this way."""
         return False

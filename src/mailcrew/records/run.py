@@ -209,6 +209,8 @@ class Run(Record):
     given_items: list[PlannedItem] | None = None
     """Items that came with the message, in place of a plan."""
     items: list[Item] = Field(default_factory=list)
+    planned: int = 0
+    """How many of the items were in the plan. The rest are repairs."""
     delegations: list[Delegation] = Field(default_factory=list)
     onward_items: list[PlannedItem] | None = None
     """A manager's plan, which travels with the hand-off."""

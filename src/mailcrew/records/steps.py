@@ -8,6 +8,7 @@ from typing import Literal
 from mailcrew.records.errors import StopReason, WaitCause
 from mailcrew.records.gates import Verdict
 from mailcrew.records.message import Message, Order, PlannedItem
+from mailcrew.records.run import Policy
 from mailcrew.records.usage import Usage
 from mailcrew.records.work import FileChange, Finish, Output, Snapshot
 from mailcrew.records.workflow import Command
@@ -57,6 +58,7 @@ class Marked:
 
     snapshot: Snapshot | None
     salvaged: str | None = None
+    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -173,10 +175,11 @@ class Heard:
 
 Signal = Literal[
     "revived",  # the daemon has started, and found this run
+    "withdrawn",  # the step in flight was never started
     "tick",  # a `Wait` is over
     "yield",  # a more urgent run needs the folder
     "displaced",  # another workflow run is using the folder in which this one is parked
     "superseded",  # another agent has taken the task over
 ]
 
-Result = Began | Ended | Usage | Ran | Mailed | Sent | Heard | Order | Signal
+Result = Began | Ended | Usage | Ran | Mailed | Sent | Heard | Order | Policy | Signal

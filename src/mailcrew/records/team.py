@@ -1,5 +1,6 @@
 """Who is in the team, and how each of them is doing."""
 
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from pydantic import Field
@@ -71,3 +72,7 @@ class Presence(Record):
     seen_at: Moment
     renew_ms: int
     """A living agent publishes again within this time."""
+
+    def overdue(self, now: datetime) -> bool:
+        """One missed renewal is forgiven, and so is a second for slow mail and for clocks that differ."""
+        return now > self.seen_at + timedelta(milliseconds=3 * self.renew_ms)

@@ -75,7 +75,7 @@ def _line(entry: Entry) -> bytes:
 def _masked(value: Any) -> Any:
     match value:
         case str():
-            return secrets.mask(_encodable(value))
+            return secrets.mask_known(_encodable(value))
         case dict():
             return {_encodable(str(key)): _masked(inner) for key, inner in value.items()}
         case list() | tuple():

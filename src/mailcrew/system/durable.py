@@ -21,12 +21,12 @@ def make_folder(folder: Path) -> None:
     sync_folder(folder.parent)
 
 
-def write(path: Path, content: str | bytes) -> None:
+def write(path: Path, content: str | bytes, mode: int | None = None) -> None:
     """Replace the file as a whole: a reader sees the old content or the new, never a part."""
     make_folder(path.parent)
     temporary = path.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
-        _put(temporary, "xb", content)
+        _put(temporary, "xb", content, mode)
         temporary.replace(path)
     except BaseException:
         temporary.unlink(missing_ok=True)
@@ -58,8 +58,10 @@ def remove(path: Path) -> None:
         sync_folder(path.parent)
 
 
-def _put(path: Path, mode: str, content: str | bytes) -> None:
-    with path.open(mode) as file:
+def _put(path: Path, how: str, content: str | bytes, mode: int | None = None) -> None:
+    with path.open(how) as file:
+        if mode is not None:
+            os.fchmod(file.fileno(), mode)
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())

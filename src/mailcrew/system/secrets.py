@@ -69,10 +69,15 @@ def remember(*values: str) -> None:
 
 
 def mask(text: str) -> str:
-    """The text without the secrets that we know, and without passwords in URLs."""
+    """For reading: the text without the secrets that we know, and without passwords in URLs."""
+    return _URL_LOGIN.sub(_masked_login, mask_known(text))
+
+
+def mask_known(text: str) -> str:
+    """For text that is worked with: a project's own URLs must come through as they are."""
     for spelling in _spellings:
         text = text.replace(spelling, MASK)
-    return _URL_LOGIN.sub(_masked_login, text)
+    return text
 
 
 def environment() -> dict[str, str]:

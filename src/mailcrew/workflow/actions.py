@@ -17,7 +17,9 @@ def perform(draft: Draft, actions: Sequence[Action], task: TaskState, team: Mapp
         if action.type == "set_context" and "key" in params:
             task.context[params["key"]] = params.get("value", "")
         elif action.type == "log":
-            (draft.warn if params.get("level") == "warn" else draft.note)("action_log", params.get("message", ""))
+            (draft.warn if params.get("level") == "warn" else draft.note)(
+                "action_log", params.get("message", "")
+            )
         elif action.type == "send_to_role":
             _send(draft, params, task, team)
         else:

@@ -44,7 +44,9 @@ class Arrival:
 
 @cache
 def plain_workflow() -> Workflow:
-    work = State(prompt="{{taskDescription}}", transitions=Transitions(on_success="DONE", on_failure="FAILED"))
+    work = State(
+        prompt="{{taskDescription}}", transitions=Transitions(on_success="DONE", on_failure="FAILED")
+    )
     states = {"WORK": work, "DONE": State(), "FAILED": State()}
     return Workflow(id="plain", initial_state="WORK", terminal_states=["DONE", "FAILED"], states=states)
 
@@ -60,7 +62,9 @@ def task_id_for(message: Message) -> str:
     return slug(message.task_id or "", "-", 48) or slug(message.subject, "-", 48)
 
 
-def new_task(flow: Workflow, task_id: str, message: Message, now: datetime, state: str | None = None) -> TaskState:
+def new_task(
+    flow: Workflow, task_id: str, message: Message, now: datetime, state: str | None = None
+) -> TaskState:
     """A task about to enter its first state, which remembers who asked for it."""
     state = state or flow.initial_state
     asked = {mail.REQUESTER: message.sender, mail.REQUEST_ID: message.id, mail.SUBJECT: line(message.subject)}
@@ -73,6 +77,21 @@ def new_task(flow: Workflow, task_id: str, message: Message, now: datetime, stat
         history=[Hop(from_state="__init__", to_state=state, role="manager", timestamp=stamp(now))],
         created_at=stamp(now),
         updated_at=stamp(now),
+    )
+
+
+def starting(flow: Workflow, task_id: str, asked: Message, state: str, context: Mapping[str, str]) -> Message:
+    """`asked`, turned into the assignment that starts its task in `state`."""
+    task = new_task(flow, task_id, asked, asked.date, state)
+    task.context |= {**context, mail.UNENTERED: "true"}
+    body = mail.assignment(flow, task, asked.body)
+    return asked.model_copy(
+        update={
+            "subject": f"[Workflow] {state}: {task_id}",
+            "kind": "workflow",
+            "body": body,
+            "task_id": task_id,
+        }
     )
 
 
@@ -94,7 +113,9 @@ def admit(arrival: Arrival, flow: Workflow | None) -> tuple[Workflow, Run]:
 def _open(arrival: Arrival, flow: Workflow | None) -> Draft:
     message = arrival.delivery.message
     if message.hops > arrival.most_hops:
-        raise Refused(f"It is message {message.hops} in a chain of agents answering each other (agent.maxHops).")
+        raise Refused(
+            f"It is message {message.hops} in a chain of agents answering each other (agent.maxHops)."
+        )
     carried = mail.payload(message)
     if isinstance(carried, Assignment):
         return _handed_over(arrival, flow, carried)
@@ -103,7 +124,9 @@ def _open(arrival: Arrival, flow: Workflow | None) -> Draft:
     text = message.body or message.subject
     if rejected := mail.rejected_task(message):
         if arrival.rejections >= MOST_REJECTIONS:
-            raise Refused(f"QA has rejected '{rejected}' {MOST_REJECTIONS} times. The last findings:\n\n{text}")
+            raise Refused(
+                f"QA has rejected '{rejected}' {MOST_REJECTIONS} times. The last findings:\n\n{text}"
+            )
         draft = _plain(arrival, text)
         draft.run.given_items = [PlannedItem(title=f"Rework: {rejected}", content=text)]
         return draft
@@ -130,7 +153,10 @@ def _handed_over(arrival: Arrival, flow: Workflow | None, assignment: Assignment
         task.context.setdefault(key, assignment.task_prompt)
     draft = _draft(arrival, flow, task, assignment.task_prompt)
     run = draft.run
-    run.subject, run.given_items = task.context.get(mail.SUBJECT) or task.task_id, assignment.work_items or None
+    run.subject, run.given_items = (
+        task.context.get(mail.SUBJECT) or task.task_id,
+        assignment.work_items or None,
+    )
     if arrival.policy.delegates and draft.state.role != arrival.policy.role:
         run.forward, run.phase = True, "conclude"
     elif task.context.pop(mail.UNENTERED, None):

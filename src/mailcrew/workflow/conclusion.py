@@ -32,7 +32,7 @@ def conclude(draft: Draft, team: Mapping[str, Seats]) -> None:
     if target.outcome is None:
         role = flow.states[target.state].role
         if (to := actions.holder(draft, role, task, team)) is None:
-            problem = f"Nobody in the team has the role '{role}', which {target.state} needs. Add one to teamMembers."
+            problem = f"{target.state} needs the role '{role}', which nobody has. Add one to teamMembers."
             target = transition.escalation(flow, problem)
     if not run.forward:
         task.history.append(_hop(draft, target))
@@ -62,9 +62,14 @@ def _carry(draft: Draft, task: TaskState) -> None:
         if any(state.reflexion for state in draft.flow.states.values()):
             task.context |= {mail.REFLEXION: reflexion.note(failure), mail.REFLEXION_STATE: run.state}
     elif task.context.get(mail.REFLEXION_STATE) == run.state:
-        task.context = {k: v for k, v in task.context.items() if k not in (mail.REFLEXION, mail.REFLEXION_STATE)}
+        task.context = {
+            k: v for k, v in task.context.items() if k not in (mail.REFLEXION, mail.REFLEXION_STATE)
+        }
     notes += [f"{order.by} said: {cut(order.text, 2000)}" for order in run.told]
-    written = [Note(state=run.state, role=run.policy.role, content=text, timestamp=stamp(draft.now)) for text in notes]
+    written = [
+        Note(state=run.state, role=run.policy.role, content=text, timestamp=stamp(draft.now))
+        for text in notes
+    ]
     task.notes = (task.notes + written)[-_KEPT_NOTES:]
 
 
@@ -152,5 +157,7 @@ def _recall(draft: Draft, order: Order) -> None:
     """Cancelling a task cancels what it has delegated."""
     for delegation in draft.run.delegations:
         if not delegation.ended:
-            recall = order.model_copy(update={"id": f"{order.id}-{delegation.message_id}", "task": delegation.message_id})
+            recall = order.model_copy(
+                update={"id": f"{order.id}-{delegation.message_id}", "task": delegation.message_id}
+            )
             outbox.post(draft, mail.control(recall, delegation.to))

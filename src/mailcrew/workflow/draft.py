@@ -35,7 +35,9 @@ class Draft:
     def retries(self) -> int:
         """How often the state may be done again. For a side effect the author has to say so."""
         unasked = "max_retries" not in self.state.model_fields_set
-        return 0 if unasked and (self.run.side_effect or not self.state.idempotent) else self.state.max_retries
+        return (
+            0 if unasked and (self.run.side_effect or not self.state.idempotent) else self.state.max_retries
+        )
 
     def note(self, event: str, text: str) -> None:
         self.run.remarks.append(Remark(at=self.now, event=event, text=line(text, 600)))
@@ -48,7 +50,12 @@ class Draft:
         self.run.items.append(Item(number=number, title=line(planned.title), content=planned.content))
 
     def record(
-        self, source: Literal["entry", "exit", "model", "gate"], command: str, output: Output, *, effect: bool = False
+        self,
+        source: Literal["entry", "exit", "model", "gate"],
+        command: str,
+        output: Output,
+        *,
+        effect: bool = False,
     ) -> None:
         run = self.run
         run.commands.append(
@@ -73,7 +80,11 @@ class Draft:
         """Remember a failure that may yet be made good."""
         run = self.run
         failure = Failure(
-            phase=run.phase, index=run.index, reason=cut(reason, 4000), output=cut(output, OUTPUT_LIMIT), code=code
+            phase=run.phase,
+            index=run.index,
+            reason=cut(reason, 4000),
+            output=cut(output, OUTPUT_LIMIT),
+            code=code,
         )
         run.failures = [*run.failures, failure][-_KEPT_FAILURES:]
         return failure

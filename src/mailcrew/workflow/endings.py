@@ -19,7 +19,17 @@ from mailcrew.records.steps import (
 )
 from mailcrew.records.work import Output, Snapshot
 from mailcrew.records.workflow import State
-from mailcrew.workflow import conclusion, evidence, judging, outbox, phases, reports, templates, verdicts, waits
+from mailcrew.workflow import (
+    conclusion,
+    evidence,
+    judging,
+    outbox,
+    phases,
+    reports,
+    templates,
+    verdicts,
+    waits,
+)
 from mailcrew.workflow.draft import Draft
 from mailcrew.workflow.text import count, cut, line
 
@@ -74,8 +84,6 @@ def take(draft: Draft, how: Ending, ms: int) -> None:
 def revive(draft: Draft) -> None:
     """The daemon has started. A step that is still in flight is one that it died in."""
     run = draft.run
-    if run.delay and run.delay.cause in ("credentials", "credit", "quota"):
-        run.delay.until = draft.now  # a restart is how a new key or a higher cap arrives
     flight, run.flight = run.flight, None
     if flight is None:
         return
@@ -106,9 +114,15 @@ def _salvaged(draft: Draft, how_to_recover: str | None) -> None:
         draft.warn("work_salvaged", how_to_recover)
 
 
+def _unlisted(draft: Draft, problem: str | None) -> None:
+    if problem:
+        draft.warn("survey_failed", f"The files changed could not be listed: {problem}")
+
+
 def _marked(draft: Draft, marked: Marked) -> None:
     run = draft.run
     _salvaged(draft, marked.salvaged)
+    _unlisted(draft, marked.problem)
     run.baseline = None if run.phase == "entry" else marked.snapshot
     if run.parked:
         run.parked, run.displaced = None, False
@@ -119,7 +133,9 @@ def _marked(draft: Draft, marked: Marked) -> None:
 def _command(draft: Draft, output: Output, flight: Flight) -> None:
     run = draft.run
     command = phases.commands(draft.state, run)[run.index]
-    draft.record("entry" if run.phase == "entry" else "exit", command.command, output, effect=flight.side_effect)
+    draft.record(
+        "entry" if run.phase == "entry" else "exit", command.command, output, effect=flight.side_effect
+    )
     ending = "timed out" if output.timed_out else f"exited {output.exit_code}"
     run.stalled_ms = 0
     if not output.ok and command.fail_on_error:
@@ -140,6 +156,7 @@ def _planned(draft: Draft, plan: Planned) -> None:
     if plan.note is None:
         for item in plan.items:
             draft.add_item(item)
+        run.planned = len(run.items)
         draft.note("planned", f"Planned {count(len(plan.items), 'work item')}.")
     else:
         run.onward_items = list(plan.items) or None
@@ -199,7 +216,9 @@ def _attempt_failed(draft: Draft, reason: str) -> None:
         draft.warn("attempt_failed", f"Attempt {item.failures} at '{item.title}' failed: {reason}")
     else:
         item.status = "failed"
-        draft.fail(f"Work item {item.number} ({item.title}) failed after {count(item.failures, 'attempt')}: {reason}")
+        draft.fail(
+            f"Work item {item.number} ({item.title}) failed after {count(item.failures, 'attempt')}: {reason}"
+        )
 
 
 def _leave_item(draft: Draft) -> None:
@@ -212,9 +231,13 @@ def _cut_short(draft: Draft, flight: Flight) -> None:
     if not flight.side_effect:
         return
     if flight.rerun:
-        draft.warn("side_effect_rerun", f"The side effect in {flight.step} was interrupted and will fire again.")
+        draft.warn(
+            "side_effect_rerun", f"The side effect in {flight.step} was interrupted and will fire again."
+        )
     else:
-        draft.hold("side_effect", f"A side effect was interrupted, and may or may not have happened: {flight.step}")
+        draft.hold(
+            "side_effect", f"A side effect was interrupted, and may or may not have happened: {flight.step}"
+        )
 
 
 def _deferred(draft: Draft, deferred: Deferred, flight: Flight, ms: int) -> None:
@@ -238,13 +261,14 @@ def _interrupted(draft: Draft, interrupted: Interrupted, flight: Flight) -> None
         return
     _cut_short(draft, flight)
     if interrupted.reason == "stuck" and not draft.run.hold:
-        draft.hold("stuck", f"No progress for {reports.duration(draft.run.policy.stuck_ms)}, during {flight.step}.")
+        draft.hold(
+            "stuck", f"No progress for {reports.duration(draft.run.policy.stuck_ms)}, during {flight.step}."
+        )
 
 
 def _surveyed(draft: Draft, survey: Surveyed) -> None:
     run = draft.run
-    if survey.problem:
-        draft.warn("survey_failed", f"The files changed could not be listed: {survey.problem}")
+    _unlisted(draft, survey.problem)
     if run.occupying:
         if run.baseline and survey.snapshot and run.baseline.tree != survey.snapshot.tree:
             run.spans.append((run.baseline.tree, survey.snapshot.tree))

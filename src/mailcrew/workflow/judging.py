@@ -10,7 +10,10 @@ from mailcrew.workflow.text import count, cut
 
 def take(draft: Draft, judged: Judged) -> None:
     run = draft.run
-    given = [_forgiven(verdict) if verdict.soft and _warned(draft, verdict) else verdict for verdict in judged.verdicts]
+    given = [
+        _forgiven(verdict) if verdict.soft and _warned(draft, verdict) else verdict
+        for verdict in judged.verdicts
+    ]
     run.verdicts += given
     run.stalled_ms = 0
     for verdict in given:
@@ -18,7 +21,10 @@ def take(draft: Draft, judged: Judged) -> None:
     if run.phase == "score":
         run.outputs |= scoring.context(given[0])
     findings = "\n".join(
-        f"{verdict.gate}: {reason}" for verdict in given if not verdict.passed for reason in verdict.reasons or ["failed"]
+        f"{verdict.gate}: {reason}"
+        for verdict in given
+        if not verdict.passed
+        for reason in verdict.reasons or ["failed"]
     )
     latest = run.items[-1].summary if run.items else ""
     if not findings:
@@ -26,7 +32,12 @@ def take(draft: Draft, judged: Judged) -> None:
         phases.advance(run)
     elif run.phase == "gates":
         _rejected(draft, findings, judged.fingerprint, soft=all(v.passed or v.soft for v in given))
-    elif run.phase == "score" and draft.state.score and draft.state.score.on_block == "retry" and run.redone < draft.retries:
+    elif (
+        run.phase == "score"
+        and draft.state.score
+        and draft.state.score.on_block == "retry"
+        and run.redone < draft.retries
+    ):
         run.redone += 1
         _repair(draft, "Redo the work that the score blocked", findings)
     else:

@@ -16,7 +16,7 @@ from typing import assert_never, cast
 
 from mailcrew.records.errors import StopReason
 from mailcrew.records.message import Order
-from mailcrew.records.run import Flight, Run
+from mailcrew.records.run import Flight, Policy, Run
 from mailcrew.records.steps import Began, Done, Ended, Heard, Mailed, Ran, Result, Sent, Step, StepKind, Wait
 from mailcrew.records.usage import Usage
 from mailcrew.records.workflow import State, Workflow
@@ -71,8 +71,14 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
             outbox.heard(draft, message_id, report)
         case Order():
             orders.obey(draft, result)
+        case Policy():
+            run.policy = result
+            waits.hasten(draft)
         case "revived":
+            waits.hasten(draft)
             endings.revive(draft)
+        case "withdrawn":
+            run.flight = None
         case "tick":
             waits.tick(draft)
         case "yield":

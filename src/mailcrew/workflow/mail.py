@@ -45,7 +45,7 @@ def is_notice(message: Message) -> bool:
     try:
         carried = payload(message)
     except Refused:
-        return True  # to be set aside now, not when its turn comes
+        return False
     if isinstance(carried, Assignment):
         return bool(carried.is_terminal)
     return carried is None and _REPORT_SUBJECT.match(message.subject) is not None

@@ -1,5 +1,8 @@
 """What a person's cancel, tell, retry, approve and reject do to a run."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
+
 from mailcrew.records.message import Order, PlannedItem
 from mailcrew.records.run import Run
 from mailcrew.workflow import phases
@@ -14,10 +17,14 @@ def concerns(run: Run, reference: str | None) -> bool:
 def objection(run: Run, order: Order) -> str | None:
     """Why the order makes no sense for this run."""
     name, ended = f"Task {run.task.task_id}", run.phase == "ended"
-    stands = f"has ended as {run.outcome}" if run.outcome else f"has gone to {run.handed_to or 'another agent'}"
+    stands = (
+        f"has ended as {run.outcome}" if run.outcome else f"has gone to {run.handed_to or 'another agent'}"
+    )
     in_effect = run.hold is not None and run.hold.cause == "side_effect"
     if order.action in ("approve", "reject"):
-        return None if run.phase == "approval" and not run.cancelled else f"{name} is not waiting for approval."
+        return (
+            None if run.phase == "approval" and not run.cancelled else f"{name} is not waiting for approval."
+        )
     if order.action != "retry":
         return f"{name} {stands}." if ended else None
     if ended and run.outcome in (None, "done", "cancelled"):
@@ -70,6 +77,8 @@ def _release(draft: Draft, order: Order) -> None:
     run = draft.run
     assert run.hold
     in_effect = run.hold.cause == "side_effect"
+    # After a conflict, a person has put the folder as they want it.
+    run.displaced &= run.hold.cause != "conflict"
     _start_afresh(run)
     if order.decision == "failed":
         draft.fail(f"{order.by} said that the interrupted side effect failed.")
@@ -105,11 +114,23 @@ def _reopen(draft: Draft, order: Order) -> None:
         run.delegations = [delegation for delegation in run.delegations if delegation.standing == "done"]
     judged = run.phase in ("delegated", "gates", "evaluate", "score")
     if failure and not draft.state.mechanical and (judged or failure.code == "missing_outputs"):
-        draft.add_item(PlannedItem(title="Put right what failed", content=f"{failure.reason}\n{failure.output}"))
+        draft.add_item(
+            PlannedItem(title="Put right what failed", content=f"{failure.reason}\n{failure.output}")
+        )
         run.phase, run.index = "work", 0
     if run.side_effect:
-        draft.warn("side_effect_rerun", f"This state has a side effect, which may fire again as {order.by} asked.")
+        draft.warn(
+            "side_effect_rerun", f"This state has a side effect, which may fire again as {order.by} asked."
+        )
 
 
 def _start_afresh(run: Run) -> None:
     run.hold, run.crashes, run.stalled_ms, run.allowance_from_ms = None, 0, 0, run.active_ms
+
+
+def started_at(run: Run) -> datetime:
+    """When the task, not this run, was asked for."""
+    if run.task.created_at and len(run.task.hops) > 1:
+        with suppress(ValueError):
+            return datetime.fromisoformat(run.task.created_at).astimezone(UTC)
+    return run.origin.date

@@ -35,7 +35,9 @@ def tell(draft: Draft, standing: Standing, report: str, already: Message | None 
     done = standing == "done"
     message = Message(
         date=draft.now,
-        subject=f"Assignment {run.id} completed: {line(run.subject)}" if done else f"Escalation: {line(run.subject)}",
+        subject=f"Assignment {run.id} completed: {line(run.subject)}"
+        if done
+        else f"Escalation: {line(run.subject)}",
         priority="NORMAL" if done else run.policy.escalation_priority,
         kind="status",
         body=report,
@@ -48,7 +50,9 @@ def tell(draft: Draft, standing: Standing, report: str, already: Message | None 
     sent = [post(draft, message.model_copy(update={"to": to})) for to in readers]
     first = already or sent[0]
     run.report = report
-    run.notices.append(message.model_copy(update={"id": first.id, "sender": first.sender, "body": cut(report, 3000)}))
+    run.notices.append(
+        message.model_copy(update={"id": first.id, "sender": first.sender, "body": cut(report, 3000)})
+    )
 
 
 def from_model(draft: Draft, message: Message) -> None:
@@ -58,7 +62,12 @@ def from_model(draft: Draft, message: Message) -> None:
         return
     post(draft, message)
     draft.note("mail_written", f"To {message.to}: {message.subject}")
-    if run.policy.delegates and message.id and message.to not in (None, EVERYONE) and not mail.is_notice(message):
+    if (
+        run.policy.delegates
+        and message.id
+        and message.to not in (None, EVERYONE)
+        and not mail.is_notice(message)
+    ):
         run.delegations.append(
             Delegation(message_id=message.id, to=message.to or "", subject=message.subject, sent_at=draft.now)
         )

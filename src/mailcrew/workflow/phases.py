@@ -80,7 +80,9 @@ def _reported(draft: Draft) -> bool:
     delegations = draft.run.delegations
     if not all(delegation.ended for delegation in delegations):
         return False
-    if undone := [f"{line(d.subject, 80)} ({d.to}, {d.standing})" for d in delegations if d.standing != "done"]:
+    if undone := [
+        f"{line(d.subject, 80)} ({d.to}, {d.standing})" for d in delegations if d.standing != "done"
+    ]:
         draft.fail(f"Delegated work was not done: {'; '.join(undone)}.")
     return True
 
@@ -96,7 +98,11 @@ def _scanned(draft: Draft) -> bool:
 
 def _exited(draft: Draft) -> bool:
     run, listed = draft.run, draft.state.on_exit_commands
-    while run.failure and run.index < len(listed) and not (listed[run.index].idempotent and draft.state.idempotent):
+    while (
+        run.failure
+        and run.index < len(listed)
+        and not (listed[run.index].idempotent and draft.state.idempotent)
+    ):
         draft.warn("command_skipped", f"Not run, as the state has failed: {listed[run.index].command}")
         run.index += 1
     if run.index < len(listed):

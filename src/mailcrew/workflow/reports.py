@@ -10,29 +10,49 @@ from mailcrew.workflow import evidence
 from mailcrew.workflow.text import count, fenced, line
 
 _MOST_COMMANDS = 60
-_NOTEWORTHY = ("work_salvaged", "survey_failed", "side_effect_rerun", "side_effect_confirmed", "command_skipped")
+_NOTEWORTHY = (
+    "work_salvaged",
+    "survey_failed",
+    "side_effect_rerun",
+    "side_effect_confirmed",
+    "command_skipped",
+)
 
 
 def final(run: Run, task: TaskState) -> str:
     """`task` is the task as it ended, with this run in its history."""
-    opening = f"Task {run.task.task_id} is done." if run.outcome == "done" else f"Task {run.task.task_id} is not done: {run.outcome}."
+    opening = (
+        f"Task {run.task.task_id} is done."
+        if run.outcome == "done"
+        else f"Task {run.task.task_id} is not done: {run.outcome}."
+    )
     output = fenced(run.failure.output) if run.failure and run.failure.output else ""
     can_retry = run.outcome in ("failed", "escalated") and not (run.failure and run.failure.code == "refused")
-    closing = _answers(run, "To go on from the step that failed, once the cause is put right:", "retry {}") if can_retry else ""
+    closing = (
+        _answers(run, "To go on from the step that failed, once the cause is put right:", "retry {}")
+        if can_retry
+        else ""
+    )
     return _report(run, task, [opening, run.reason, output], closing)
 
 
 def held(run: Run) -> str:
     assert run.hold
     if run.hold.cause == "side_effect":
-        closing = _answers(run, "Find out what happened, then run one of:", *(f"retry {{}} --{word}" for word in ("done", "again", "failed")))
+        closing = _answers(
+            run,
+            "Find out what happened, then run one of:",
+            *(f"retry {{}} --{word}" for word in ("done", "again", "failed")),
+        )
     elif run.hold.cause in ("blocked", "stuck"):
         closing = _answers(run, "To answer, and let it go on where it stands:", 'tell {} "your answer"')
     elif run.hold.cause == "budget":
         closing = _answers(run, "Raise quota.perTask in the config, then:", "retry {}")
     else:
         closing = _answers(run, "To let it go on:", "retry {}")
-    return _report(run, run.task, [f"Task {run.task.task_id} is held until a person answers.", run.hold.reason], closing)
+    return _report(
+        run, run.task, [f"Task {run.task.task_id} is held until a person answers.", run.hold.reason], closing
+    )
 
 
 def waiting(run: Run) -> str:
@@ -49,6 +69,12 @@ def approval(run: Run) -> str:
     return _report(run, run.task, [opening, run.decision.prompt], closing)
 
 
+def question(run: Run, issue: str, context: str) -> str:
+    """The model's own escalation, after which it carries on."""
+    opening = f"While working on task {run.task.task_id}, the model of {run.policy.agent} asks:"
+    return "\n\n".join([opening, issue, context, _answers(run, "To answer:", 'tell {} "your answer"')])
+
+
 def noteworthy(run: Run) -> list[str]:
     """What the task's story should keep of this run."""
     lines = [evidence.verdict_line(verdict) for verdict in run.verdicts]
@@ -58,7 +84,9 @@ def noteworthy(run: Run) -> list[str]:
         if record.source in ("entry", "exit") and (record.side_effect or not record.ok)
     ]
     if (decision := run.decision) and decision.at:
-        lines.append(f"{'approved' if decision.approved else 'rejected'} by {decision.by} at {stamp(decision.at)}")
+        lines.append(
+            f"{'approved' if decision.approved else 'rejected'} by {decision.by} at {stamp(decision.at)}"
+        )
     return lines + _warnings(run)
 
 
@@ -71,7 +99,9 @@ def duration(ms: float) -> str:
 
 def spend(usage: Usage) -> str:
     cached = f", {usage.cached_tokens:,} cached" if usage.cached_tokens else ""
-    tokens = f"{count(usage.tokens, 'token')} ({usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out)"
+    tokens = (
+        f"{count(usage.tokens, 'token')} ({usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out)"
+    )
     return f"{count(usage.requests, 'model request')}, {tokens}, cost {usage.cost}"
 
 
@@ -80,20 +110,31 @@ def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
     place = "" if run.plain else f" in {run.state}"
     commands = [evidence.command_line(record) for record in run.commands]
     earlier = run.commands_dropped + max(0, len(commands) - _MOST_COMMANDS)
-    commands = [f"({earlier} earlier ones are in the transcript)"] * bool(earlier) + commands[-_MOST_COMMANDS:]
+    commands = [f"({earlier} earlier ones are in the transcript)"] * bool(earlier) + commands[
+        -_MOST_COMMANDS:
+    ]
     unknown = any(remark.event == "survey_failed" for remark in run.remarks)
     no_files = "Unknown." if unknown else "Not looked at yet." if run.occupying else "None."
     parts = [
         f"# {line(run.subject)}",
         *opening,
-        _section("Path", [] if run.plain else [_hop(hop) for hop in task.hops if hop.from_state != "__init__"]),
+        _section(
+            "Path", [] if run.plain else [_hop(hop) for hop in task.hops if hop.from_state != "__init__"]
+        ),
         _section(f"Work items{place}", [evidence.item_line(item) for item in run.items]),
-        _section("Delegated", [f"{line(d.subject)} ({d.to}): {d.standing or 'no report yet'}" for d in run.delegations]),
+        _section(
+            "Delegated",
+            [f"{line(d.subject)} ({d.to}): {d.standing or 'no report yet'}" for d in run.delegations],
+        ),
         _section(f"Files changed{place}", evidence.file_lines(run.changes), no_files if worked else ""),
         _section(f"Commands{place}", commands, "None." if worked else ""),
-        _section("Verdicts", [evidence.verdict_line(verdict) for verdict in run.verdicts] if task is run.task else []),
+        _section(
+            "Verdicts",
+            [evidence.verdict_line(verdict) for verdict in run.verdicts] if task is run.task else [],
+        ),
         _section("Warnings", _warnings(run) if run.plain or task is run.task else []),
-        f"**Agent:** {run.policy.agent}, run {run.id}, {duration(run.active_ms)} of work\n**Spent:** {spend(run.spent)}",
+        f"Agent {run.policy.agent}, run {run.id}: {duration(run.active_ms)} of work.",
+        f"Spent on the task: {spend(run.spent)}.",
         closing,
     ]
     return "\n\n".join(part for part in parts if part)
@@ -106,7 +147,9 @@ def _warnings(run: Run) -> list[str]:
 def _hop(hop: Hop) -> str:
     facts = [hop.agent or hop.role, hop.result, hop.changes, hop.commit and f"at commit {hop.commit[:10]}"]
     head = f"{hop.from_state} -> {hop.to_state} ({', '.join(fact for fact in facts if fact)})"
-    return "\n  - ".join(line(text, 1000) for text in [head, *([hop.reason] if hop.reason else []), *(hop.remarks or [])])
+    return "\n  - ".join(
+        line(text, 1000) for text in [head, *([hop.reason] if hop.reason else []), *(hop.remarks or [])]
+    )
 
 
 def _section(title: str, lines: list[str], otherwise: str = "") -> str:

@@ -49,7 +49,9 @@ def target(draft: Draft, task: TaskState) -> Target:
         return Target(name, "failed" if run.failure else "done", reason)
     visits = sum(hop.to_state == name for hop in task.hops) + _started_in(task, name, run.state)
     if visits >= most_visits(flow.states[name]) and not run.retried:
-        return escalation(flow, f"{name} has been entered {count(visits, 'time')}, which is its limit. {reason}".strip())
+        return escalation(
+            flow, f"{name} has been entered {count(visits, 'time')}, which is its limit. {reason}".strip()
+        )
     return Target(name)
 
 

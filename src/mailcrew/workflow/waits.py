@@ -16,7 +16,9 @@ def defer(draft: Draft, deferred: Deferred) -> None:
     last = run.delay
     needs_person = deferred.cause in _NEEDS_A_PERSON
     tries = last.tries + 1 if last else 1
-    backoff = timedelta(seconds=min(2 ** min(tries - 1, 20) * (30 if needs_person else 1), _LONGEST_BACKOFF_S))
+    backoff = timedelta(
+        seconds=min(2 ** min(tries - 1, 20) * (30 if needs_person else 1), _LONGEST_BACKOFF_S)
+    )
     changed = not last or last.cause != deferred.cause
     run.delay = Delay(
         cause=deferred.cause,
@@ -32,12 +34,20 @@ def defer(draft: Draft, deferred: Deferred) -> None:
     tick(draft)
 
 
+def hasten(draft: Draft) -> None:
+    """A restart or a reload is how a new key or a higher cap arrives. A stated reset time still stands."""
+    if (delay := draft.run.delay) and delay.cause in (*_NEEDS_A_PERSON, "quota"):
+        delay.until = draft.now
+
+
 def remaining(run: Run, now: datetime) -> Wait | None:
     delay = run.delay
     # A clock that has jumped back past the last try would otherwise stretch the wait by the jump.
     if delay is None or not delay.tried_at <= now < delay.until:
         return None
-    return Wait(delay.reason, delay.until if delay.escalated else min(delay.until, _patience_ends(run, delay)))
+    return Wait(
+        delay.reason, delay.until if delay.escalated else min(delay.until, _patience_ends(run, delay))
+    )
 
 
 def tick(draft: Draft) -> None:

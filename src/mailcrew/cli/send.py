@@ -1,0 +1,82 @@
+"""`agent send`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from mailcrew.ops import sending
+from mailcrew.records.base import RANK
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import MAX_MESSAGE_BYTES
+from mailcrew.settings.load import load
+from mailcrew.system import logs
+from mailcrew.transports.letters import check_size
+from mailcrew.transports.letters.decode import decode
+from mailcrew.workflow.admission import task_id_for
+
+
+def send(
+    subject: Annotated[str, typer.Option("--subject", "-s", help="One line.")],
+    to: Annotated[
+        str | None, typer.Option(help="An agent id, or `all`. Default: this agent, or the workflow state's.")
+    ] = None,
+    body: Annotated[str | None, typer.Option("--body", "-b", help="Default: standard input.")] = None,
+    priority: Annotated[str, typer.Option("--priority", "-p", help="HIGH, NORMAL or LOW.")] = "NORMAL",
+    attach: Annotated[
+        list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file for the model to read.")
+    ] = None,
+    sender: Annotated[
+        str | None, typer.Option("--from", help="Who gets the report, besides the manager.")
+    ] = None,
+    task_id: Annotated[str | None, typer.Option(help="Default: made from the subject.")] = None,
+    workflow: Annotated[bool, typer.Option("--workflow", help="Start the configured workflow.")] = False,
+    state: Annotated[str | None, typer.Option(help="Start it in this state.")] = None,
+    values: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A value for the workflow's templates."),
+    ] = None,
+    new: Annotated[bool, typer.Option("--new", help="Send to an agent that has never been started.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Send a task."""
+    logs.configure(None, console=False)
+    level = next((level for level in RANK if level == priority.upper()), None)
+    if level is None:
+        raise Refused(f"The priority is HIGH, NORMAL or LOW, not {priority!r}.")
+    if unpaired := [value for value in values or () if "=" not in value]:
+        raise Refused(f"--set takes KEY=VALUE, not {unpaired[0]!r}.")
+    settings = load(config)
+    letter = sending.Letter(
+        to=to,
+        subject=subject,
+        body=_standard_input() if body is None else body,
+        priority=level,
+        sender=sender,
+        task_id=task_id,
+        attachments=attach or (),
+        workflow=workflow,
+        state=state,
+        context=dict(value.split("=", 1) for value in values or ()),
+        to_anyone=new,
+    )
+    message, unsent = sending.send(settings, letter)
+    if as_json:
+        print_json(
+            {"messageId": message.id, "to": message.to, "taskId": task_id_for(message), "unsent": unsent}
+        )
+        return
+    say(f"Sent to {message.to}: {message.subject}")
+    if unsent:
+        say(f"It is stored, and leaves this machine when it can: {unsent}")
+
+
+def _standard_input() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    data = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)
+    check_size(len(data))
+    return decode(data)[0]

@@ -1,0 +1,105 @@
+"""`agent init` and `agent reset`."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mailcrew.checks.config import check_config_text
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, YesOption, say
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import Invalid
+from mailcrew.settings.load import load_config
+from mailcrew.steps.folders import MADE_BY_US
+from mailcrew.store import lock
+from mailcrew.system import durable
+
+_SEED = Path(__file__).parent / "seed" / "hello.md"
+_STATE = (
+    "runs", "clones", "scratch", "children", "history.*", "notebook.json", "session_context*.json*",
+    "quota_state.*", "timeout_events.json", "copilot-instructions.md", "a2a_inbox", "a2a_archive",
+    "broadcasts_read.txt", "agent.lock",
+)  # fmt: skip
+
+
+def init(
+    role: Annotated[str | None, typer.Option(help="Default: developer.")] = None,
+    mailbox: Annotated[str | None, typer.Option(help="Default: ./shared-mailbox.")] = None,
+    non_interactive: Annotated[bool, typer.Option("--non-interactive", help="Ask nothing.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Write a config, make the inbox and put a first task in it. Nothing is overwritten."""
+    if config.exists():
+        say(f"Kept {config}, which is there already.")
+    else:
+        asks = not non_interactive and sys.stdin.isatty()
+        role = role or (typer.prompt("Role", "developer") if asks else "developer")
+        mailbox = mailbox or (
+            typer.prompt("Mailbox folder", "./shared-mailbox") if asks else "./shared-mailbox"
+        )
+        text = json.dumps(
+            {"agent": {"role": role, "minWorkItems": 1}, "mailbox": {"repoPath": mailbox}}, indent=2
+        )
+        settings, findings = check_config_text(text, config)
+        if settings is None:
+            raise Invalid([finding for finding in findings if finding.severity == "error"])
+        durable.write(config, f"{text}\n")
+        say(f"Wrote {config}.")
+    inbox = _inbox(load_config(config))
+    unused = not any(path.is_file() for path in inbox.rglob("*"))
+    for folder in ("priority", "normal", "background", "archive"):
+        durable.make_folder(inbox / folder)
+    say(f"Tasks go in {inbox}")
+    if unused:
+        durable.write(inbox / "normal" / _SEED.name, _SEED.read_bytes())
+        say(f"A first one is waiting there: normal/{_SEED.name}")
+    say(f"Next: agent start{'' if config == DEFAULT_CONFIG else f' {config}'}")
+
+
+def reset(
+    full: Annotated[bool, typer.Option("--full", help="Remove the config too.")] = False,
+    yes: YesOption = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Remove this agent's runs, inbox and log. Other agents' mail and your own files stay."""
+    loaded = load_config(config)
+    workspace = loaded.workspace
+    with lock.locked(loaded):
+        doomed = _own_things(loaded) + [config] * full
+        say("\n".join(["This removes:", *(f"  {path}" for path in doomed)]))
+        if workspace.project.exists() and workspace.project not in doomed:
+            say(f"It keeps {workspace.project}, which mailcrew did not make.")
+        if not yes:
+            typer.confirm("Go on?", abort=True)
+        for path in doomed:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+    tasks = workspace.path / workspace.tasks_folder
+    for folder in (*(tasks / name for _, name in workspace.task_subfolders), tasks, workspace.path):
+        if folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+    say("Removed.")
+
+
+def _inbox(config: Config) -> Path:
+    return config.mailbox.repo_path / "mailbox" / f"to_{config.agent_id}"
+
+
+def _own_things(config: Config) -> list[Path]:
+    """Named one by one: the workspace and the log's folder may hold other things."""
+    workspace, log = config.workspace, config.logging.path
+    tasks = workspace.path / workspace.tasks_folder
+    things = [path for pattern in _STATE for path in workspace.path.glob(pattern)]
+    things += [
+        path for _, name in workspace.task_subfolders for path in (tasks / name).glob("[0-9][0-9][0-9]*_*.md")
+    ]
+    if (workspace.path / "scratch" / MADE_BY_US).exists():
+        things.append(workspace.project)
+    things += [_inbox(config), _inbox(config).parent / "presence" / f"{config.agent_id}.json"]
+    things += [log, *(log.with_name(f"{log.name}.{number}") for number in range(1, 10))]
+    return [path for path in things if path.exists()]

@@ -1,0 +1,133 @@
+"""What the parts of the daemon share, and the seam for its side jobs."""
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+import structlog
+
+from mailcrew.daemon.board import Board
+from mailcrew.llm.quota import Ledger
+from mailcrew.records.errors import Refused, Unavailable
+from mailcrew.records.message import Message
+from mailcrew.records.run import Policy, Run
+from mailcrew.records.settings import Settings
+from mailcrew.records.steps import Step
+from mailcrew.store.runs import Store
+from mailcrew.system import clock
+from mailcrew.transports.post import Post
+
+log = structlog.get_logger()
+
+FAULT = "disk or mailbox"  # the alert under which the agent stands still
+
+
+class Duty:
+    """A side job, called on the main thread. After a crash it is told the same things again."""
+
+    def tick(self, now: datetime) -> float | None:
+        """Called on each turn of the loop, at least once a second. Returns seconds until it is due."""
+        return None
+
+    def committed(self, run: Run) -> None:
+        """A run has been saved. It is not retired before this returns."""
+
+    def heard(self, notice: Message) -> None:
+        """A notice has arrived. It is not acknowledged before this returns."""
+
+    def alerted(self, alert: Message) -> None:
+        """A lasting fault has been reported."""
+
+    def holds_back(self, run: Run, step: Step) -> str | None:
+        """Why the step may not start yet."""
+        return None
+
+    def busy(self) -> bool:
+        """Whether `--once` should stay a little longer."""
+        return False
+
+    def close(self) -> None:
+        """The daemon is stopping."""
+
+
+class Desk:
+    def __init__(self, settings: Settings, store: Store, wake: Callable[[], None]) -> None:
+        self.store = store
+        self.wake = wake
+        self.post = Post(settings)
+        self.ledger = Ledger(settings.config)
+        self.notebook = store.notebook()
+        self.board = Board(store, self.post, self._committed)
+        self.duties: list[Duty] = []
+        self._written = self.notebook.model_dump_json() if store.has_notebook() else None
+
+    @property
+    def settings(self) -> Settings:
+        return self.post.settings
+
+    @property
+    def policy(self) -> Policy:
+        settings, config = self.settings, self.settings.config
+        items = {"minWorkItems": config.agent.min_work_items, "maxWorkItems": config.agent.max_work_items}
+        return Policy(
+            agent=config.agent_id,
+            role=config.agent.role,
+            manager=config.manager_id,
+            manager_role=config.manager.role,
+            config=str(settings.path),
+            delegates=config.is_manager,
+            escalation_priority=config.manager.escalation_priority,
+            item_retries=config.agent.task_retry_count,
+            stuck_ms=config.agent.stuck_timeout_ms,
+            values=settings.values | {name: str(number) for name, number in items.items()},
+        )
+
+    def held_back(self, run: Run, step: Step) -> str | None:
+        return next((reason for duty in self.duties if (reason := duty.holds_back(run, step))), None)
+
+    def save_notebook(self) -> None:
+        if (text := self.notebook.model_dump_json()) != self._written:
+            self.store.save_notebook(self.notebook)
+            self._written = text
+
+    def alert(self, about: str, subject: str, text: str, task_id: str | None = None) -> None:
+        """Report a fault once, however long it lasts, until `clear(about)`. Works with a full disk."""
+        if about in self.notebook.alerts:
+            return
+        log.warning("alert", text=f"{subject}: {text}", about=about)
+        policy = self.policy
+        message = Message(
+            id=uuid.uuid4().hex,
+            date=clock.now(),
+            sender=policy.agent,
+            to=policy.manager,
+            subject=f"Escalation: {subject}",
+            priority=policy.escalation_priority,
+            kind="status",
+            body=text,
+            task_id=task_id,
+        )
+        self.notebook.alerts[about] = message
+        self.notebook.unsent_alerts.append(message)
+        for duty in self.duties:
+            duty.alerted(message)
+
+    def clear(self, about: str) -> None:
+        if alert := self.notebook.alerts.pop(about, None):
+            log.info("alert_cleared", text=f"Over: {alert.subject.removeprefix('Escalation: ')}", about=about)
+
+    def send_alerts(self) -> None:
+        for message in list(self.notebook.unsent_alerts):
+            self.save_notebook()
+            try:
+                with suppress(Refused):  # it is in the log, and there is nobody else to tell
+                    self.post.send(message)
+            except Unavailable:
+                return
+            self.notebook.unsent_alerts.remove(message)
+            self.save_notebook()
+
+    def _committed(self, run: Run) -> None:
+        for duty in self.duties:
+            duty.committed(run)

@@ -1,0 +1,174 @@
+"""Takes mail in. Whatever a message causes is on disk before the message is acknowledged."""
+
+import uuid
+from contextlib import suppress
+
+import structlog
+
+from mailcrew.daemon import obeying
+from mailcrew.daemon.board import Card
+from mailcrew.daemon.desk import Desk
+from mailcrew.records.errors import Refused, Unavailable
+from mailcrew.records.message import Delivery, Message, Order, OutOfBand
+from mailcrew.records.run import Delegation
+from mailcrew.records.steps import Heard
+from mailcrew.system import clock
+from mailcrew.transports import letters
+from mailcrew.workflow import admission, mail, orders
+
+log = structlog.get_logger()
+
+_REMEMBERED_REJECTIONS = 1000
+
+
+def collect(desk: Desk, *, free: bool) -> Delivery | None:
+    """Take all notices, and return the most urgent task, which stays with its transport for now."""
+    while True:
+        offered = _fetch(desk, free)
+        tasks = [
+            delivery
+            for delivery in sorted(offered, key=lambda d: d.message.date)
+            if not _took(desk, delivery)
+        ]
+        if len(tasks) == len(offered):
+            return min(tasks, key=lambda delivery: delivery.order, default=None)
+
+
+def admit(desk: Desk, delivery: Delivery) -> None:
+    card = open_run(desk, delivery)
+    obeying.catch_up(desk, card)
+    _acknowledge(desk, delivery)
+
+
+def open_run(desk: Desk, delivery: Delivery, run_id: str | None = None) -> Card:
+    flow, run = admission.admit(
+        arrival(desk, delivery, run_id or desk.store.next_id()), desk.settings.workflow
+    )
+    try:
+        text = letters.render(delivery.message)
+    except Refused:
+        text = delivery.message.body  # it came just under the limit, and our headers take it over
+    desk.store.create(flow, run, text)
+    return desk.board.add(flow, run, new=True)
+
+
+def arrival(desk: Desk, delivery: Delivery, run_id: str) -> admission.Arrival:
+    flow = desk.settings.workflow
+    actions = [action for state in flow.states.values() for action in state.entry_actions] if flow else []
+    return admission.Arrival(
+        delivery=delivery,
+        run_id=run_id,
+        uid=uuid.uuid4().hex[:16],
+        policy=desk.policy,
+        now=clock.now(),
+        taken=lambda task_id: _taken(desk, task_id),
+        rejections=_count_rejection(desk, delivery),
+        most_hops=desk.settings.config.agent.max_hops,
+        team=desk.post.seats(str(action.params["role"]) for action in actions if "role" in action.params),
+    )
+
+
+def _fetch(desk: Desk, free: bool) -> list[Delivery]:
+    """Without its mailbox the agent pauses, so that error is raised. Without a network it goes on."""
+    offered = desk.post.folder.fetch(free=free)
+    problems = {transport.name: transport.problem() for transport in desk.post.transports}
+    for transport in desk.post.transports[:-1]:
+        try:
+            offered += transport.fetch(free=free and not offered)
+        except Unavailable as outage:
+            problems[transport.name] = str(outage)
+    for name, problem in problems.items():
+        if problem:
+            desk.alert(name, f"{desk.policy.agent} has trouble with its mail ({name})", problem)
+        else:
+            desk.clear(name)
+    return offered
+
+
+def _took(desk: Desk, delivery: Delivery) -> bool:
+    """Deal with a message now, unless it is a task that needs a run."""
+    message, history = delivery.message, desk.store.history
+    if any(run.origin.key == delivery.key for run in desk.board.runs) or history.has_seen(delivery.key):
+        log.info("mail_repeated", text=f"Archived '{message.subject}', which was taken before.")
+        _acknowledge(desk, delivery)
+        return True
+    try:
+        carried = mail.payload(message)
+    except Refused as refusal:
+        if message.kind != "control":
+            return False  # it gets a run that fails, so that somebody is told
+        desk.post.named(delivery).set_aside(delivery, str(refusal))
+        return True
+    if isinstance(carried, Order):
+        obeying.obey(desk, carried)
+    elif isinstance(carried, OutOfBand) and (card := _live(desk, carried.related_task_id)):
+        text, by = f"{carried.reason}\n{carried.content}", message.sender or "The manager"
+        desk.board.apply(card, Order(id=delivery.key, action="tell", text=text, by=by, at=message.date))
+    elif mail.is_notice(message):
+        _hear(desk, message)
+    else:
+        return False
+    desk.board.commit()
+    desk.save_notebook()
+    history.note(delivery.key, message, clock.now())
+    _acknowledge(desk, delivery)
+    return True
+
+
+def _acknowledge(desk: Desk, delivery: Delivery) -> None:
+    desk.board.commit()
+    desk.save_notebook()
+    desk.post.named(delivery).ack(delivery)
+
+
+def _hear(desk: Desk, notice: Message) -> None:
+    log.info(
+        "notice", text=f"From {notice.sender or 'a person'}: {notice.subject}", task=mail.task_of(notice)
+    )
+    if approved := mail.approved_task(notice):
+        desk.notebook.rejections.pop(approved, None)
+    if mail.standing(notice) and (found := _delegation(desk, notice)):
+        desk.board.apply(found[0], Heard(found[1].message_id, notice))
+    for duty in desk.duties:
+        duty.heard(notice)
+    for transport in desk.post.transports:
+        with suppress(Unavailable):  # the history keeps it for the transport to find
+            transport.heard(notice)
+
+
+def _delegation(desk: Desk, notice: Message) -> tuple[Card, Delegation] | None:
+    """Ours name the message that they answer. The original's do not, and it works oldest first."""
+    unended = [(card, sent) for card in desk.board for sent in card.run.delegations if not sent.ended]
+    matching = [
+        (card, sent)
+        for card, sent in unended
+        if sent.message_id == notice.in_reply_to or (notice.id is None and sent.to == notice.sender)
+    ]
+    return min(matching, key=lambda pair: pair[1].sent_at, default=None)
+
+
+def _live(desk: Desk, reference: str | None) -> Card | None:
+    return next(
+        (card for card in desk.board if orders.concerns(card.run, reference) and card.run.phase != "ended"),
+        None,
+    )
+
+
+def _taken(desk: Desk, task_id: str) -> bool:
+    live = any(run.task.task_id == task_id for run in desk.board.runs)
+    return live or bool(desk.store.history.runs(task=task_id, limit=1))
+
+
+def _count_rejection(desk: Desk, delivery: Delivery) -> int:
+    """Keys are counted, not calls, so a message that is offered again after a crash counts once."""
+    rejections = desk.notebook.rejections
+    if (task := mail.rejected_task(delivery.message)) is None:
+        rejections.pop(delivery.message.subject, None)
+        return 0
+    keys = rejections.pop(task, [])
+    if delivery.key not in keys:
+        keys = [*keys, delivery.key] if len(keys) < admission.MOST_REJECTIONS else [delivery.key]
+    rejections[task] = keys
+    if len(rejections) > _REMEMBERED_REJECTIONS:
+        del rejections[next(iter(rejections))]
+    return len(keys)

@@ -1,0 +1,177 @@
+"""The loop: admit, pick, step, commit, wait. The main thread alone changes runs."""
+
+import queue
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+import structlog
+
+from mailcrew.daemon import intake, schedule
+from mailcrew.daemon.desk import FAULT, Desk
+from mailcrew.daemon.schedule import MakeWay, Start
+from mailcrew.daemon.team.wip import WorkInProgress
+from mailcrew.daemon.worker import Worker
+from mailcrew.records.errors import Unavailable
+from mailcrew.records.message import Delivery
+from mailcrew.records.steps import Began, Step, Wait
+from mailcrew.steps.performer import Performer
+from mailcrew.system import clock
+
+log = structlog.get_logger()
+
+_LONGEST_SLEEP_S = 1.0
+_SHUTDOWN_S = 10.0
+_ONCE_PATIENCE = timedelta(seconds=20)
+
+
+class Daemon:
+    def __init__(
+        self, desk: Desk, performer: Performer, wip: WorkInProgress, bell: "queue.SimpleQueue[None]"
+    ) -> None:
+        self.desk = desk
+        self.working = True
+        """False: only take orders and send what they cause, as a command does for an agent that is down."""
+        self.failed = False
+        self._performer = performer
+        self._wip = wip
+        self._bell = bell
+        self._worker: Worker | None = None
+        self._touched: set[str] = set()
+        self._stop_by: float | None = None
+
+    def stop(self) -> None:
+        """Safe in a signal handler and from any thread."""
+        self._stop_by = self._stop_by or time.monotonic() + _SHUTDOWN_S
+        self._bell.put(None)
+
+    def run(self, *, once: bool = False) -> bool:
+        """Returns False if a task that it handled failed, is held or still waits."""
+        while True:
+            sleep = self.turn()
+            if self._stop_by and (not self._worker or time.monotonic() > self._stop_by):
+                break
+            if once and sleep > 0 and self.finished():
+                break
+            with suppress(queue.Empty):
+                self._bell.get(timeout=sleep)
+                while True:
+                    self._bell.get_nowait()
+        unwell = (
+            run.hold or run.delay or run.outbox for run in self.desk.board.runs if run.id in self._touched
+        )
+        return not (self.failed or any(unwell) or FAULT in self.desk.notebook.alerts)
+
+    def turn(self) -> float:
+        """Do all that can be done now. Returns the seconds until more is due."""
+        desk = self.desk
+        if self._worker:
+            self._worker.drain(desk.board)
+            self._worker = None if self._worker.over else self._worker
+        due: list[float | None] = [_LONGEST_SLEEP_S]
+        try:
+            try:
+                due.append(self._advance())
+            finally:
+                self._commit()  # also when the mailbox is away
+            desk.clear(FAULT)
+            desk.save_notebook()
+        except (OSError, Unavailable) as fault:
+            desk.alert(
+                FAULT, f"{desk.policy.agent} is paused", f"{fault} It goes on by itself; nothing is lost."
+            )
+        due.append(self._supervise())
+        for duty in desk.duties:
+            with suppress(OSError, Unavailable):  # the fault is reported above, and the next turn tries again
+                due.append(duty.tick(clock.now()))
+        return min(seconds for seconds in due if seconds is not None)
+
+    def finished(self) -> bool:
+        """Whether nothing is left to run. A short outage is sat out."""
+        desk = self.desk
+        if self._worker or not self._bell.empty() or any(duty.busy() for duty in desk.duties):
+            return False
+        if not self.working or FAULT in desk.notebook.alerts:
+            return True
+        delays = [run.delay for run in desk.board.runs if run.delay and not desk.notebook.paused]
+        brief = any(not delay.escalated and delay.until - delay.since < _ONCE_PATIENCE for delay in delays)
+        return not brief and not any(transport.settling() for transport in desk.post.transports)
+
+    def _advance(self) -> float | None:
+        desk, board = self.desk, self.desk.board
+        ready, due = self._ready()
+        idle = not (self._worker or self._stop_by or desk.notebook.paused) and self.working
+        free = idle and not ready and not any(run.occupying or run.delay for run in board.runs)
+        offered = intake.collect(desk, free=free)
+        if self._worker or self._stop_by:
+            return due
+        ready, due = self._ready()
+        paused = bool(desk.notebook.paused) or not self.working
+        match schedule.choose(desk.settings.config, board.runs, ready, offered, paused=paused):
+            case Delivery() as delivery:
+                intake.admit(desk, delivery)
+                return 0
+            case MakeWay(run):
+                board.apply(board.cards[run.id], "yield")
+                return 0
+            case Start(run, step):
+                self._begin(run.id, step)
+        return due
+
+    def _ready(self) -> tuple[list[Start], float | None]:
+        """The steps that could start, and the seconds until the first wait is over."""
+        ready, waits = [], []
+        for card in self.desk.board:
+            if card.run.flight:
+                continue
+            move = card.move()
+            if isinstance(move, Wait) and move.until and move.until <= clock.now():
+                self.desk.board.apply(card, "tick")
+                move = card.move()
+            if isinstance(move, Step) and not self.desk.held_back(card.run, move):
+                ready.append(Start(card.run, move))
+            elif isinstance(move, Wait) and move.until:
+                waits.append(max(0.0, (move.until - clock.now()).total_seconds()))
+        return ready, min(waits, default=None)
+
+    def _begin(self, run_id: str, step: Step) -> None:
+        board = self.desk.board
+        card = board.cards[run_id]
+        if step.kind in ("command", "resume") and not card.run.plain:
+            for other in board:
+                if other is not card and other.run.folder == card.run.folder and not other.run.displaced:
+                    board.apply(other, "displaced")
+        board.apply(card, Began(step))
+        self._touched.add(run_id)
+        self._worker = Worker(card, step, self.desk.wake, self._wip.no_slot)
+
+    def _commit(self) -> None:
+        desk, worker = self.desk, self._worker
+        desk.board.commit()
+        for run in desk.board.deliver():
+            self.failed |= run.outcome in ("failed", "escalated")
+            self._touched.discard(run.id)
+            desk.wake()
+        desk.send_alerts()
+        if worker:
+            worker.confirm()
+            if worker.started is None and worker.card.followed and not self._stop_by:
+                worker.start(self._performer)
+
+    def _supervise(self) -> float | None:
+        """Stop the step in flight if it should not go on."""
+        if (worker := self._worker) is None:
+            return None
+        run, step = worker.card.run, worker.step
+        if worker.started is None and (self._stop_by or run.phase == "ended"):
+            self.desk.board.apply(worker.card, "withdrawn")
+            self._worker = None
+            with suppress(OSError):
+                self.desk.board.commit()
+        elif self._stop_by:
+            worker.stop.set("shutdown")
+        elif run.cancelled or run.phase == "ended":
+            worker.stop.set("cancel")
+        elif self.desk.notebook.paused and step.kind != "command" and not step.side_effect:
+            worker.stop.set("pause")
+        return worker.enforce_limit()

@@ -1,0 +1,94 @@
+"""Takes up edits to the config, roles, instructions, workflow and roster while running."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import reduce
+from pathlib import Path
+
+import structlog
+
+from mailcrew.checks.config import check_config
+from mailcrew.daemon.desk import Desk, Duty
+from mailcrew.records.settings import Settings
+from mailcrew.settings.instructions import write_instructions
+from mailcrew.system import secrets
+
+log = structlog.get_logger()
+
+_POLL_S, _SETTLE_S = 1.0, 0.2
+NEEDS_RESTART = (
+    "agent.hostname", "agent.role", "mailbox", "communication", "sandbox", "metrics",
+    "workspace.path", "workspace.tasks_folder", "workspace.working_folder", "workspace.task_subfolders",
+)  # fmt: skip
+
+Stamps = list[tuple[int, int, int] | None]
+
+
+class Reloader(Duty):
+    def __init__(self, desk: Desk, configure_logs: Callable[[Settings], None]) -> None:
+        self._desk = desk
+        self._configure_logs = configure_logs
+        self._loaded = self._seen = _stamps(desk.settings.sources)
+        self._due = time.monotonic() + _POLL_S
+
+    def tick(self, now: datetime) -> float | None:
+        if time.monotonic() >= self._due:
+            before, self._seen = self._seen, _stamps(self._desk.settings.sources)
+            # An editor may be half-way through saving, so a change has to stand for a moment.
+            if self._seen == before != self._loaded:
+                self._reload()
+                self._loaded = self._seen
+            self._due = time.monotonic() + (_POLL_S if self._seen == self._loaded else _SETTLE_S)
+        return self._due - time.monotonic()
+
+    def _reload(self) -> None:
+        desk, old = self._desk, self._desk.settings
+        new, findings = check_config(old.path)
+        if new is None:
+            errors = "\n".join(str(finding) for finding in findings if finding.severity == "error")
+            log.warning("reload_refused", text=f"The edit is not valid, so the old values stay:\n{errors}")
+            return
+        for path in NEEDS_RESTART:
+            *sections, key = path.split(".")
+            before, after = (reduce(getattr, sections, settings.config) for settings in (old, new))
+            if getattr(before, key) != getattr(after, key):
+                log.warning(
+                    "reload_needs_restart", text=f"The change to {path} takes effect at the next start."
+                )
+                setattr(after, key, getattr(before, key))
+        if new.sources != old.sources:
+            self._seen = _stamps(new.sources)
+        desk.post.settings = new
+        secrets.learn(new.config)
+        self._configure_logs(new)
+        desk.ledger.reload(new.config)
+        announce(
+            dataclasses.replace(new, warnings=[w for w in new.warnings if w not in old.warnings]), "reloaded"
+        )
+        for card in desk.board:
+            desk.board.apply(card, desk.policy)
+        write_instructions(new, new.config.workspace.project)
+        desk.wake()
+
+
+def announce(settings: Settings, verb: str) -> None:
+    for warning in settings.warnings:
+        log.warning("config_warning", text=str(warning))
+    log.info(
+        f"config_{verb}",
+        text=f"Config {verb} from {settings.path}",
+        config=secrets.masked_config(settings.config),
+    )
+
+
+def _stamps(paths: list[Path]) -> Stamps:
+    stamps: Stamps = []
+    for path in paths:
+        try:
+            status = path.stat()
+            stamps.append((status.st_ino, status.st_mtime_ns, status.st_size))
+        except OSError:
+            stamps.append(None)
+    return stamps

@@ -1,0 +1,101 @@
+"""Publishes how this agent is doing: to the team, and as `session_context.json` for people."""
+
+import json
+import time
+from datetime import datetime
+
+from mailcrew.daemon.desk import FAULT, Desk, Duty
+from mailcrew.records.base import stamp
+from mailcrew.records.run import Run
+from mailcrew.records.steps import Step, Wait
+from mailcrew.records.team import Activity, Presence
+from mailcrew.system import clock
+from mailcrew.workflow.text import line
+
+_SHORTEST_GAP_S = 0.2
+_LONGEST_RENEWAL_MS = 60_000
+_ORIGINAL_STATUS = {"working": "working", "waiting": "stuck", "held": "escalated"}
+
+
+class Heartbeat(Duty):
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._last: Presence | None = None
+        self._published = float("-inf")
+
+    def tick(self, now: datetime) -> float | None:
+        age = time.monotonic() - self._published
+        if age < _SHORTEST_GAP_S:
+            return _SHORTEST_GAP_S - age
+        presence = self.presence(now)
+        unchanged = self._last and presence == self._last.model_copy(update={"seen_at": now})
+        if unchanged and age * 1000 < presence.renew_ms:
+            return presence.renew_ms / 1000 - age
+        self._publish(presence)
+        return presence.renew_ms / 1000
+
+    def close(self) -> None:
+        self._publish(
+            self.presence(clock.now()).model_copy(update={"activity": "stopped", "detail": "", "until": None})
+        )
+
+    def presence(self, now: datetime) -> Presence:
+        desk, config = self._desk, self._desk.settings.config
+        activity, detail, until, run = self._doing()
+        return Presence(
+            agent=config.agent_id,
+            role=config.agent.role,
+            activity=activity,
+            detail=line(detail, 300),
+            until=until,
+            task=run.task.task_id if run else None,
+            state=run.state if run and not run.plain else None,
+            items_done=sum(item.status == "done" for item in run.items) if run else 0,
+            items_total=len(run.items) if run else 0,
+            tasks=[run.task.task_id for run in desk.board.runs],
+            spent_today=desk.ledger.today(),
+            seen_at=now,
+            renew_ms=max(250, min(config.agent.stuck_timeout_ms // 6, _LONGEST_RENEWAL_MS)),
+        )
+
+    def _doing(self) -> tuple[Activity, str, datetime | None, Run | None]:
+        desk = self._desk
+        cards = sorted(
+            desk.board, key=lambda card: (not card.run.flight, bool(card.run.hold), not card.run.delay)
+        )
+        first = cards[0] if cards else None
+        run = first.run if first else None
+        if run and run.flight:
+            return "working", run.flight.step, None, run
+        if paused := desk.notebook.paused:
+            return "paused", f"by {paused.by}", None, run
+        if fault := desk.notebook.alerts.get(FAULT):
+            return "waiting", fault.body, None, run
+        if first is None or run is None:
+            return "idle", "", None, None
+        move = first.move()
+        if isinstance(move, Wait):
+            until = run.delay.until if run.delay else move.until
+            return "held" if run.hold else "waiting", first.trouble or move.reason, until, run
+        reason = desk.held_back(run, move) if isinstance(move, Step) else None
+        return "waiting" if reason else "working", reason or "", None, run
+
+    def _publish(self, presence: Presence) -> None:
+        self._last, self._published = presence, time.monotonic()
+        self._desk.post.announce(presence)
+        store = self._desk.store
+        run = next((run for run in self._desk.board.runs if run.task.task_id == presence.task), None)
+        view = {
+            "agentId": presence.agent,
+            "status": _ORIGINAL_STATUS.get(presence.activity, "idle"),
+            "lastMailboxCheck": stamp(presence.seen_at),
+            "workingDirectory": str(self._desk.settings.config.workspace.project),
+            "nextMessageSequence": int(store.next_id()),
+            "currentTask": run
+            and {"messageId": run.origin.name, "subject": run.subject, "priority": run.priority},
+            "presence": presence.model_dump(mode="json"),
+        }
+        # A view, which nothing depends on: it is replaced whole, but not synced.
+        draft = store.root / ".session_context.tmp"
+        draft.write_text(json.dumps(view, indent=2))
+        draft.replace(store.root / "session_context.json")

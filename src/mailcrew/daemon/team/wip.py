@@ -1,0 +1,65 @@
+"""A manager's limit on work in progress. Slots are matched by message id and task id, never by subject."""
+
+from mailcrew.daemon.desk import Desk, Duty
+from mailcrew.records.message import Message
+from mailcrew.records.notebook import Outstanding
+from mailcrew.records.run import Run
+from mailcrew.records.steps import Step
+from mailcrew.workflow import mail
+
+_NEEDS_A_PERSON = ("held", "approval")  # such a task gives up its slot, or one question would stop the night
+
+
+class WorkInProgress(Duty):
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+
+    def in_use(self) -> int:
+        runs, outstanding = self._desk.board.runs, dict(self._desk.notebook.outstanding)
+        tasks = {task_id for task_id, out in outstanding.items() if out.standing not in _NEEDS_A_PERSON}
+        tasks |= {run.task.task_id for run in runs if _hands_out(run)}
+        delegations = (sent for run in runs if run.phase != "ended" for sent in run.delegations)
+        return len(tasks) + sum(
+            not sent.ended and sent.standing not in _NEEDS_A_PERSON for sent in delegations
+        )
+
+    def no_slot(self) -> str | None:
+        config = self._desk.settings.config
+        limit = config.agent.wip_limit
+        return (
+            f"the limit of {limit} on work in progress is reached"
+            if config.is_manager and 0 < limit <= self.in_use()
+            else None
+        )
+
+    def holds_back(self, run: Run, step: Step) -> str | None:
+        if not run.policy.delegates or run.hold or run.cancelled or run.failure:
+            return None
+        if run.plain:
+            delegating = step.kind == "work" and not run.pending[0].begun and not run.delay
+        else:
+            delegating = run.folder is None and run.task.task_id not in self._desk.notebook.outstanding
+        return self.no_slot() if delegating else None
+
+    def committed(self, run: Run) -> None:
+        # Only while the hand-off is unsent: after that, the task's end may have been heard of already.
+        if _hands_out(run) and run.handed_to:
+            out = Outstanding(to=run.handed_to, subject=run.subject, sent_at=run.updated_at)
+            self._desk.notebook.outstanding[run.task.task_id] = out
+            self._desk.save_notebook()
+
+    def heard(self, notice: Message) -> None:
+        outstanding, task_id = self._desk.notebook.outstanding, mail.task_of(notice)
+        if task_id in outstanding and (standing := mail.standing(notice)):
+            if standing in ("held", "waiting", "approval"):
+                outstanding[task_id].standing = standing
+            else:
+                del outstanding[task_id]
+
+
+def _hands_out(run: Run) -> bool:
+    return (
+        run.policy.delegates
+        and run.handed_to is not None
+        and any(sent.kind == "workflow" for sent in run.outbox)
+    )

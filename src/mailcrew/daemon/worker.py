@@ -1,0 +1,87 @@
+"""The step in flight. It runs on a thread of its own, so that the main thread stays free to stop it."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+import structlog
+
+from mailcrew.daemon.board import Board, Card
+from mailcrew.records.run import Run
+from mailcrew.records.steps import Ended, Result, Step
+from mailcrew.records.stop import Stop
+from mailcrew.steps.performer import Performer
+
+log = structlog.get_logger()
+
+
+class Worker:
+    def __init__(
+        self, card: Card, step: Step, wake: Callable[[], None], no_slot: Callable[[], str | None]
+    ) -> None:
+        self.card = card
+        self.step = step
+        self.stop = Stop()
+        self.no_slot = no_slot
+        self.started: float | None = None
+        self.over = False
+        self._wake = wake
+        self._results: deque[tuple[Result, threading.Event | None]] = deque()
+        self._unconfirmed: list[threading.Event] = []
+
+    # The main thread's side.
+
+    def start(self, performer: Performer) -> None:
+        run = self.card.run
+        tell = log.info if self.step.kind in ("plan", "work", "command") else log.debug
+        tell("step_started", text=f"Starting {self.step.name}", task=run.task.task_id, run=run.id)
+        self.started = time.monotonic()
+        self.enforce_limit()
+        threading.Thread(target=self._perform, args=(performer, run), name="step", daemon=True).start()
+
+    def drain(self, board: Board) -> None:
+        while self._results:
+            result, waiting = self._results.popleft()
+            board.apply(self.card, result)
+            self.over = isinstance(result, Ended)
+            if waiting:
+                self._unconfirmed.append(waiting)
+
+    def confirm(self) -> None:
+        """What has been drained is committed."""
+        while self._unconfirmed:
+            self._unconfirmed.pop().set()
+
+    def enforce_limit(self) -> float | None:
+        """Returns the seconds that the step has left."""
+        if self.started is None or self.step.limit is None or self.stop.reason:
+            return None
+        ms, reason = self.step.limit
+        left = self.started + ms / 1000 - time.monotonic()
+        if left <= 0:
+            self.stop.set(reason)
+        return max(left, 0)
+
+    # The step's side.
+
+    def report(self, result: Result) -> None:
+        self._results.append((result, None))
+        self._wake()
+
+    def commit(self, result: Result) -> None:
+        committed = threading.Event()
+        with self.stop.interrupting(committed.set):
+            self._results.append((result, committed))
+            self._wake()
+            committed.wait()
+        self.stop.check()
+
+    def current(self) -> Run:
+        return self.card.run
+
+    def _perform(self, performer: Performer, run: Run) -> None:
+        structlog.contextvars.bind_contextvars(task=run.task.task_id, run=run.id)
+        began = time.monotonic()
+        how = performer.perform(self.card.flow, run, self.step, self)
+        self.report(Ended(how, round((time.monotonic() - began) * 1000)))

@@ -1,0 +1,88 @@
+"""Sends a task, as a person does."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mailcrew.records.base import Priority
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Message
+from mailcrew.records.settings import Settings
+from mailcrew.records.workflow import Workflow
+from mailcrew.system import clock, secrets
+from mailcrew.transports.post import Post
+from mailcrew.workflow import admission
+from mailcrew.workflow.text import line
+
+
+@dataclass(frozen=True, kw_only=True)
+class Letter:
+    to: str | None = None
+    """Default: whoever has the workflow state's role, else this agent."""
+    subject: str
+    body: str
+    priority: Priority = "NORMAL"
+    sender: str | None = None
+    task_id: str | None = None
+    attachments: Sequence[Path] = ()
+    workflow: bool = False
+    state: str | None = None
+    context: Mapping[str, str] = field(default_factory=dict)
+    to_anyone: bool = False
+    """Allow an address that nobody is known to read."""
+
+
+def send(settings: Settings, letter: Letter) -> tuple[Message, str | None]:
+    """Returns what was sent, and why it has not left this machine yet, if it has not."""
+    secrets.learn(settings.config)
+    post = Post(settings)
+    try:
+        message = compose(post, letter)
+        post.send(message)
+    finally:
+        post.close()
+    return message, post.unsent()
+
+
+def compose(post: Post, letter: Letter) -> Message:
+    settings = post.settings
+    if not letter.subject.strip():
+        raise Refused("The subject is empty.")
+    if letter.task_id and not admission.is_task_id(letter.task_id):
+        raise Refused(f"The task id {line(letter.task_id)!r} must be letters, digits, '.', '_' and '-' only.")
+    message = Message(
+        id=uuid.uuid4().hex,
+        date=clock.now(),
+        sender=letter.sender or settings.config.agent_id,
+        to=letter.to and (letter.to if letter.to_anyone else post.address(letter.to)),
+        subject=" ".join(letter.subject.split()),
+        priority=letter.priority,
+        body=letter.body.strip() or letter.subject,
+        task_id=letter.task_id,
+    )
+    if letter.workflow or letter.state or letter.context:
+        if settings.workflow is None:
+            raise Refused(f"{settings.path} has no agent.workflowFile, so there is no workflow to start.")
+        message = _starting(post, settings.workflow, message, letter)
+    message.to = message.to or settings.config.agent_id
+    message.attachments = [post.folder.attach(file) for file in letter.attachments]
+    return message
+
+
+def _starting(post: Post, flow: Workflow, message: Message, letter: Letter) -> Message:
+    state = letter.state or flow.initial_state
+    if state not in flow.states or state in flow.terminal_states:
+        choices = ", ".join(name for name in flow.states if name not in flow.terminal_states)
+        raise Refused(f"A task cannot start in {line(state)!r}. Choose from: {choices}.")
+    role, config = flow.states[state].role, post.settings.config
+    to = message.to
+    if to is None and role != config.agent.role:
+        seats = post.seats([role])[role]
+        if (to := seats.pool or next(iter(seats.agents), None)) is None:
+            raise Refused(
+                f"Nobody in the team has the role '{role}', which {state} needs. Name an agent with --to."
+            )
+    task_id = admission.task_id_for(message) or f"task-{uuid.uuid4().hex[:6]}"
+    started = admission.starting(flow, task_id, message, state, letter.context)
+    return started.model_copy(update={"to": to})

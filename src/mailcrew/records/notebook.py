@@ -1,0 +1,58 @@
+"""What an agent remembers outside its runs."""
+
+from pydantic import Field
+
+from mailcrew.records.base import Moment, Record
+from mailcrew.records.message import Message, Order, Outcome, Standing
+from mailcrew.records.run import FORMAT_VERSION
+from mailcrew.records.usage import Usage
+
+
+class Outstanding(Record):
+    """A workflow task that this manager has handed out, and whose end it has not heard of."""
+
+    to: str
+    subject: str
+    sent_at: Moment
+    standing: Standing | None = None
+
+
+class Notebook(Record):
+    """`notebook.json`."""
+
+    format_version: int = FORMAT_VERSION
+    paused: Order | None = None
+    waiting_orders: list[Order] = Field(default_factory=list)
+    """For tasks that were not here yet: in the queue, or on their way from another agent."""
+    rejections: dict[str, list[str]] = Field(default_factory=dict)
+    """By task, the keys of QA's rejections."""
+    outstanding: dict[str, Outstanding] = Field(default_factory=dict)
+    alerts: dict[str, Message] = Field(default_factory=dict)
+    """Lasting faults that have been reported, by what they are about."""
+    unsent_alerts: list[Message] = Field(default_factory=list)
+
+
+class Summary(Record):
+    """An ended run, as the history lists it."""
+
+    id: str
+    task_id: str
+    subject: str
+    state: str
+    plain: bool
+    folder: str | None = None
+    next_state: str | None = None
+    handed_to: str | None = None
+    outcome: Outcome | None = None
+    reason: str = ""
+    gist: str = ""
+    """What the model said that it did."""
+    changes: str = ""
+    side_effect: bool = False
+    usage: Usage
+    """Of this run."""
+    spent: Usage
+    """By the task up to this run's end."""
+    active_ms: int
+    created_at: Moment
+    ended_at: Moment

@@ -1,0 +1,62 @@
+"""The task as a model is shown it, when planning and when working."""
+
+from pathlib import Path
+
+from mailcrew.records.errors import Refused
+from mailcrew.records.team import Member
+from mailcrew.steps.job import Job
+from mailcrew.system.resources import render
+from mailcrew.transports.post import Post
+from mailcrew.workflow import mail
+from mailcrew.workflow.templates import Values
+from mailcrew.workflow.text import line
+
+_FIRST_ATTEMPT = "There is no earlier attempt."
+_HIDDEN = ("projectPath", "buildCommand", "testCommand", "lintCommand")
+_LATEST = 12
+
+
+def task_text(job: Job, post: Post) -> str:
+    run, state = job.run, job.state
+    reflexion = run.task.context.get(mail.REFLEXION, "") if state.reflexion else ""
+    given = job.values
+    # The task's own text may hold placeholders; a plain task's is left as it is.
+    prompt = run.prompt if run.plain else given.fill(run.prompt)
+    extra = {"taskDescription": prompt, "reflexion": reflexion or _FIRST_ATTEMPT}
+    shown = {
+        name: line(value, 2000 if name in run.outputs else 200)
+        for name, value in given.outside.items()
+        if not (name.startswith(("_", "score.results")) or name in (*_HIDDEN, "taskId", "taskDescription"))
+    }
+    return render(
+        "steps/prompts/task.md",
+        run=run,
+        state=state,
+        prompt=prompt if run.plain or "{{taskDescription}}" not in state.prompt else "",
+        state_prompt=Values(given.local, {**given.outside, **extra}).fill(state.prompt),
+        hops=[
+            line(f"{hop.from_state} -> {hop.to_state} ({hop.role}, {hop.result}) {hop.reason or ''}")
+            for hop in run.task.hops[-_LATEST:]
+            if hop.from_state != "__init__"
+        ],
+        context=shown,
+        notes=[
+            f"{note.state} ({note.role}): {line(note.content, 2000)}" for note in run.task.notes[-_LATEST:]
+        ],
+        reflexion="" if "{{reflexion}}" in state.prompt else reflexion,
+        attachments=[attached(post, name) or f"{name} (missing)" for name in run.origin.attachments],
+    )
+
+
+def attached(post: Post, name: str) -> Path | None:
+    try:
+        return post.folder.attachment(name)
+    except Refused:
+        return None
+
+
+def delegates(job: Job, post: Post) -> list[Member]:
+    """Whom a manager can give a plain task to."""
+    if not (job.run.plain and job.run.policy.delegates):
+        return []
+    return [member for member in post.members() if member.role != job.run.policy.role]

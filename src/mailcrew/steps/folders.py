@@ -1,0 +1,99 @@
+"""The steps that look after the project folder: set it up, keep its work safe, and say what changed."""
+
+from pathlib import Path
+
+from mailcrew.records.errors import MailcrewError, Refused, Unavailable
+from mailcrew.records.run import Run
+from mailcrew.records.settings import Settings
+from mailcrew.records.steps import Halted, Marked, Prepared, Seats, Surveyed
+from mailcrew.records.stop import Stop
+from mailcrew.records.work import Snapshot
+from mailcrew.records.workflow import State
+from mailcrew.settings.instructions import write_instructions
+from mailcrew.system import durable
+from mailcrew.system.checkout import Checkout
+from mailcrew.system.git import GitError, git
+
+MADE_BY_US = "folder-made-by-mailcrew"  # `agent reset` removes no project folder without this mark
+
+
+def checkout_for(settings: Settings, run: Run | None = None) -> Checkout:
+    """A run stays in the folder in which it began, whatever the config says by now."""
+    workspace = settings.config.workspace
+    folder = workspace.project
+    if run and run.folder:
+        folder = workspace.path / run.folder
+    elif run and workspace.isolation == "task":
+        folder = workspace.path / "clones" / run.task.task_id
+    return Checkout(folder, workspace.path / "scratch")
+
+
+def set_up(settings: Settings, checkout: Checkout, stop: Stop) -> None:
+    """Clone the project if that has not been done, and write the instructions. Raises `Unavailable`."""
+    workspace = settings.config.workspace
+    source = workspace.project_repo
+    if not source and checkout.folder != workspace.project and (workspace.project / ".git").exists():
+        source = git(workspace.project, "remote", "get-url", "origin", check=False).strip() or str(
+            workspace.project
+        )
+    if checkout.folder == workspace.project and not checkout.folder.exists():
+        durable.write(workspace.path / "scratch" / MADE_BY_US, "")
+    try:
+        if source:
+            checkout.clone(source, stop)
+    except GitError as error:
+        raise Unavailable("outage", f"The project cannot be cloned: {error}") from error
+    checkout.folder.mkdir(parents=True, exist_ok=True)
+    write_instructions(settings, checkout.folder)
+
+
+def prepare(settings: Settings, state: State, run: Run, checkout: Checkout, stop: Stop) -> Prepared:
+    """Entry commands often reset and clean, so whatever exists only here is put under a ref first."""
+    cloning = settings.config.workspace.project_repo and not (checkout.folder / ".git").exists()
+    if cloning or not checkout.folder.exists():
+        set_up(settings, checkout, stop)
+    salvaged = checkout.salvage(_ref_name(run)) if state.on_entry_commands else None
+    return Prepared(_relative(checkout.folder, settings.config.workspace.path), salvaged)
+
+
+def baseline(checkout: Checkout) -> Marked:
+    """A folder that git cannot read, such as a huge one, can still be worked in; the report says so."""
+    try:
+        return Marked(checkout.snapshot())
+    except GitError as error:
+        return Marked(None, problem=str(error))
+
+
+def resume(run: Run, checkout: Checkout) -> Marked | Halted:
+    """What a person changed meanwhile stays. What another workflow run did to the folder is undone."""
+    if not (run.displaced and run.parked and run.parked.tree):
+        return baseline(checkout)
+    salvaged = checkout.salvage(_ref_name(run))
+    try:
+        checkout.restore(run.parked)
+    except Refused as conflict:
+        return Halted("conflict", f"Other tasks have used the project folder meanwhile. {conflict}")
+    return Marked(checkout.snapshot(), salvaged)
+
+
+def survey(run: Run, checkout: Checkout, team: dict[str, Seats]) -> Surveyed:
+    """It never fails: a report must go out even if the folder is gone."""
+    if not run.occupying:
+        return Surveyed(team=team)
+    snapshot: Snapshot | None = None
+    try:
+        snapshot = checkout.snapshot()
+        if run.phase != "conclude" or run.failure or run.cancelled:
+            checkout.keep(snapshot, _ref_name(run))
+        return Surveyed(snapshot, checkout.changes(run.baseline, snapshot) if run.baseline else (), team)
+    except (MailcrewError, OSError) as error:
+        return Surveyed(snapshot, team=team, problem=str(error))
+
+
+def _ref_name(run: Run) -> str:
+    return f"{run.id}-{run.task.task_id}"
+
+
+def _relative(folder: Path, workspace: Path) -> str:
+    """So that a workspace can be moved."""
+    return str(folder.relative_to(workspace) if folder.is_relative_to(workspace) else folder)

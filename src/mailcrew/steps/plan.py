@@ -1,0 +1,71 @@
+"""Asks the model to split a task into work items."""
+
+from collections.abc import Sequence
+
+from mailcrew.records.chat import Turn
+from mailcrew.records.errors import ModelError
+from mailcrew.records.message import PlannedItem
+from mailcrew.records.notebook import Summary
+from mailcrew.records.steps import Errored, Planned
+from mailcrew.steps import briefing
+from mailcrew.steps.job import Job
+from mailcrew.system.resources import render
+from mailcrew.transports.post import Post
+from mailcrew.workflow import plans, replies
+from mailcrew.workflow.text import cut
+
+_TRIES = 3
+_LAYOUT_LIMIT = 3000
+
+
+def plan(job: Job, post: Post, recent: Sequence[Summary]) -> Planned | Errored:
+    run, state, agent = job.run, job.state, job.settings.config.agent
+    if run.given_items:
+        return Planned(run.given_items)
+    task = briefing.task_text(job, post)
+    managing = run.policy.delegates and not run.plain
+    request = render(
+        "steps/prompts/manage.md" if managing else "steps/prompts/plan.md",
+        run=run,
+        task=task,
+        least=agent.min_work_items,
+        most=agent.max_work_items,
+        required=[job.values.fill(text) for text in state.tasks],
+        guidance=[
+            job.values.fill(text) for text in (state.decomposition_prompt, agent.decomposition_prompt) if text
+        ],
+        team=briefing.delegates(job, post),
+        layout="" if managing else job.checkout.layout(_LAYOUT_LIMIT),
+        recent=recent,
+    )
+    turns = [Turn(role="system", text=job.settings.instructions)] * bool(job.settings.instructions)
+    turns.append(Turn(role="user", text=request))
+    problem = ""
+    for _ in range(_TRIES):
+        try:
+            reply = job.ask("plan", turns, None if managing else plans.SCHEMA)
+        except ModelError as error:
+            problem = str(error)
+            continue
+        try:
+            if managing:
+                return _managed(reply, agent.max_work_items)
+            return Planned(plans.read(reply, agent.max_work_items, may_be_empty=not run.plain))
+        except ValueError as error:
+            problem = str(error)
+        if reply.strip():
+            again = render("steps/prompts/plan_again.md", problem=problem)
+            turns = [*turns, Turn(role="assistant", text=cut(reply, 2000)), Turn(role="user", text=again)]
+    return Errored(f"No usable plan in {_TRIES} tries. The last: {problem}")
+
+
+def _managed(reply: str, most: int) -> Planned:
+    """A manager's state is one turn. A plan in the reply travels on with the task."""
+    said = replies.without_reasoning(reply).strip()
+    if not said:
+        raise ValueError("The reply is empty.")
+    try:
+        items: list[PlannedItem] = plans.read(said, most, may_be_empty=False)
+    except ValueError:
+        return Planned([], note=said)
+    return Planned(items, note=f"Planned: {'; '.join(item.title for item in items)}")

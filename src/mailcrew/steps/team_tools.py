@@ -1,0 +1,230 @@
+"""The eleven mailbox and team tools. What they send goes through the run's outbox."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from mailcrew.records.base import RANK, stamp
+from mailcrew.records.chat import ToolSpec
+from mailcrew.records.errors import Refused, Unavailable
+from mailcrew.records.message import EVERYONE, Delivery, Message, as_text
+from mailcrew.records.run import Run
+from mailcrew.records.team import Member, agent_id
+from mailcrew.records.work import Tool
+from mailcrew.system import clock
+from mailcrew.transports import letters
+from mailcrew.transports.post import Post
+from mailcrew.workflow import mail, reports
+from mailcrew.workflow.text import cut, line
+
+_MAIL_TOOLS = (
+    "check_mailbox", "read_message", "archive_message", "send_message", "send_broadcast",
+    "send_completion_report", "escalate_issue",
+)  # fmt: skip
+_TEAM_TOOLS = ("get_team_roster", "find_agents_by_role", "find_agents_by_capability", "get_agent_info")
+_MOST_MAIL = 50
+_LISTED = 20
+
+Answer = dict[str, object]
+
+
+@dataclass(frozen=True)
+class TeamTools:
+    """A method's docstring and parameters are its tool's description and schema."""
+
+    post: Post
+    run: Callable[[], Run]
+    commit: Callable[[Message], None]
+    """Returns once the message is in the committed outbox."""
+    no_slot: Callable[[], str | None]
+    """Why a manager cannot delegate more right now."""
+
+    def offered(self) -> list[Tool]:
+        """In a workflow, mail is the workflow's business."""
+        names = _MAIL_TOOLS + _TEAM_TOOLS if self.run().plain else _TEAM_TOOLS
+        return [Tool(_spec(name), _caller(getattr(self, name), _spec(name))) for name in names]
+
+    def check_mailbox(self) -> Answer:
+        """List waiting mail."""
+        waiting = self.post.folder.listing(self.run().policy.agent, "queue", _LISTED)
+        listed = [_heading(delivery) | {"preview": line(delivery.message.body)} for delivery in waiting]
+        return {"hasNewMessages": bool(listed), "count": len(listed), "messages": listed}
+
+    def read_message(self, filename: str) -> Answer:
+        """Read a message."""
+        delivery = self._find(filename)[0]
+        return {
+            "success": True,
+            "message": _heading(delivery) | {"content": cut(delivery.message.body, 16_000)},
+        }
+
+    def archive_message(self, filename: str) -> Answer:
+        """Archive handled mail."""
+        delivery, waiting = self._find(filename)
+        if waiting and not mail.is_notice(delivery.message):
+            raise Refused(
+                "That is a task which has not been done. It stays queued, and is archived in its turn."
+            )
+        return {"success": True, "message": "Archived."}
+
+    def send_message(
+        self, to_hostname: str, to_role: str, subject: str, content: str, priority: str = ""
+    ) -> Answer:
+        """Give an agent a task."""
+        run, backpressure = self.run(), self.post.settings.config.agent.backpressure
+        to = self.post.address(agent_id(to_hostname, to_role))
+        message = self._message(to, subject, content, priority)
+        if message.id not in run.mailed and not mail.is_notice(message):
+            if run.policy.delegates and to == run.policy.agent:
+                raise Refused("A manager cannot delegate to itself.")
+            if reason := self.no_slot():
+                raise Refused(f"Not sent: {reason}. Finish this item; the next starts when a report is in.")
+            if (
+                backpressure.enabled
+                and (depth := self.post.backlog(to)) >= backpressure.max_recipient_mailbox
+            ):
+                raise Refused(f"Not sent: {to} has {depth} messages waiting. Choose another agent, or wait.")
+        return self._send(message)
+
+    def send_broadcast(self, subject: str, content: str, priority: str = "") -> Answer:
+        """Write to all agents."""
+        if not self.post.settings.config.mailbox.support_broadcast:
+            raise Refused("Broadcasts are switched off.")
+        return self._send(self._message(EVERYONE, subject, content, priority))
+
+    def send_completion_report(self, task_subject: str, results: str) -> Answer:
+        """Tell the manager results (a final report is automatic)."""
+        body = (
+            f"In the model's words; the report of what was observed follows when the task ends.\n\n{results}"
+        )
+        return self._send(
+            self._message(self.run().policy.manager, f"Task Complete: {task_subject}", body, "")
+        )
+
+    def escalate_issue(self, issue: str, context: str) -> Answer:
+        """Alert the manager and carry on."""
+        run = self.run()
+        body = reports.question(run, issue, context)
+        return self._send(
+            self._message(run.policy.manager, f"Escalation: {issue}", body, run.policy.escalation_priority)
+        )
+
+    def get_team_roster(self) -> Answer:
+        """List the team."""
+        roster, agents = self.post.settings.roster, self._agents(lambda member: True)
+        roles = sorted({member.role for member in self.post.members()})
+        team = roster.team.name if roster else None
+        return {"available": True, "team": team, "agentCount": len(agents), "agents": agents, "roles": roles}
+
+    def find_agents_by_role(self, role: str) -> Answer:
+        """Find agents."""
+        agents = self._agents(lambda member: member.role == role)
+        return {"found": bool(agents), "role": role, "count": len(agents), "agents": agents}
+
+    def find_agents_by_capability(self, capability: str) -> Answer:
+        """Find agents."""
+        agents = self._agents(lambda member: capability.casefold() in _abilities(member))
+        return {"found": bool(agents), "capability": capability, "count": len(agents), "agents": agents}
+
+    def get_agent_info(self, agent_id: str) -> Answer:
+        """Describe an agent."""
+        agents = self._agents(lambda member: member.address == agent_id)
+        return {"found": bool(agents), "agent": agents[0] if agents else None}
+
+    def _agents(self, wanted: Callable[[Member], bool]) -> list[Answer]:
+        shown = {"hostname", "role", "responsibilities", "description", "capabilities", "skills"}
+        return [
+            {"id": member.address} | member.model_dump(include=shown, exclude_defaults=True)
+            for member in self.post.members()
+            if wanted(member)
+        ]
+
+    def _find(self, filename: str) -> tuple[Delivery, bool]:
+        me, folder = self.run().policy.agent, self.post.folder
+        for waiting in (True, False):
+            for delivery in folder.listing(me, "queue" if waiting else "archive", 200):
+                if filename in (delivery.name, _filename(delivery)):
+                    return delivery, waiting
+        raise Refused(f"There is no message {line(filename)!r}. check_mailbox lists the names.")
+
+    def _message(self, to: str, subject: str, body: str, priority: str) -> Message:
+        run = self.run()
+        level = next((level for level in RANK if level == (priority.upper() or "NORMAL")), None)
+        if level is None:
+            raise Refused("priority is HIGH, NORMAL or LOW.")
+        digest = hashlib.sha256(json.dumps([to, subject, body]).encode()).hexdigest()[:12]
+        return Message(
+            id=f"{run.uid}-{digest}",
+            date=clock.now(),
+            to=to,
+            subject=line(subject),
+            priority=level,
+            body=body,
+            hops=run.origin.hops + 1,
+        )
+
+    def _send(self, message: Message) -> Answer:
+        if message.hops > self.post.settings.config.agent.max_hops and not mail.is_notice(message):
+            raise Refused(
+                "Not sent: agents have answered each other too many times in a row. Finish without replying."
+            )
+        if len(self.run().mailed) >= _MOST_MAIL + len(self.run().items):
+            raise Refused("Not sent: this task has written as many messages as it may.")
+        letters.render(message)  # refuses what is too large while the model can still hear of it
+        self.commit(message)
+        return {"success": True, "message": f"Sent to {message.to}.", "priority": message.priority}
+
+
+@cache
+def _spec(name: str) -> ToolSpec:
+    method = getattr(TeamTools, name)
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    schema: dict[str, Any] = {
+        "type": "object",
+        "properties": {_key(p.name): {"type": "string"} for p in parameters},
+    }
+    if required := [_key(p.name) for p in parameters if p.default is p.empty]:
+        schema["required"] = required
+    return ToolSpec(name=name, description=method.__doc__, parameters=schema)
+
+
+def _key(parameter: str) -> str:
+    first, *rest = parameter.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+def _caller(method: Callable[..., Answer], spec: ToolSpec) -> Callable[[dict[str, Any]], str]:
+    def call(arguments: dict[str, Any]) -> str:
+        given = {key: as_text(arguments.get(key)) for key in spec.parameters["properties"]}
+        if missing := [key for key in spec.parameters.get("required", ()) if not given[key].strip()]:
+            raise Refused(f"{spec.name} needs {', '.join(missing)}.")
+        try:
+            return json.dumps(method(*given.values()), ensure_ascii=False)
+        except Unavailable as outage:
+            raise Refused(str(outage)) from outage
+
+    return call
+
+
+def _filename(delivery: Delivery) -> str:
+    return delivery.name.rpartition("/")[2]
+
+
+def _heading(delivery: Delivery) -> Answer:
+    message = delivery.message
+    return {
+        "filename": _filename(delivery),
+        "from": message.sender,
+        "subject": message.subject,
+        "priority": message.priority,
+        "date": stamp(message.date),
+    }
+
+
+def _abilities(member: Member) -> set[str]:
+    named = [*member.capabilities, *(name for skill in member.skills for name in (skill.id, *skill.tags))]
+    return {name.casefold() for name in named}

@@ -1,0 +1,90 @@
+"""Has the coder make one attempt at the next work item."""
+
+from collections.abc import Callable, Sequence
+
+from mailcrew.records.config.agent import Validation
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Order
+from mailcrew.records.protocols import Coder
+from mailcrew.records.run import Item, Run
+from mailcrew.records.steps import Worked
+from mailcrew.records.work import Brief, Tool
+from mailcrew.steps import briefing
+from mailcrew.steps.job import Job
+from mailcrew.store.items import ItemFiles
+from mailcrew.system import secrets
+from mailcrew.system.resources import render
+from mailcrew.transports.letters.decode import decode
+from mailcrew.transports.post import Post
+from mailcrew.workflow.endings import wanted_outputs
+from mailcrew.workflow.text import line
+
+
+def work(
+    job: Job,
+    coder: Coder,
+    post: Post,
+    files: ItemFiles,
+    tools: Sequence[Tool],
+    told: Callable[[], Sequence[Order]],
+) -> Worked:
+    run, state, config = job.run, job.state, job.settings.config
+    item, strategy = run.pending[0], config.agent.timeout_strategy
+    stretch = strategy.tier1_multiplier if strategy.enabled and item.timeouts else 1
+    brief = Brief(
+        run_id=run.uid,
+        instructions=job.settings.instructions,
+        task=render(
+            "steps/prompts/work.md",
+            run=run,
+            task=briefing.task_text(job, post),
+            planned=run.items[: run.planned],
+            team=briefing.delegates(job, post),
+        ),
+        item=item.number,
+        title=item.title,
+        content=_content(files, run, item) + _reports(run),
+        finished=[f"{done.title}: {line(done.summary, 300)}" for done in run.items if done.status == "done"],
+        attempt=item.attempts + 1,
+        last_failure=render("steps/prompts/setback.md", item=item, strategy=strategy)
+        if item.summary
+        else None,
+        resumed=item.begun,
+        outputs=[name for name in wanted_outputs(state) if len(run.pending) == 1],
+        model=state.model,
+        timeout_ms=int(config.agent.sdk_timeout_ms * stretch),
+        permissions=config.copilot.permissions.under(state.permissions),
+        workspace=config.workspace.path,
+        readable=[path for name in run.origin.attachments if (path := briefing.attached(post, name))],
+        restricted_tools=state.restricted_tools,
+        tools=tools,
+        shell=job.shell,
+        meter=job.meter,
+        transcript=job.transcript,
+        told=told,
+        ran=job.ran,
+    )
+    finish = coder.work(brief, job.cwd, job.stop)
+    finish.summary = secrets.mask(finish.summary)
+    return Worked(finish, _for_review(config.agent.validation, run, item))
+
+
+def _content(files: ItemFiles, run: Run, item: Item) -> str:
+    try:
+        return decode(files.edited(run, item))[0].strip() or item.content
+    except Refused:
+        return item.content
+
+
+def _reports(run: Run) -> str:
+    """A manager's next delegation may depend on the last report."""
+    reported = [delegation for delegation in run.delegations if delegation.report]
+    return f"\n\nThe latest report, from {reported[-1].to}:\n{reported[-1].report}" if reported else ""
+
+
+def _for_review(validation: Validation, run: Run, item: Item) -> bool:
+    if validation.mode == "spot_check":
+        return (item.number - 1) % validation.review_every_nth_item == 0
+    if validation.mode == "milestone":
+        return int(run.id) * 1000 + item.number in validation.milestones
+    return validation.mode == "always"

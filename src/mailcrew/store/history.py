@@ -1,0 +1,172 @@
+"""An index of ended runs and received notices, so that no step has to read old runs."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from mailcrew.records.message import Message
+from mailcrew.records.notebook import Summary
+from mailcrew.records.run import Run
+from mailcrew.workflow import evidence, mail
+from mailcrew.workflow.text import cut, line
+
+log = structlog.get_logger()
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_TABLES = """
+    CREATE TABLE IF NOT EXISTS runs (
+        number INTEGER PRIMARY KEY, key TEXT NOT NULL, task TEXT NOT NULL, ended REAL NOT NULL,
+        summary TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS runs_by_key ON runs (key);
+    CREATE INDEX IF NOT EXISTS runs_by_task ON runs (task);
+    CREATE INDEX IF NOT EXISTS runs_by_end ON runs (ended);
+    CREATE TABLE IF NOT EXISTS notices (
+        key TEXT PRIMARY KEY, task TEXT, at REAL NOT NULL, message TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS notices_by_task ON notices (task);
+    CREATE INDEX IF NOT EXISTS notices_by_time ON notices (at);
+"""
+_ADD_RUN = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)"
+
+
+class History:
+    """`history.db`. Until `open`, it only reads, and a missing file is an empty history."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._connection: sqlite3.Connection | None = None
+        self._lock = threading.Lock()
+
+    def open(self, ended: Callable[[], Iterable[Run]]) -> None:
+        """For the holder of the workspace's lock. A missing or damaged index is rebuilt from the runs."""
+        self.close()
+        try:
+            self._prepare(ended)
+        except sqlite3.OperationalError as error:
+            raise OSError(f"{self._path}: {error}") from error
+        except sqlite3.DatabaseError as error:
+            log.warning("history_rebuilt", text=f"{self._path} is damaged ({error}); rebuilding it.")
+            self.close()
+            self._path.replace(self._path.with_suffix(".damaged"))
+            for suffix in (".db-wal", ".db-shm"):
+                self._path.with_suffix(suffix).unlink(missing_ok=True)
+            self._prepare(ended)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def add(self, run: Run) -> None:
+        self._query(_ADD_RUN, _row(run))
+
+    def remove(self, run_id: str) -> None:
+        self._query("DELETE FROM runs WHERE number = ?", [int(run_id)])
+
+    def note(self, key: str, notice: Message, now: datetime) -> None:
+        task = mail.task_of(notice)
+        kept = notice.model_copy(
+            update={
+                "body": cut(mail.readable(notice), 20_000),
+                "standing": mail.standing(notice),
+                "task_id": task,
+            }
+        )
+        row = [key, task, now.timestamp(), kept.model_dump_json()]
+        self._query("INSERT OR IGNORE INTO notices VALUES (?, ?, ?, ?)", row)
+
+    def has_seen(self, key: str) -> bool:
+        return bool(
+            self._query("SELECT 1 FROM runs WHERE key = ?1 UNION SELECT 1 FROM notices WHERE key = ?1", [key])
+        )
+
+    def last_number(self) -> int:
+        return next((number for (number,) in self._query("SELECT max(number) FROM runs") if number), 0)
+
+    def count(self) -> int:
+        return next((number for (number,) in self._query("SELECT count(*) FROM runs")), 0)
+
+    def runs(self, *, task: str | None = None, since: datetime = _EPOCH, limit: int = -1) -> list[Summary]:
+        """The latest to end first."""
+        rows = self._listed("summary", "runs", "ended", task, since, limit)
+        return [Summary.model_validate_json(text) for text in rows]
+
+    def notices(self, *, task: str | None = None, since: datetime = _EPOCH, limit: int = -1) -> list[Message]:
+        """The latest first, with readable bodies."""
+        rows = self._listed("message", "notices", "at", task, since, limit)
+        return [Message.model_validate_json(text) for text in rows]
+
+    def _listed(
+        self, column: str, table: str, time: str, task: str | None, since: datetime, limit: int
+    ) -> list[str]:
+        # The plus keeps SQLite from walking the index on time when a task is named.
+        where = f"{time} >= :since" if task is None else f"task = :task AND +{time} >= :since"
+        query = f"SELECT {column} FROM {table} WHERE {where} ORDER BY {time} DESC LIMIT :limit"
+        return [
+            text for (text,) in self._query(query, {"task": task, "since": since.timestamp(), "limit": limit})
+        ]
+
+    def _query(self, query: str, values: Sequence[object] | dict[str, object] = ()) -> list[Any]:
+        with self._lock:
+            if self._connection is None and not self._path.exists():
+                return []
+            try:
+                return self._connected().execute(query, values).fetchall()
+            except sqlite3.Error as error:
+                if "no such table" in str(error):
+                    return []  # a daemon is creating the file right now
+                raise OSError(f"{self._path}: {error}") from error
+
+    def _connected(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        return self._connection
+
+    def _prepare(self, ended: Callable[[], Iterable[Run]]) -> None:
+        connection = self._connected()
+        connection.executescript(
+            f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN; {_TABLES} COMMIT;"
+        )
+        if connection.execute("PRAGMA user_version").fetchone() == (0,):
+            connection.execute("BEGIN")
+            connection.executemany(_ADD_RUN, map(_row, ended()))
+            connection.execute("PRAGMA user_version = 1")
+            connection.execute("COMMIT")
+
+
+def summarize(run: Run) -> Summary:
+    return Summary(
+        id=run.id,
+        task_id=run.task.task_id,
+        subject=run.subject,
+        state=run.state,
+        plain=run.plain,
+        folder=run.folder,
+        next_state=run.next_state,
+        handed_to=run.handed_to,
+        outcome=run.outcome,
+        reason=line(run.reason or (run.failure.reason if run.failure else ""), 600),
+        gist=line(" ".join(item.summary for item in run.items if item.status == "done"), 300),
+        changes=evidence.total(run.changes) if run.changes else "",
+        side_effect=run.side_effect,
+        usage=run.usage,
+        spent=run.spent,
+        active_ms=run.active_ms,
+        created_at=run.created_at,
+        ended_at=run.ended_at or run.updated_at,
+    )
+
+
+def _row(run: Run) -> tuple[int, str, str, float, str]:
+    summary = summarize(run)
+    return (
+        int(run.id),
+        run.origin.key,
+        summary.task_id,
+        summary.ended_at.timestamp(),
+        summary.model_dump_json(),
+    )

@@ -1,0 +1,141 @@
+"""Runs on disk.
+
+    runs/007/{message.md, workflow.json, run.json, transcript.jsonl}
+    runs/.live/007      marks a run that has not been retired, and names the message that made it
+
+A run exists from the moment that its marker does. Start-up reads only the marked runs.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from mailcrew.records.config.root import WorkspaceConfig
+from mailcrew.records.notebook import Notebook
+from mailcrew.records.run import Origin, Run
+from mailcrew.records.workflow import Workflow
+from mailcrew.store import formats
+from mailcrew.store.formats import Damaged
+from mailcrew.store.history import History
+from mailcrew.store.items import ItemFiles
+from mailcrew.store.transcript import FileTranscript
+from mailcrew.system import durable
+from mailcrew.workflow.admission import plain_workflow
+
+log = structlog.get_logger()
+
+
+class Store:
+    """Anyone may read. Only the holder of the workspace's lock calls `open` and writes."""
+
+    def __init__(self, workspace: WorkspaceConfig) -> None:
+        self.root = workspace.path
+        self.items = ItemFiles(workspace)
+        self.history = History(self.root / "history.db")
+        self._runs = self.root / "runs"
+        self._live = self._runs / ".live"
+        self._last = 0
+
+    def open(self) -> None:
+        """Raises `TooNew` before anything is written."""
+        with suppress(Damaged):
+            formats.read(Notebook, self.root / "notebook.json")
+        for run_id in self.live():
+            with suppress(Damaged):
+                formats.read(Run, self.folder(run_id) / "run.json")
+        durable.make_folder(self._live)
+        self.items.make_folders()
+        self.history.open(self._retired)
+        self._last = max([self.history.last_number(), *map(int, self.live())])
+        for run_id in self.live():
+            for leftover in self.folder(run_id).glob(".*.tmp"):
+                leftover.unlink()
+
+    def close(self) -> None:
+        self.history.close()
+
+    def folder(self, run_id: str) -> Path:
+        return self._runs / run_id
+
+    def transcript(self, run_id: str) -> FileTranscript:
+        return FileTranscript(self.folder(run_id) / "transcript.jsonl")
+
+    def live(self) -> list[str]:
+        return _numbered(self._live)
+
+    def next_id(self, after: int = 0) -> str:
+        number = max(self._last, after) + 1
+        while (self.folder(f"{number:03}") / "run.json").exists():
+            number += 1  # a damaged run that the history could not list
+        return f"{number:03}"
+
+    def create(self, flow: Workflow, run: Run, message: str) -> None:
+        """Whatever is needed to make the run again is on disk before the marker says that it exists."""
+        durable.write(self.folder(run.id) / "message.md", message)
+        if not run.plain:
+            self.freeze(run.id, flow)
+        self.mark_live(run)
+        self._last = max(self._last, int(run.id))
+
+    def freeze(self, run_id: str, flow: Workflow) -> None:
+        durable.write(
+            self.folder(run_id) / "workflow.json", flow.model_dump_json(indent=2, exclude_unset=True)
+        )
+
+    def mark_live(self, run: Run) -> None:
+        durable.write(self._live / run.id, run.origin.model_dump_json())
+
+    def save(self, run: Run) -> None:
+        durable.write(self.folder(run.id) / "run.json", run.model_dump_json(indent=1))
+        self.items.place(run)
+
+    def retire(self, run: Run) -> None:
+        """The history first: the run must at all times be known by its marker or by its row."""
+        self.history.add(run)
+        durable.remove(self._live / run.id)
+        self.items.forget(run)
+
+    def run(self, run_id: str) -> Run:
+        """Raises `Damaged` or `TooNew`."""
+        return formats.read(Run, self.folder(run_id) / "run.json")
+
+    def flow(self, run: Run) -> Workflow:
+        """The workflow as it was when the run began."""
+        return plain_workflow() if run.plain else self.frozen_flow(run.id)
+
+    def frozen_flow(self, run_id: str) -> Workflow:
+        return formats.read(Workflow, self.folder(run_id) / "workflow.json")
+
+    def origin(self, run_id: str) -> Origin:
+        return formats.read(Origin, self._live / run_id)
+
+    def has_notebook(self) -> bool:
+        """False in a workspace that mailcrew has never run in."""
+        return (self.root / "notebook.json").exists()
+
+    def notebook(self) -> Notebook:
+        path = self.root / "notebook.json"
+        try:
+            return formats.read(Notebook, path) if path.exists() else Notebook()
+        except Damaged as damage:
+            log.warning(
+                "notebook_damaged", text=f"{damage} A pause and waiting orders are forgotten; no task is."
+            )
+            return Notebook()
+
+    def save_notebook(self, notebook: Notebook) -> None:
+        durable.write(self.root / "notebook.json", notebook.model_dump_json(indent=1))
+
+    def _retired(self) -> Iterator[Run]:
+        live = set(self.live())
+        for run_id in _numbered(self._runs):
+            if run_id not in live:
+                with suppress(Damaged):
+                    yield self.run(run_id)
+
+
+def _numbered(folder: Path) -> list[str]:
+    names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
+    return sorted((name for name in names if name.isascii() and name.isdigit()), key=int)

@@ -1,0 +1,144 @@
+"""All of an agent's transports as one, and what they know about the team."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+
+from mailcrew.records.errors import Refused, Unavailable
+from mailcrew.records.message import EVERYONE, Delivery, Message
+from mailcrew.records.protocols import Transport
+from mailcrew.records.settings import Settings
+from mailcrew.records.steps import Seats
+from mailcrew.records.team import Member, Presence
+from mailcrew.system import clock, secrets
+from mailcrew.system.extras import needing
+from mailcrew.transports.folder import FolderTransport
+
+
+class Post:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.folder = FolderTransport(settings.config)
+        # The folder reaches everyone, so it is asked last.
+        self.transports: list[Transport] = [*self._networks(), self.folder]
+
+    def start(self, wake: Callable[[], None]) -> None:
+        for transport in reversed(self.transports):
+            transport.start(wake)
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for transport in self.transports:
+                stack.callback(transport.close)
+
+    def unsent(self) -> str | None:
+        """After `close`: why mail that was sent has not left this machine yet."""
+        return next((reason for transport in self.transports if (reason := transport.unpushed())), None)
+
+    def named(self, delivery: Delivery) -> Transport:
+        return next(transport for transport in self.transports if transport.name == delivery.transport)
+
+    def send(self, message: Message) -> None:
+        if not message.to:
+            raise Refused("The message has no recipient.")
+        mask = secrets.mask if message.kind == "status" else secrets.mask_known
+        masked = {"subject": mask(message.subject), "body": mask(message.body)}
+        self._route(message.to).send(message.model_copy(update=masked))
+
+    def backlog(self, address: str) -> int:
+        return self._route(address).backlog(address)
+
+    def announce(self, presence: Presence) -> None:
+        for transport in self.transports:
+            with suppress(Unavailable):  # the next one replaces it, and the outage is reported by `fetch`
+                transport.announce(presence)
+
+    def presences(self) -> dict[str, Presence]:
+        found: list[Presence] = []
+        for transport in self.transports:
+            with suppress(Unavailable):
+                found += transport.presences()
+        return {presence.agent: presence for presence in sorted(found, key=lambda presence: presence.seen_at)}
+
+    def declared(self) -> list[Member]:
+        """The team as people wrote it down: `teamMembers`, the roster, and the config's manager."""
+        config, roster = self.settings.config, self.settings.roster
+        members = [*config.team_members, *(roster.agents if roster else [])]
+        if "manager" in config.model_fields_set:
+            members.append(
+                Member(hostname=config.manager.hostname, role=config.manager.role, uri=config.manager.uri)
+            )
+        return members
+
+    def members(self) -> list[Member]:
+        """Everyone who can be written to. Where several sources know an agent, their fields are merged."""
+        config = self.settings.config
+        known = self.declared()
+        for transport in self.transports:
+            with suppress(Unavailable):
+                known += transport.members()
+        known += [Member(hostname=who.hostname, role=who.role) for who in (config.manager, config.agent)]
+        merged: dict[str, dict[str, object]] = {}
+        for member in known:
+            merged[member.address] = member.model_dump(exclude_defaults=True) | merged.get(member.address, {})
+        return [Member.model_validate(fields) for fields in merged.values()]
+
+    def address(self, name: str) -> str:
+        """Raises `Refused`, listing the known agents, unless mail to `name` would be read."""
+        known = sorted({member.address for member in self.members()})
+        pools = {pool for member in self.members() if (pool := self._pool(member.role))}
+        if name in (*known, *pools, EVERYONE) or name in self.folder.addresses():
+            return name
+        raise Refused(
+            f"There is no agent {name[:200]!r}. Known agents: {', '.join([*known, *sorted(pools)])}."
+        )
+
+    def seats(self, roles: Iterable[str]) -> dict[str, Seats]:
+        """For each role, its agents: those in `teamMembers`, else those written down or seen running."""
+        config = self.settings.config
+        others = set(roles) - {config.agent.role}
+        if not others:
+            return {}
+        presences, now = self.presences(), clock.now()
+        away = {agent for agent, seen in presences.items() if seen.activity == "stopped" or seen.overdue(now)}
+
+        def load(address: str) -> tuple[bool, int]:
+            seen = presences.get(address)
+            with suppress(Unavailable, Refused):
+                waiting = self.backlog(address) + (len(seen.tasks) if seen else 0)
+                return address in away or bool(seen and seen.activity == "paused"), waiting
+            return True, 0
+
+        seats = {}
+        for role in others:
+            pool = self._pool(role)
+            agents = [member.address for member in config.team_members if member.role == role]
+            if pool or not agents:
+                agents += [member.address for member in self.declared() if member.role == role]
+                agents += [seen.agent for seen in presences.values() if seen.role == role]
+                for transport in self.transports[:-1]:
+                    with suppress(Unavailable):
+                        agents += [member.address for member in transport.members() if member.role == role]
+            agents = [agent for agent in dict.fromkeys(agents) if not (pool and agent in away)]
+            seats[role] = Seats(sorted(agents, key=load) if len(agents) > 1 and not pool else agents, pool)
+        return seats
+
+    def _pool(self, role: str) -> str | None:
+        return next((pool for transport in self.transports if (pool := transport.pool(role))), None)
+
+    def _route(self, address: str) -> Transport:
+        return next(transport for transport in self.transports if transport.reaches(address))
+
+    def _networks(self) -> list[Transport]:
+        """Neither is imported unless the config uses it."""
+        communication = self.settings.config.communication
+        networks: list[Transport] = []
+        schemes = ("a2a://", "http://", "https://")
+        if communication.a2a or any((member.uri or "").startswith(schemes) for member in self.declared()):
+            with needing("a2a"):
+                from mailcrew.transports.a2a import A2aTransport
+            networks.append(A2aTransport(lambda: self.settings, self.folder))
+        if communication.nats:
+            with needing("nats"):
+                from mailcrew.transports.nats import NatsTransport
+            networks.append(NatsTransport(lambda: self.settings, self.folder))
+        return networks
