@@ -26,6 +26,14 @@ def test_mail_is_offered_until_it_is_acknowledged_and_then_archived(agent):
     assert [each.message for each in elm.listing("elm_dev", "archive")] == [message]
 
 
+def test_settling_always_ends_with_a_wake(agent):
+    elm = agent()
+    elm.send(letter())
+    elm.started().take()
+    assert elm.woken.is_set()
+    assert (elm.offered(), elm.settling()) == ([], False)
+
+
 def test_tasks_come_by_priority_then_age_and_the_header_beats_the_folder(agent):
     elm = agent()
     elm.drop("background/a.md", "Subject: low\nDate: 2020-01-01")

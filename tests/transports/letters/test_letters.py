@@ -38,6 +38,7 @@ def read(content, name="task.md"):
         f"From：oak_manager\nSubject：\xa0Tide table\nPriority：HIGH\n\n{BODY}",
         "| Field | Value |\n|---|---|\n| From | oak_manager |\n| Subject | Tide table |\n"
         f"| Priority | High |\n\n{BODY}",
+        f"\x1b[32m# Tide\xa0table\x1b[0m\n\nFrom: oak_manager\nPriority: HIGH\n\n{BODY}",
         f"# Tide table #\nFrom: oak_manager\nPriority: HIGH\n\n{BODY}",
         f"Tide table\n==========\n\nFrom: oak_manager\nPriority: HIGH\n\n{BODY}",
         f"Tide table\n\nFrom: oak_manager\nPriority: HIGH\n\n{BODY}",

@@ -105,10 +105,7 @@ class Inbox:
             above = self._control if folder == self._control else self._home
             files.store(self._mailbox / name, self._mailbox / above / "archive")
             self._moved()
-        self._forget(name)
-        self.arrivals.recheck(name)
-        if self._tasks:
-            self._wake()  # the next task has not been offered yet
+        self._look_again(name)  # which wakes the daemon, too: the next task has not been offered yet
 
     def _still_holds(self, name: str, key: str) -> bool:
         """A file that was replaced since it was offered is another message, and must not go unread."""
@@ -129,7 +126,7 @@ class Inbox:
                 if signature:
                     self._admit(name, signature)
             except FileNotFoundError:
-                self.arrivals.recheck(name)
+                self._look_again(name)
             except OSError:
                 for unread, _ in ready[done:]:
                     self.arrivals.recheck(unread)

@@ -11,6 +11,7 @@ _HEADER = re.compile(r"(?:[-*+>#]{1,6}\s)?([*_`]{0,2})([^\W_][\w -]{0,30}?)(?:\1
 _TABLE_ROW = re.compile(r"\|([^|]{1,40})\|(.*)\|")
 _RULE = re.compile(r"-{3,}|\*{3,}|_{3,}|={3,}|[–—]-?")
 _HEADING = re.compile(r"#{1,6}\s(.*)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 _MAX_LINES = 200
 
 
@@ -60,17 +61,17 @@ def _title_and_headers(lines: list[str], sheet: Sheet) -> None:
         below = lines[1:]
         _skip_blanks(below)
         if sum(map(_is_sure, _paragraph(below))) > 1 and _header_block(below, sheet):
-            sheet.title = lines[0].strip()
+            sheet.title = _plain(lines[0])
             lines[:] = below
 
 
 def _title(lines: list[str], sheet: Sheet) -> bool:
-    if lines and (heading := _HEADING.fullmatch(lines[0].strip())):
+    if lines and (heading := _HEADING.fullmatch(_plain(lines[0]))):
         words = heading[1].strip()
         sheet.title = words.rstrip("#").rstrip() if words.rstrip("#").endswith(" ") else words
         del lines[0]
     elif len(lines) > 1 and re.fullmatch(r"={3,}|-{3,}", lines[1].strip()) and not _header(lines[0]):
-        sheet.title = lines[0].strip()
+        sheet.title = _plain(lines[0])
         del lines[:2]
     _skip_blanks(lines)
     return bool(sheet.title)
@@ -166,7 +167,7 @@ def _take(block: list[str], sheet: Sheet) -> list[str]:
 
 
 def _header(line: str) -> tuple[str, str] | None:
-    line = line.strip()
+    line = _plain(line)
     if row := _TABLE_ROW.fullmatch(line):
         key, value = row[1].strip(" *:"), row[2]
     elif match := _HEADER.fullmatch(line):
@@ -209,6 +210,11 @@ def _paragraph(lines: list[str]) -> list[str]:
 def _skip_blanks(lines: list[str]) -> None:
     while lines and not lines[0].strip():
         del lines[0]
+
+
+def _plain(line: str) -> str:
+    """Without what pasting from a terminal or a web page leaves behind."""
+    return _COLOUR.sub("", line).replace("\xa0", " ").strip()
 
 
 def _indent(line: str) -> int:
