@@ -56,6 +56,9 @@ class Price(Closed):
     input: float = Field(ge=0)
     output: float = Field(ge=0)
     cached_input: float | None = Field(None, ge=0)
+    """Reading from the prompt cache. Default: as `input`."""
+    cache_write: float | None = Field(None, ge=0)
+    """Writing to it. Default: as `input`."""
 
 
 class LlmConfig(Endpoint):
