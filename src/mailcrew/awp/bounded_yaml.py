@@ -11,6 +11,7 @@ from mailcrew.workflow.text import line
 _MOST_DEPTH = 100
 _MOST_VALUES = 50_000
 _MOST_CHARACTERS = 5 * 1024 * 1024
+_TOO_DEEP = f"The file is nested more than {_MOST_DEPTH} deep."
 _TAG = "tag:yaml.org,2002:"
 _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
@@ -41,6 +42,9 @@ def parse(text: str) -> tuple[Any, dict[KeyPath, int]]:
         root = loader.get_single_node()
         return (_build(loader, root, (), lines) if root else None), lines
     except yaml.MarkedYAMLError as error:
+        # The scanner reads ahead, and has a limit of its own.
+        if "nesting depth" in (error.problem or ""):
+            raise TooBig(_TOO_DEEP, error.problem_mark) from None
         raise Malformed(f"This is not YAML: {line(error.problem or '')}.", error.problem_mark) from None
     except yaml.YAMLError as error:
         raise Malformed(f"This is not YAML: {line(str(error).splitlines()[0])}.", None) from None
@@ -69,7 +73,7 @@ def _measure(text: str) -> None:
         if not isinstance(event, yaml.CollectionEndEvent):
             values, characters = values + size.values, characters + size.characters
         if len(open_) - 1 + size.depth > _MOST_DEPTH:
-            raise TooBig(f"The file is nested more than {_MOST_DEPTH} deep.", event.start_mark)
+            raise TooBig(_TOO_DEEP, event.start_mark)
         if values > _MOST_VALUES or characters > _MOST_CHARACTERS:
             problem = f"With its aliases expanded, the file has over {_MOST_VALUES:,} values or 5 MB."
             raise TooBig(problem, event.start_mark)

@@ -175,7 +175,7 @@ class _Conversion:
         assert manager is not None
         if budget.max_total_tokens is not None:
             self.left_out.append(
-                f"budget.max_total_tokens: set quota.perTask.tokens to {budget.max_total_tokens} in the config"
+                f"budget.max_total_tokens: set the config's quota.perTask.tokens to {budget.max_total_tokens}"
             )
         if budget.max_loops is not None:
             self.left_out.append("budget.max_loops as a hard limit: it guides the number of work items")

@@ -145,9 +145,10 @@ class Folder:
             text = data.decode(encoding)
         except UnicodeDecodeError:
             text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
-            source.report(
-                Rule.ENCODING.code, 1, "The file is not valid UTF-8.", "Save it as UTF-8.", "warning"
-            )
+            if "\0" not in text:
+                source.report(
+                    Rule.ENCODING.code, 1, "The file is not valid UTF-8.", "Save it as UTF-8.", "warning"
+                )
         if "\0" in text:
             source.report(Rule.UNREADABLE.code, 1, "This is not a text file.", "Save it as UTF-8.")
         else:

@@ -10,12 +10,16 @@ from mailcrew.workflow.text import line
 
 _SYNONYMS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _KEYS = ("answer", "result", "verdict", "response", "choice", "decision")
-_MARKUP = re.compile(r"^[ \t]*+```\w++$|</?answer>|\\(?:boxed|text)|[*`\"“”#>\[\]{}]|\B['‘’]|['’]\B", re.M)
+_MARKUP = re.compile(
+    r"^[ \t]*+```\w++$|</?answer>|\\(?:boxed|text)|[*`\"“”#>\[\]{}✅✓]"
+    r"|❌(?= ?\W{0,2}(?:false|no))|\B['‘’]|['’]\B",
+    re.M,
+)
 _LABEL = re.compile(
     r"(?:(?:so|therefore|thus),? )?(?:(?:the|my) )?(?:final )?(?:answer|verdict|conclusion)(?: is:?| ?:) ?"
 )
-_LEAD_IN = re.compile(r"(?:\A|[.,:;!\n(=–—-]|\b(?:is|are|be|say|answer|choose|was))\s*+\Z")
-_CLAUSE_END = re.compile(r" ?(?:\Z|[.,:;!?\n()/|–—-]|(?:because|since|as|or|and)\b|[^\w\s])")
+_LEAD_IN = re.compile(r"(?:\A|[.,:;\n(–—-]|!\s|\b(?:is|are|be|say|answer|choose|was))\s*+\Z")
+_CLAUSE_END = re.compile(r" ?(?:\Z|[.,:;!?\n()/|–—-]|(?:because|since|as|or|and|it|the|they|all)\b|[^\w\s])")
 _SENTENCE_END = re.compile(r"[.!](?=\s|\Z)|\n")
 _NEGATION = re.compile(r"\b(?:not|never|cannot|neither|nor|hardly|unable|far from|nothing|none)\b|n['’]t\b")
 _HEDGE = re.compile(
@@ -52,12 +56,12 @@ def outcome(spec: ExitEvaluation, answer: str | None) -> str | None:
 def read_answer(spec: ExitEvaluation, reply: str) -> str | None:
     """`true`, `false` or one of the choices; None if it is negated, hedged, double or missing."""
     answers, text = _answers(spec), _plain(_unwrapped(without_reasoning(reply)))
-    bare = text.strip(".! ").replace("\n", "")
+    bare = text.rstrip(".! ").replace("\n", "")
     for spelling, answer in answers.items():
         if bare == spelling:
             return answer
     for spelling, answer in answers.items():
-        if bare and not bare.replace(spelling, "").strip(".! "):
+        if bare.startswith(spelling) and not bare.replace(spelling, "").strip(".! "):
             return answer
     if not answers:
         return None
@@ -80,8 +84,8 @@ def read_answer(spec: ExitEvaluation, reply: str) -> str | None:
         ]
         return _only({answers[m[0]] for m in [*rivals, stated[-1]]})
 
-    answer = _only({answers[mention[0]] for mention in mentions})
-    return None if answer is None or _in_doubt(spec, answer, text, stated[-1]) else answer
+    given = _only({answers[mention[0]] for mention in mentions})
+    return None if given is None or _in_doubt(spec, given, text, stated[-1]) else given
 
 
 def _only(answers: set[str]) -> str | None:

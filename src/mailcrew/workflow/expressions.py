@@ -68,7 +68,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 _SYNTAX = (
     ast.Attribute, ast.BinOp, ast.BoolOp, ast.And, ast.Or, ast.Call, ast.Compare, ast.Constant, ast.IfExp,
-    ast.List, ast.Load, ast.Name, ast.Subscript, ast.Tuple, ast.UnaryOp, *_OPERATORS,
+    ast.Dict, ast.List, ast.Load, ast.Name, ast.Subscript, ast.Tuple, ast.UnaryOp, *_OPERATORS,
 )  # fmt: skip
 
 
@@ -93,7 +93,7 @@ def parse(expr: str) -> ast.expr:
 
 
 def _problem(node: ast.AST) -> str | None:
-    if not isinstance(node, _SYNTAX):
+    if not isinstance(node, _SYNTAX) or (isinstance(node, ast.Dict) and node.keys):
         return f"uses syntax that expressions do not have ({type(node).__name__})"
     if isinstance(node, ast.Name) and node.id not in (*_ROOTS, *_CONSTANTS, *_FUNCTIONS):
         return f"uses the unknown name '{node.id}'; a value begins with result, state or score"
@@ -163,6 +163,7 @@ def holds(expr: str, outputs: Mapping[str, Any], context: Mapping[str, str]) -> 
         ast.Subscript: lambda node: _member(value(node.value), value(node.slice)),
         ast.List: lambda node: list(map(value, node.elts)),
         ast.Tuple: lambda node: list(map(value, node.elts)),
+        ast.Dict: lambda node: {},
         ast.Call: call,
     }
     try:

@@ -22,10 +22,10 @@ def fault(scorer: TextScorer, target: str) -> str | None:
             return f"the target {'must not' if negate else 'does not'} match /{line(pattern)}/"
         case JsonSchema(contract=contract):
             try:
-                value = find_json(target, strict=True)
+                found = find_json(target, strict=True)
             except ValueError:
                 return "the target holds no valid JSON"
-            return "; ".join(contracts.violations(contract, value)) or None
+            return "; ".join(contracts.violations(contract, found)) or None
         case LengthRange(min=least, max=most):
             if least is not None and len(target) < least:
                 return f"the target has {count(len(target), 'character')}, and needs at least {least:,}"

@@ -8,9 +8,12 @@ from functools import partial
 
 from mailcrew.records.errors import ModelError, Refused
 from mailcrew.records.gates import CompletionGates, Verdict
-from mailcrew.records.work import Snapshot
 from mailcrew.steps.gates import grading, project
+from mailcrew.steps.gates.files import Files
+from mailcrew.steps.gates.trail import Trail
 from mailcrew.steps.job import Job
+from mailcrew.store.formats import Damaged
+from mailcrew.system.git import GitError
 from mailcrew.workflow import contracts
 from mailcrew.workflow.text import line
 
@@ -22,10 +25,8 @@ def check_completion(job: Job) -> tuple[list[Verdict], str]:
 
     Every cheap gate runs, so that one repair can answer them all. No model is asked after a rejection.
     """
-    from mailcrew.steps.gates.files import Files  # its glob library is slow to import
-
-    gates, now = job.state.completion_gates or CompletionGates(), job.checkout.snapshot()
-    files = Files(job, gates, now)
+    gates, trail = job.state.completion_gates or CompletionGates(), Trail(job)
+    files = Files(job, gates, trail)
     searches: dict[str, tuple[object, Callable[[], Iterator[str]]]] = {
         "expect": (job.state.expect is not None, partial(_violations, job)),
         "deliverables": (gates.deliverables, files.deliverables),
@@ -46,7 +47,7 @@ def check_completion(job: Job) -> tuple[list[Verdict], str]:
         verdicts.append(_guarded("eval", partial(grading.grade, job, gates.eval)))
     if gates.critique and not _rejected(verdicts):
         verdicts.append(_guarded("critique", partial(grading.critique, job, gates.critique)))
-    return verdicts, _fingerprint(job, now, promised)
+    return verdicts, _fingerprint(job, trail, promised)
 
 
 def _violations(job: Job) -> Iterator[str]:
@@ -71,12 +72,14 @@ def _searched(gate: str, find: Callable[[], Iterator[str]]) -> Verdict:
 def _guarded(gate: str, run: Callable[[], Verdict]) -> Verdict:
     try:
         return run()
-    except (Refused, ModelError, OSError) as error:
+    except (Refused, ModelError, GitError, Damaged, OSError) as error:
         return Verdict(gate=gate, passed=False, reasons=[f"The gate cannot run: {line(str(error), 500)}"])
 
 
-def _fingerprint(job: Job, now: Snapshot, promised: list[str]) -> str:
-    digest = hashlib.sha256(json.dumps([now.tree, now.head, job.run.outputs], sort_keys=True).encode())
+def _fingerprint(job: Job, trail: Trail, promised: list[str]) -> str:
+    # With no baseline git cannot read the folder, and any repair may have changed something.
+    files = [trail.now.tree, trail.now.head] if job.run.baseline else len(job.run.items)
+    digest = hashlib.sha256(json.dumps([files, job.run.outputs], sort_keys=True).encode())
     # A deliverable that git ignores is in no tree.
     for name in promised:
         with suppress(Refused):

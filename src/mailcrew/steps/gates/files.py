@@ -8,11 +8,10 @@ from wcmatch import glob
 
 from mailcrew.records.errors import Refused
 from mailcrew.records.gates import CompletionGates, FileGate
-from mailcrew.records.work import FileChange, Snapshot
 from mailcrew.steps.gates import project
+from mailcrew.steps.gates.trail import Trail
 from mailcrew.steps.job import Job
 from mailcrew.workflow import documents
-from mailcrew.workflow.evidence import merged
 from mailcrew.workflow.text import count, line
 
 _GLOB = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
@@ -24,10 +23,8 @@ _MARKDOWN = (".md", ".markdown")
 class Files:
     """The project as it stands, against how the run found it."""
 
-    def __init__(self, job: Job, gates: CompletionGates, now: Snapshot) -> None:
-        self._job, self._gates, self._now = job, gates, now
-        baseline = job.run.baseline
-        self._spans = [*job.run.spans, *([(baseline.tree, now.tree)] if baseline else [])]
+    def __init__(self, job: Job, gates: CompletionGates, trail: Trail) -> None:
+        self._job, self._gates, self._trail = job, gates, trail
 
     def deliverables(self) -> Iterator[str]:
         for pattern, names in self.promised.items():
@@ -48,7 +45,7 @@ class Files:
             found = [
                 (n, text, stub) for n, text in lines if (stub := documents.placeholder(text, prose=prose))
             ]
-            added = self._added_lines(name, wide=b"\0" in head) if found else None
+            added = self._added_lines(name) if found and b"\0" not in head else None
             for number, text, stub in found:
                 if added is None or text.strip() in added:
                     yield f"{name}:{number} holds the placeholder '{stub}': {line(text, 120)}"
@@ -72,11 +69,11 @@ class Files:
         local = self._job.values.local
         given = [_relative(project.resolved(pattern, local, {})) for pattern in self._gates.protected_paths]
         matcher = glob.compile([*given, *(f"{pattern}/**" for pattern in given)], flags=_GLOB)
-        for change in self._changes:
-            if matcher.match(change.path):
-                yield f"{change.path} is protected, and was {change.status}. Put it back as it was."
-        for path in sorted(self._committed() - {change.path for change in self._changes}):
-            if matcher.match(path):
+        changed = {change.path: change.status for change in self._trail.changes}
+        for path in filter(matcher.match, changed):
+            yield f"{path} is protected, and was {changed[path]}. Put it back as it was."
+        for path in filter(matcher.match, self._trail.committed()):
+            if path not in changed:
                 yield f"{path} is protected, and a commit changes it. Commit it as it was."
 
     @cached_property
@@ -97,39 +94,14 @@ class Files:
         """Where no deliverable is named, whatever the run added or changed."""
         if self.promised:
             return sorted({name for names in self.promised.values() for name in names})
-        paths = [self._job.cwd / change.path for change in self._changes]
+        paths = [self._job.cwd / change.path for change in self._trail.changes]
         return [str(p.relative_to(self._job.cwd)) for p in paths if p.is_file() and not p.is_symlink()]
 
-    @cached_property
-    def _changes(self) -> list[FileChange]:
-        """Less what a later stretch of the run has put back."""
-        if not self._spans:
-            return self._job.run.changes
-        net = self._between(self._spans[0][0], self._now.tree)
-        if len(self._spans) == 1:
-            return net
-        own = {change.path for change in merged(self._job.run.changes, self._between(*self._spans[-1]))}
-        return [change for change in net if change.path in own]
-
-    def _committed(self) -> set[str]:
-        """What the run's commits hold in a form that the folder did not have before."""
-        baseline, head = self._job.run.baseline, self._now.head
-        if baseline is None or baseline.head is None or head in (None, baseline.head):
-            return set()
-        commits, news = (self._between(start, str(head)) for start in (baseline.head, self._spans[0][0]))
-        return {change.path for change in commits} & {change.path for change in news}
-
-    def _between(self, before: str, after: str) -> list[FileChange]:
-        return self._job.checkout.changes(Snapshot(tree=before), Snapshot(tree=after))
-
-    def _added_lines(self, name: str, *, wide: bool) -> set[str] | None:
-        """None where git cannot tell, as for an ignored file: then every line counts."""
-        checkout = self._job.checkout
-        path = str(project.inside(checkout.folder, name).relative_to(checkout.folder.resolve()))
-        if not any(change.path == path for change in self._changes):
-            return None if checkout.ignores(path) else set()
-        added = [text for span in self._spans for text in checkout.added_lines(*span, path)]
-        return None if wide else {text.removeprefix("\ufeff").strip() for text in added}
+    def _added_lines(self, name: str) -> set[str] | None:
+        """None where git cannot tell: then every line counts."""
+        path = project.inside(self._job.cwd, name).relative_to(self._job.cwd.resolve())
+        added = self._trail.added_lines(str(path))
+        return None if added is None else {text.removeprefix("\ufeff").strip() for text in added}
 
     def _find(self, pattern: str) -> list[str]:
         """A folder stands for the files in it."""

@@ -17,7 +17,8 @@ def critique(job: Job, spec: Critique) -> Verdict:
     question, evidence = render("steps/gates/prompts/critique.md"), observed(job, diff=True)
     checks = []
     for item in items:
-        exhibits = {"The evidence": evidence, "The work item under review": f"{item.title}\n\n{item.summary}"}
+        under_review = f"{item.title}\n\n{item.content}\n\nThe worker's summary: {item.summary}"
+        exhibits = {"The evidence": evidence, "The work item under review": under_review}
         check = ask_judge(job, line(item.title, 80), question, exhibits)
         checks.append(check.model_copy(update={"passed": check.score >= spec.min_score}))
     mean = scoring.mean([check.score for check in checks])
