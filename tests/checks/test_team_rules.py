@@ -1,7 +1,7 @@
 import pytest
 
+from mailcrew.checks.config import examine
 from mailcrew.checks.team import check_team
-from mailcrew.settings.load import load
 from mailcrew.settings.rules import Rule
 from tests.support.authoring import codes, config_file, save, workflow
 
@@ -25,8 +25,8 @@ def team(folder, **changes):
         "teamMembers": [{"hostname": "box", "role": "developer"}],
     }
     return [
-        load(config_file(folder / "developer", {"agent.workflowFile": "../flow.json"})),
-        load(config_file(folder / "qa", qa | changes)),
+        examine(config_file(folder / "developer", {"agent.workflowFile": "../flow.json"}))[0],
+        examine(config_file(folder / "qa", qa | changes))[0],
     ]
 
 

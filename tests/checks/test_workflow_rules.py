@@ -102,6 +102,7 @@ CASES = [
     ),
     ("W12", before("echo 'a", "echo b'"), before("echo 'a'", "echo '{{taskId}}' x{{role}}")),
     ("W12", before("true", "if true; then echo", "ls"), before("if true; then echo; fi", "{{testCommand}}")),
+    ("W12", before("$(" * 100_000), before("echo $(echo $(date))")),
     ("W13", before("eval {{taskDescription}}"), before("eval {{role}}")),
     ("W13", before('sh -c "echo {{branch}}"'), before("sh -c 'echo \"$1\"' sh {{branch}}")),
     (

@@ -1,7 +1,9 @@
 """Rules about a workflow's shell commands. They are parsed, and never run."""
 
 import re
+import subprocess
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 import tree_sitter_bash
@@ -13,12 +15,12 @@ from mailcrew.records.workflow import Workflow
 from mailcrew.settings.document import Document
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Fault, Rule
-from mailcrew.system.shell import syntax_error
 from mailcrew.workflow import commands
 from mailcrew.workflow.templates import PLACEHOLDER, declared
 from mailcrew.workflow.text import line
 
 _NEVER_LOCAL = ("taskId", "taskDescription", "rejectionReason", "reflexion")
+_MOST_ERRORS = 100
 _HARMLESS = re.compile(rb"(true|:|echo|exit 0)(\s|$)")
 
 
@@ -62,10 +64,11 @@ def _syntax(listed: list[_Command]) -> Iterator[Fault]:
     """/bin/sh has the last word. It reads all scripts at once, and one by one only those in doubt."""
     doubted = {command.script for command in listed if command.tree.has_error}
     trusted = {command.script for command in listed} - doubted
-    errors = dict(_refused(sorted(trusted))) | {script: syntax_error(script) for script in doubted}
+    suspects = chain(((script, _complaint(script)) for script in sorted(doubted)), _refused(sorted(trusted)))
+    errors = dict(islice(((script, error) for script, error in suspects if error is not None), _MOST_ERRORS))
     for command in listed:
-        if error := errors.get(command.script):
-            problem = f"/bin/sh cannot read this: {line(error).rstrip('.')}."
+        if command.script in errors:
+            problem = f"/bin/sh cannot read this: {line(errors[command.script]).rstrip('.') or 'it gave up'}."
             yield (
                 Rule.SHELL_SYNTAX,
                 command.path,
@@ -76,10 +79,21 @@ def _syntax(listed: list[_Command]) -> Iterator[Fault]:
 
 def _refused(scripts: list[str]) -> Iterator[tuple[str, str | None]]:
     if len(scripts) == 1:
-        yield scripts[0], syntax_error(scripts[0])
-    elif scripts and syntax_error("\n\n".join(scripts)):
+        yield scripts[0], _complaint(scripts[0])
+    elif scripts and _complaint("\n\n".join(scripts)) is not None:
         yield from _refused(scripts[::2])
         yield from _refused(scripts[1::2])
+
+
+def _complaint(script: str) -> str | None:
+    """`-n` runs nothing, so this does without `system.process` and its slow imports."""
+    try:
+        read = subprocess.run(
+            ["/bin/sh", "-n"], input=script.encode(), capture_output=True, env={}, timeout=10
+        )
+    except subprocess.TimeoutExpired:
+        return "it took over 10 s"
+    return read.stderr.decode(errors="replace").removeprefix("/bin/sh: ") if read.returncode else None
 
 
 def _values(flow: Workflow, listed: list[_Command], given: Collection[str]) -> Iterator[Fault]:

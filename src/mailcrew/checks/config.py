@@ -19,6 +19,12 @@ def check_config(path: Path) -> tuple[Settings | None, list[Finding]]:
 
 def check_config_text(text: str | None, path: Path) -> tuple[Settings | None, list[Finding]]:
     """As if `text` were saved at `path`."""
+    files, findings = examine(path, text)
+    return files.settings() if files else None, findings
+
+
+def examine(path: Path, text: str | None = None) -> tuple[Files | None, list[Finding]]:
+    """The same verdict, without the time that rendering the instructions takes."""
     document = open_config(path, text)
     config = read_config(document)
     if config is None:
@@ -30,7 +36,7 @@ def check_config_text(text: str | None, path: Path) -> tuple[Settings | None, li
     if files.workflow or files.manifest:
         _check_workflow(files)
     findings = findings_of(*files.documents)
-    return None if has_errors(findings) else files.settings(), findings
+    return None if has_errors(findings) else files, findings
 
 
 def _check_workflow(files: Files) -> None:

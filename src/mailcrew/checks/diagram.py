@@ -114,7 +114,7 @@ class _Canvas:
                     heading = self.x[grid.lane[edge]] if edge in grid.lane else self._centre(other)
                     side = sides[name, grid.row[other] < grid.row[name]]
                     side.setdefault((heading, self.kinds.index(edge.kind), edge.target), []).append(edge)
-        ports = {}
+        ports: dict[tuple[Edge, str], float] = {}
         for (name, above), side in sides.items():
             centre, keys = self._centre(name), sorted(side)
             # The first edge that runs straight keeps the middle, unless the start arrow has it.

@@ -25,6 +25,8 @@ from mailcrew.system import durable
 _PAGES = ("docs/config.md", "docs/validation.md")
 _BLOCK = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _TYPES = {str: "text", int: "integer", float: "number", bool: "boolean", Path: "path", Any: "any"}
+_IN_KEY: dict[object, str] = {list: "[]", dict: ".NAME"}
+_IN_WORDS: dict[object, str] = {list: "a list, each with ", dict: "by role: "}
 _BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -57,15 +59,16 @@ def _rows(key: str, field: FieldInfo, shown: dict[type[BaseModel], str]) -> Iter
     inner = next(models_in(field.annotation), None)
     meaning = f"No effect. {NO_EFFECT[key]}" if key in NO_EFFECT else field.description or ""
     like = next((where for model, where in shown.items() if inner and issubclass(model, inner)), None)
-    if like:
-        meaning += (
-            f" Each takes the keys that `{like}` has for one {inner.__name__.lower()}." if inner else ""
+    if inner and like:
+        keys = [child.alias for child in inner.model_fields.values()]
+        meaning += f" Keys: as in `{like}`" + (
+            "." if inner in shown else f", from `{keys[0]}` to `{keys[-1]}`."
         )
     if meaning or not inner:
         yield [f"`{key}`", _kind(field), _default(field) if not inner else "", meaning]
     if inner and not like:
         shown[inner] = key
-        holder = {list: "[]", dict: ".NAME"}.get(get_origin(field.annotation), "")
+        holder = _IN_KEY.get(get_origin(field.annotation), "")
         for name, child in inner.model_fields.items():
             yield from _rows(f"{key}{holder}.{child.alias or name}", child, shown)
 
@@ -105,9 +108,7 @@ def _instruction_keys() -> str:
         inner = next(models_in(field.annotation), None)
         keys = ", ".join(f"`{child.alias}`" for child in inner.model_fields.values()) if inner else "text"
         origin = get_origin(field.annotation)
-        return {list: "a list, each with ", dict: "by role: "}.get(
-            origin, "" if inner else "a list of "
-        ) + keys
+        return _IN_WORDS.get(origin, "" if inner else "a list of ") + keys
 
     fields = (field for field in CustomInstructions.model_fields.values() if field.description)
     return _table(

@@ -67,8 +67,11 @@ def _folders(config: Config) -> Iterator[Fault]:
 
 def _obstacle(folder: Path) -> str | None:
     """Why the folder can neither be written nor made."""
-    too_long = len(bytes(folder)) > _MAX_PATH_BYTES
-    if too_long or any(len(os.fsencode(part)) > _MAX_NAME_BYTES for part in folder.parts):
+    try:
+        spelled = bytes(folder)
+    except UnicodeEncodeError:
+        return "The path has letters that this locale lacks, since it is not UTF-8."
+    if len(spelled) > _MAX_PATH_BYTES or max(map(len, spelled.split(b"/"))) > _MAX_NAME_BYTES:
         return "The path is too long."
     nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
     if not (exists(nearest) and nearest.is_dir()):
@@ -96,14 +99,13 @@ def _installed(config: Config) -> Iterator[Fault]:
         for path, endpoint in endpoints(config)
         if endpoint.provider in ("local", "copilot", "acp")
     }
-    for extra, path, used in (
+    blocks: list[tuple[str, KeyPath, object]] = [
         ("mcp", ("mcpServers",), config.mcp_servers),
         ("a2a", ("communication", "a2a"), speaks_a2a(config)),
         ("nats", ("communication", "nats"), config.communication.nats),
         ("metrics", ("metrics",), config.metrics),
-    ):
-        if used:
-            needed[extra] = path
+    ]
+    needed |= {extra: path for extra, path, used in blocks if used}
     for extra, path in needed.items():
         if not find_spec(_MODULES[extra]):
             yield (
@@ -119,11 +121,12 @@ def _installed(config: Config) -> Iterator[Fault]:
 
 def _providers(document: Document, config: Config) -> Iterator[Fault]:
     for path, endpoint in endpoints(config):
-        if endpoint.provider == "auto":
+        # The usual names are settled here, as importing the providers is slow.
+        if endpoint.provider in ("auto", "openai", "anthropic", "copilot", "local"):
             continue
-        from mailcrew.llm.providers import BUILT_IN, provider_names
+        from mailcrew.llm.providers import provider_names
 
-        if endpoint.provider not in BUILT_IN and endpoint.provider not in (names := provider_names()):
+        if endpoint.provider not in (names := provider_names()):
             fix = document.suggest(
                 endpoint.provider, names, f"Use one of {', '.join(names)}, or install its plug-in."
             )

@@ -5,53 +5,57 @@ from collections.abc import Sequence
 from mailcrew.checks.graph import edges
 from mailcrew.records.config.root import Config
 from mailcrew.records.finding import Finding
-from mailcrew.records.settings import Settings
 from mailcrew.records.team import Roster
 from mailcrew.records.workflow import Workflow
-from mailcrew.settings.document import Document, findings_of, quoted
+from mailcrew.settings.document import Document, quoted
+from mailcrew.settings.load import Files
 from mailcrew.settings.rules import Rule
 
 
-def check_team(team: Sequence[Settings], *, complete: bool = True) -> list[Finding]:
+def check_team(team: Sequence[Files], *, complete: bool = True) -> list[Finding]:
     """`complete` is false when some configs could not be loaded, so that nobody can be called missing."""
-    documents = [Document(settings.path) for settings in team]
-    first: dict[object, Settings] = {}
-    for document, settings in zip(documents, team, strict=True):
-        config = settings.config
-        if (other := first.setdefault(config.agent_id, settings)) is not settings:
+    before = [len(agent.document.findings) for agent in team]
+    _check_clashes(team)
+    lead = next((agent for agent in team if agent.workflow), None)
+    for agent in team:
+        if lead and agent.workflow != lead.workflow:
+            problem = f"{lead.document.path} has {'another' if agent.workflow else 'a'} workflow."
+            fix = "Give every agent the same file."
+            agent.document.report(Rule.DIFFERENT_WORKFLOWS, ("agent", "workflowFile"), problem, fix)
+    if complete:
+        _check_members(team)
+    if complete and lead and lead.workflow:
+        filled = {agent.config.agent.role for agent in team}
+        for role in _working_roles(lead.workflow):
+            if role not in filled:
+                problem = f"The workflow needs a {quoted(role)}, and no config has that role."
+                lead.document.report(Rule.UNFILLED_ROLE, ("agent", "workflowFile"), problem, "Add one.")
+    return [new for agent, old in zip(team, before, strict=True) for new in agent.document.findings[old:]]
+
+
+def _check_clashes(team: Sequence[Files]) -> None:
+    first: dict[object, Document] = {}
+    for agent in team:
+        document, config = agent.document, agent.config
+        if (other := first.setdefault(config.agent_id, document)) is not document:
             problem = f"{other.path} is also {config.agent_id}."
             document.report(Rule.SAME_IDENTITY, ("agent", "hostname"), problem, "Give each its own hostname.")
-        if (other := first.setdefault(config.workspace.path, settings)) is not settings:
+        if (other := first.setdefault(config.workspace.path, document)) is not document:
             problem = f"{other.path} also works in {config.workspace.path}."
             fix = 'Give each its own "workspace.path", unless they run on different machines.'
             document.report(Rule.SAME_WORKSPACE, ("workspace", "path"), problem, fix)
-    lead = next((settings for settings in team if settings.workflow), None)
-    for document, settings in zip(documents, team, strict=True):
-        if lead and settings.workflow != lead.workflow:
-            problem = f"{lead.path} has {'another' if settings.workflow else 'a'} workflow."
-            fix = "Give every agent the same file."
-            document.report(Rule.DIFFERENT_WORKFLOWS, ("agent", "workflowFile"), problem, fix)
-        if complete:
-            _check_members(document, settings, team, report_roles=settings is lead)
-    for document in documents:
-        document.findings = [finding for finding in document.findings if finding.code.startswith("T")]
-    return findings_of(*documents)
 
 
-def _check_members(
-    document: Document, settings: Settings, team: Sequence[Settings], report_roles: bool
-) -> None:
-    identities = {member.config.agent_id for member in team}
-    for index, member in enumerate(settings.config.team_members):
-        if member.address not in identities:
-            fix = document.suggest(member.address, identities, "Add its config, or remove the member.")
-            document.report(Rule.STRANGER, ("teamMembers", index), f"No config is {member.address}.", fix)
-    if report_roles and settings.workflow:
-        filled = {member.config.agent.role for member in team}
-        for role in _working_roles(settings.workflow):
-            if role not in filled:
-                problem = f"The workflow needs a {quoted(role)}, and no config has that role."
-                document.report(Rule.UNFILLED_ROLE, ("agent", "workflowFile"), problem, "Add one.")
+def _check_members(team: Sequence[Files]) -> None:
+    identities = {agent.config.agent_id for agent in team}
+    for agent in team:
+        for index, member in enumerate(agent.config.team_members):
+            if member.address not in identities:
+                problem = f"No config is {member.address}."
+                fix = agent.document.suggest(
+                    member.address, identities, "Add its config, or remove the member."
+                )
+                agent.document.report(Rule.STRANGER, ("teamMembers", index), problem, fix)
 
 
 def check_roles(document: Document, config: Config, flow: Workflow, roster: Roster | None) -> None:

@@ -69,8 +69,8 @@ def _agent(config: Config) -> Iterator[Fault]:
         yield Rule.NO_EFFECT, ("agent", "manifestFile"), "A manifest needs a workflow.", 'Set "workflowFile".'
     folders = config.workspace.task_subfolders.model_dump()
     if len(set(folders.values())) < len(folders):
-        path = ("workspace", "taskSubfolders")
-        yield Rule.CONTRADICTION, path, "Two of these are one folder.", "Give each its own name."
+        problem, fix = "Two of these are one folder.", "Give each its own name."
+        yield Rule.CONTRADICTION, ("workspace", "taskSubfolders"), problem, fix
 
 
 def _team(config: Config) -> Iterator[Fault]:

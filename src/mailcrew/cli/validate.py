@@ -44,18 +44,18 @@ def validate_config(
     team: Annotated[bool, typer.Option(help="Check several configs against each other.")] = True,
 ) -> None:
     """Check configs and the files that they name. What passes starts."""
-    from mailcrew.checks.config import check_config
+    from mailcrew.checks.config import examine
 
     style = Format.JSON if as_json else style
     if explain:
         return _explain(explain, style)
     files = list({path.absolute(): path for path in paths or [config]}.values())
-    results = [check_config(path) for path in files]
+    results = [examine(path) for path in files]
     findings = [finding for _, found in results for finding in found]
     if team and len(files) > 1:
         from mailcrew.checks.team import check_team
 
-        loaded = [settings for settings, _ in results if settings]
+        loaded = [agent for agent, _ in results if agent]
         findings += check_team(loaded, complete=len(loaded) == len(files))
     return _report(files, findings, style, strict)
 

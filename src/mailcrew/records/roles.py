@@ -106,7 +106,7 @@ class CustomInstructions(Open):
     coding_standards: CodingStandards = Field(default_factory=CodingStandards)
     """For every role."""
     git_workflow: dict[str, GitWorkflow | str] = Field(default_factory=dict)
-    """By role: each role sees only its own."""
+    """Only for the role that it names."""
     test_standards: TestStandards = Field(default_factory=TestStandards)
     """For `developer`."""
     pre_submission_checklist: PreSubmissionChecklist = Field(default_factory=PreSubmissionChecklist)

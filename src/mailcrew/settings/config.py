@@ -4,9 +4,12 @@ import os
 import re
 from pathlib import Path
 
-from mailcrew.records.config.agent import AUTO_DETECT
+from pydantic import BaseModel
+
+from mailcrew.records.config.agent import AUTO_DETECT, AgentConfig
 from mailcrew.records.config.models import Endpoint
-from mailcrew.records.config.root import Config
+from mailcrew.records.config.root import Config, ManagerConfig
+from mailcrew.records.team import Member
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Rule
@@ -41,8 +44,12 @@ def endpoints(config: Config) -> list[tuple[KeyPath, Endpoint]]:
 
 
 def _resolve_names(document: Document, config: Config) -> None:
-    members = [(("teamMembers", index), member) for index, member in enumerate(config.team_members)]
-    for path, who in [(("agent",), config.agent), (("manager",), config.manager), *members]:
+    named: list[tuple[KeyPath, AgentConfig | ManagerConfig | Member]] = [
+        (("agent",), config.agent),
+        (("manager",), config.manager),
+        *((("teamMembers", index), member) for index, member in enumerate(config.team_members)),
+    ]
+    for path, who in named:
         if who.hostname == AUTO_DETECT:
             who.hostname = os.uname().nodename
         for key, name in (("hostname", who.hostname), ("role", who.role)):
@@ -65,15 +72,18 @@ def _resolve_paths(document: Document, config: Config) -> None:
         document.report(Rule.FROM_CURRENT_FOLDER, path, problem, fix)
         return here
 
-    # Every section's own paths, so that one added to the records cannot be forgotten here.
-    for section_name, section_field in Config.model_fields.items():
-        section = getattr(config, section_name)
-        for name, field in getattr(type(section), "model_fields", {}).items():
-            value, path = getattr(section, name), (section_field.alias or section_name, field.alias)
-            if isinstance(value, Path):
-                setattr(section, name, place(value, *path, default=name not in section.model_fields_set))
+    def place_all(record: BaseModel, *outer: str) -> None:
+        for name, field in type(record).model_fields.items():
+            value, path = getattr(record, name), (*outer, field.alias or name)
+            if isinstance(value, BaseModel):
+                place_all(value, *path)
+            elif isinstance(value, Path):
+                setattr(record, name, place(value, *path, default=name not in record.model_fields_set))
             elif isinstance(value, list) and value and isinstance(value[0], Path):
-                setattr(section, name, [place(item, *path, index) for index, item in enumerate(value)])
+                setattr(record, name, [place(item, *path, index) for index, item in enumerate(value)])
+
+    place_all(config)
+    # These paths are text in the records.
     for where, endpoint in endpoints(config):
         if endpoint.script:
             endpoint.script = str(place(endpoint.script, *where, "script"))

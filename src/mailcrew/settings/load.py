@@ -3,11 +3,9 @@
 from pathlib import Path
 
 from mailcrew.records.config.root import Config
-from mailcrew.records.manifest import Manifest
 from mailcrew.records.roles import CustomInstructions, Role, Roles
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Roster
-from mailcrew.records.workflow import Workflow
 from mailcrew.settings.config import exists, folder_of, read_config
 from mailcrew.settings.document import Document, findings_of, has_errors, quoted, valid_or_raise
 from mailcrew.settings.instructions import render_instructions
@@ -51,10 +49,10 @@ class Files:
         self.roster = self._roster()
         agent = config.agent
         self.workflow_document = self._open(agent.workflow_file, "workflowFile")
-        self.workflow: Workflow | None = self.workflow_document and read_workflow(self.workflow_document)
+        self.workflow = read_workflow(self.workflow_document) if self.workflow_document else None
         beside = manifest_beside(agent.workflow_file) if agent.workflow_file else None
         self.manifest_document = self._open(agent.manifest_file, "manifestFile", beside)
-        self.manifest: Manifest | None = self.manifest_document and read_manifest(self.manifest_document)
+        self.manifest = read_manifest(self.manifest_document) if self.manifest_document else None
         if config.quota.presets_file:
             self.sources.append(config.quota.presets_file)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
+from functools import cache
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -177,6 +178,7 @@ def _wanted(error: ErrorDetails) -> str:
     return _KINDS.get(kind.partition("_")[0]) or f"another value ({error['msg']})"
 
 
+@cache
 def _keys(model: type[BaseModel], *, required: bool = False) -> dict[str, str]:
     """Each key in the file, with its field's name."""
     return {
