@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from mailcrew.awp.rules import RULES as AWP_RULES
-from mailcrew.checks.schemas import MODELS, schema_text
+from mailcrew.checks.schemas import MODELS, describe, schema_text
 from mailcrew.checks.values import NO_EFFECT
 from mailcrew.records.config.root import Config
 from mailcrew.records.roles import CustomInstructions
@@ -46,6 +46,7 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def _config_keys() -> str:
+    describe(Config)
     sections = []
     for name, field in Config.model_fields.items():
         if (key := field.alias or name) != "$schema":
@@ -110,6 +111,7 @@ def _instruction_keys() -> str:
         origin = get_origin(field.annotation)
         return _IN_WORDS.get(origin, "" if inner else "a list of ") + keys
 
+    describe(CustomInstructions)
     fields = (field for field in CustomInstructions.model_fields.values() if field.description)
     return _table(
         ("Key", "Holds", "Shown"), ((f"`{f.alias}`", shape(f), f.description or "") for f in fields)
