@@ -1,0 +1,97 @@
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from mailcrew.coders.backends import copilot_ready, open_backend
+from mailcrew.llm.scripted_server import ScriptedServer
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import MailcrewError
+from tests.support.agents import BACKENDS, backend_setup
+from tests.support.isolated import isolated, run_tests
+
+
+def config(**blocks):
+    return Config.model_validate({"agent": {"role": "qa"}, "mailbox": {"repoPath": "mail"}, **blocks})
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_the_contract_holds(name):
+    own = {name, "agent"} if name in ("copilot", "acp") else set()
+    others = "".join(f" and not test_{kind}_" for kind in sorted({"agent", "copilot", "acp"} - own))
+    run_tests("tests/coders/contract.py", "-k", f"on_{name}{others}")
+
+
+@isolated
+def test_no_login_is_reported_at_the_start(monkeypatch):
+    with ScriptedServer() as server:
+        for name, value in backend_setup("copilot", server)[1].items():
+            monkeypatch.setenv(name, value)
+    for llm in ({"provider": "copilot"}, {"command": [os.environ["COPILOT_CLI_PATH"], "--acp"]}):
+        with pytest.raises(MailcrewError, match="Copilot is not logged in"):
+            open_backend(config(llm=llm))
+    assert not [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize(
+    ("blocks", "message"),
+    [
+        ({"llm": {"provider": "acp"}}, "Set `llm.command`"),
+        ({"llm": {"command": "'open"}}, "cannot be read"),
+        ({"llm": {"command": "no-such-agent --acp"}}, "no-such-agent was not found"),
+        ({"llm": {"command": "sh -c 'echo out of tea >&2'"}}, "did not start as an ACP agent.*out of tea"),
+        ({"llm": {"command": "true"}, "sandbox": {"mode": "bubblewrap"}}, "cannot confine an ACP agent"),
+        ({"llm": {"provider": "copilot", "baseUrl": "http://127.0.0.1"}}, "Set `llm.model`"),
+        ({"llm": {"provider": "copilot"}}, "Copilot CLI did not start.*npm install"),
+    ],
+)
+def test_a_mistake_is_named_at_the_start(blocks, message, monkeypatch):
+    monkeypatch.setenv("COPILOT_CLI_PATH", "false")
+    with pytest.raises(MailcrewError, match=message):
+        open_backend(config(**blocks))
+
+
+@pytest.mark.parametrize(
+    ("saved", "ready"),
+    [
+        ('// Managed automatically.\n{"firstLaunchAt": "2026-01-01"}', False),
+        ('{"loggedInUsers": [], "lastLoggedInUser": null}', False),
+        ('{"loggedInUsers": [\n  {"host": "https://github.com", "login": "someone"}]}', True),
+        ('{"last_logged_in_user": {"login": "someone"}}', True),
+    ],
+)
+def test_auto_takes_copilot_only_after_a_login(saved, ready, tmp_path, monkeypatch):
+    monkeypatch.setenv("COPILOT_HOME", str(tmp_path))
+    (tmp_path / "config.json").write_text(saved)
+    assert copilot_ready(config()) is ready
+
+
+def test_a_github_token_means_copilot_only_in_a_config_of_the_original(monkeypatch):
+    monkeypatch.setenv("GH_TOKEN", "made-up")
+    monkeypatch.setenv("COPILOT_CLI_PATH", "false")
+    assert not copilot_ready(config())
+    assert copilot_ready(config(copilot={"model": "auto"}))
+
+
+def without_the_extra(**variables):
+    script = """
+import sys
+sys.modules["copilot"] = None
+from mailcrew.coders.backends import open_backend
+from mailcrew.records.config.root import Config
+given = {"agent": {"role": "qa"}, "mailbox": {"repoPath": "mail"}, "copilot": {"model": "auto"}}
+print("chose", open_backend(Config.model_validate(given)).name)
+"""
+    environment = os.environ | {"ANTHROPIC_API_KEY": "made-up"} | variables
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def test_a_config_of_the_original_is_told_how_to_install_the_extra():
+    logged_in, logged_out = without_the_extra(COPILOT_GITHUB_TOKEN="made-up"), without_the_extra()
+    assert "mailcrew[copilot]" in logged_in
+    assert "chose " not in logged_in, "another provider must not be billed in its place"
+    assert "mailcrew[copilot]" in logged_out
+    assert "chose anthropic" in logged_out
