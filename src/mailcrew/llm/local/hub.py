@@ -14,7 +14,7 @@ from mailcrew.workflow.text import line
 
 with needing("local"):
     import huggingface_hub as hub
-    from huggingface_hub.utils import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
 _SETTINGS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 _ASK_S = 15
@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 def bar(desc: str) -> Any:
     """A progress bar like the downloads', shown only on a terminal."""
-    return tqdm(desc=desc, unit="B", unit_scale=True, disable=None)
+    return tqdm(desc=desc, unit="B", unit_scale=True, disable=None)  # type: ignore[no-untyped-call]
 
 
 class Repository:

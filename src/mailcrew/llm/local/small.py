@@ -34,7 +34,7 @@ _LOOK = "look"
 _TEXT = {"type": "string"}
 _PART = r'\.?[^"\\/.~ \x00-\x1f][^"\\/\x00-\x1f]*'
 _PATH = {"type": "string", "pattern": f"^({_PART}/)*{_PART}$"}
-_ACTIONS = {
+_ACTIONS: dict[str, dict[str, object]] = {
     "write_file": {"path": _PATH, "lines": {"type": "array", "items": _TEXT}},
     "read_file": {"path": _PATH},
     "shell": {"command": _TEXT},
