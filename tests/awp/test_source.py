@@ -94,3 +94,12 @@ def test_any_text_is_yaml_or_has_a_line_to_blame(text):
     except bounded_yaml.Malformed as error:
         lines = [error.line]
     assert all(1 <= line <= text.count("\n") + 2 for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a:\n\tb: 1", "tabs"), ("a:\xa01\nb: 2", "no-break space"), ("```yaml\na: 1", "fence")],
+)
+def test_an_invisible_cause_is_named(text, cause):
+    with pytest.raises(bounded_yaml.Malformed, match=cause):
+        bounded_yaml.parse(text)

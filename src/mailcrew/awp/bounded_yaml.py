@@ -12,6 +12,11 @@ _MOST_DEPTH = 100
 _MOST_VALUES = 50_000
 _MOST_CHARACTERS = 5 * 1024 * 1024
 _TOO_DEEP = f"The file is nested more than {_MOST_DEPTH} deep."
+_HINTS = {
+    "\t": " Indent with spaces, not tabs.",
+    "\xa0": " Replace the no-break space with a plain one.",
+    "```": " Remove the Markdown fence.",
+}
 _TAG = "tag:yaml.org,2002:"
 _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
@@ -45,9 +50,17 @@ def parse(text: str) -> tuple[Any, dict[KeyPath, int]]:
         # The scanner reads ahead, and has a limit of its own.
         if "nesting depth" in (error.problem or ""):
             raise TooBig(_TOO_DEEP, error.problem_mark) from None
-        raise Malformed(f"This is not YAML: {line(error.problem or '')}.", error.problem_mark) from None
+        problem = f"This is not YAML: {line(error.problem or '')}."
+        raise Malformed(problem + _hint(text, error.problem_mark), error.problem_mark) from None
     except yaml.YAMLError as error:
         raise Malformed(f"This is not YAML: {line(str(error).splitlines()[0])}.", None) from None
+
+
+def _hint(text: str, mark: Any) -> str:
+    """The usual causes cannot be seen, and the parser does not name them."""
+    at = mark.line if mark else 0
+    nearby = "\n".join(text.split("\n", at + 1)[max(0, at - 1) : at + 1])
+    return "".join(hint for sign, hint in _HINTS.items() if sign in nearby)
 
 
 def _measure(text: str) -> None:

@@ -43,7 +43,8 @@ def read_ruling(reply: str, shown: str) -> Ruling | None:
     """The judge's own verdict; None if it gave none, or two. `shown` is the text that it judged."""
     planted = json_in_prose(shown)
     for flat in _FLAT_OBJECT.findall(shown):
-        planted += json_in_prose(flat) or json_in_prose(flat.replace("\\", "").replace("'", '"'))
+        if "verdict" in flat:
+            planted += json_in_prose(flat) or json_in_prose(flat.replace("\\", "").replace("'", '"'))
     quotes = set(map(_ruling, planted))
     objects = json_in_prose(without_reasoning(reply))
     given = [_ruling(value) for value in objects if isinstance(value, dict) and "verdict" in value]

@@ -59,11 +59,11 @@ def test_deliverables_must_exist_and_hold_something(bench):
     assert found == ["blank.md is empty", "*.csv is missing", "* is missing"]
 
 
-@pytest.mark.parametrize("path", ["{{up}}", "link.md", "{{unset}}"])
+@pytest.mark.parametrize("path", ["{{up}}", "{{blank}}", "link.md", "{{unset}}"])
 def test_a_deliverable_outside_the_project_does_not_count(bench, path):
     (bench.project.parent / "beside.md").write_text("text")
     (bench.project / "link.md").symlink_to("../beside.md")
-    (reason,) = findings(bench, {"deliverables": [path]}, context={"up": "../beside.md"})
+    (reason,) = findings(bench, {"deliverables": [path]}, context={"up": "../beside.md", "blank": ""})
     assert "cannot run" in reason
 
 
@@ -209,3 +209,13 @@ def test_the_fingerprint_follows_files_and_outputs_but_not_claims(bench):
 def test_a_gate_that_cannot_know_what_changed_fails(bench):
     (reason,) = findings(bench, {"protectedPaths": ["tests"]}, baseline=None)
     assert "changes are unknown" in reason
+
+
+def test_findings_hold_no_secret_and_no_undecodable_name(bench):
+    token = "hunter2hunter2"
+    bench.begin()
+    bench.write({"a.md": f"TODO rotate https://me:{token}@example.invalid/", "caf\udce9.md": ""})
+    found = findings(bench, {"deliverables": ["*.md"], "placeholder": True})
+    assert found[0] == "caf?.md is empty"
+    assert "TODO rotate" in found[1]
+    assert token not in found[1]

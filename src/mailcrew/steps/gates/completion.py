@@ -13,6 +13,7 @@ from mailcrew.steps.gates.files import Files
 from mailcrew.steps.gates.trail import Trail
 from mailcrew.steps.job import Job
 from mailcrew.store.formats import Damaged
+from mailcrew.system import secrets
 from mailcrew.system.git import GitError
 from mailcrew.workflow import contracts
 from mailcrew.workflow.text import line
@@ -66,7 +67,9 @@ def _rejected(verdicts: list[Verdict]) -> bool:
 def _searched(gate: str, find: Callable[[], Iterator[str]]) -> Verdict:
     found = list(find())
     more = [f"and {len(found) - _MOST_FINDINGS:,} more"] if len(found) > _MOST_FINDINGS else []
-    return Verdict(gate=gate, passed=not found, reasons=found[:_MOST_FINDINGS] + more)
+    # A file's name need not be UTF-8, and its lines may hold a secret.
+    reasons = [secrets.mask(text.encode(errors="replace").decode()) for text in found[:_MOST_FINDINGS]]
+    return Verdict(gate=gate, passed=not found, reasons=reasons + more)
 
 
 def _guarded(gate: str, run: Callable[[], Verdict]) -> Verdict:

@@ -122,6 +122,6 @@ class Files:
 
 def _relative(pattern: str) -> str:
     path = PurePosixPath(pattern)
-    if path.is_absolute() or ".." in path.parts or "\0" in pattern:
+    if not pattern or path.is_absolute() or ".." in path.parts or "\0" in pattern:
         raise Refused(f"'{line(pattern)}' is not a path inside the project folder.")
     return str(path) if path.parts else "*"

@@ -4,6 +4,7 @@ from mailcrew.records.chat import Turn
 from mailcrew.records.gates import Check
 from mailcrew.steps.gates.observed import task
 from mailcrew.steps.job import Job
+from mailcrew.system import secrets
 from mailcrew.system.resources import render
 from mailcrew.workflow.replies import without_reasoning
 from mailcrew.workflow.templates import PLACEHOLDER, Values
@@ -32,7 +33,9 @@ def ask_judge(
     local = Values({key: value for key, value in values.local.items() if key not in named}, {})
     material = {"The task that was given": task(job)}
     material |= {f"The value of {{{{{key}}}}}": values.outside[key] for key in named}
-    material = {title: cut(text, _MOST_MATERIAL) for title, text in (material | exhibits).items()}
+    material = {
+        title: secrets.mask_known(cut(text, _MOST_MATERIAL)) for title, text in (material | exhibits).items()
+    }
     case = render(
         "steps/gates/prompts/case.md",
         question=local.fill(question),

@@ -15,6 +15,7 @@ from mailcrew.steps.gates import project
 from mailcrew.steps.gates.judge import ask_judge
 from mailcrew.steps.gates.syntax import is_source, syntax_fault
 from mailcrew.steps.job import Job
+from mailcrew.system import secrets
 from mailcrew.workflow import expressions, scorers, scoring
 from mailcrew.workflow.text import cut, line
 
@@ -65,7 +66,10 @@ def run_scorer(job: Job, scorer: Scorer, target: str = "", file: str = "") -> Ch
     except Refused as error:
         fault = str(error)
     return Check(
-        name=scorer.name or scorer.type, passed=not fault, score=float(not fault), detail=fault or ""
+        name=scorer.name or scorer.type,
+        passed=not fault,
+        score=float(not fault),
+        detail=secrets.mask(fault or ""),
     )
 
 
