@@ -1,0 +1,118 @@
+"""`agent pause`, `resume`, `cancel`, `tell`, `retry`, `approve` and `reject`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from mailcrew.ops import control, crew
+from mailcrew.ops.views import Receipt
+from mailcrew.records.errors import Refused
+from mailcrew.system import logs
+
+TaskArgument = Annotated[
+    str, typer.Argument(help="A task id or its beginning, a run's number, or a queued file's name.")
+]
+TeamOption = Annotated[bool, typer.Option("--team", help="Every agent of the team.")]
+ReasonOption = Annotated[str, typer.Option("--reason", "-r", help="Why. It is recorded with the task.")]
+
+
+def pause(
+    team: TeamOption = False, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
+) -> None:
+    """Stop working until `agent resume`. Nothing is lost."""
+    logs.configure(None, console=False)
+    settings, whole = crew.locate(config)
+    _show(control.pause(settings, team=team or whole), as_json)
+
+
+def resume(
+    team: TeamOption = False, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
+) -> None:
+    """Go on after `agent pause`."""
+    logs.configure(None, console=False)
+    settings, whole = crew.locate(config)
+    _show(control.resume(settings, team=team or whole), as_json)
+
+
+def cancel(
+    task: TaskArgument,
+    reason: ReasonOption = "",
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop a task wherever it is, keeping its work so far."""
+    _steer(config, as_json, "cancel", task, reason)
+
+
+def tell(
+    task: TaskArgument,
+    text: Annotated[str, typer.Argument(help="What the model should know.")],
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Say something to the model that works on a task, or answer a blocked one."""
+    _steer(config, as_json, "tell", task, text)
+
+
+def retry(
+    task: TaskArgument,
+    done: Annotated[bool, typer.Option("--done", help="The interrupted side effect happened.")] = False,
+    again: Annotated[bool, typer.Option("--again", help="Run the interrupted side effect again.")] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="The interrupted side effect failed.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a failed or held task again from the step where it stopped."""
+    if done + again + failed > 1:
+        raise Refused("Give only one of --done, --again and --failed.")
+    _steer(
+        config,
+        as_json,
+        "retry",
+        task,
+        "",
+        "done" if done else "again" if again else "failed" if failed else None,
+    )
+
+
+def approve(
+    task: TaskArgument,
+    reason: ReasonOption = "",
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Let a task that waits for approval go on."""
+    _steer(config, as_json, "approve", task, reason)
+
+
+def reject(
+    task: TaskArgument,
+    reason: ReasonOption = "",
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Refuse a task that waits for approval. Its state fails."""
+    _steer(config, as_json, "reject", task, reason)
+
+
+def _steer(
+    config: Path,
+    as_json: bool,
+    action: control.Action,
+    task: str,
+    text: str,
+    decision: control.Decision | None = None,
+) -> None:
+    logs.configure(None, console=False)
+    settings, whole = crew.locate(config)
+    _show(control.steer(settings, action, task, text, decision, team=whole), as_json)
+
+
+def _show(result: Receipt | list[Receipt], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    for receipt in result if isinstance(result, list) else [result]:
+        say(receipt.text)

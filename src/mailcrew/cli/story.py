@@ -1,0 +1,126 @@
+"""The terminal's view of one task: its timeline, its diff and its transcript."""
+
+from datetime import datetime
+
+from mailcrew.cli import screens
+from mailcrew.cli.layout import Cell, Page, dim, toned, when
+from mailcrew.ops.views import Conversation, Detail, Patch, Visit
+from mailcrew.records.gates import Verdict
+from mailcrew.records.message import as_text
+from mailcrew.records.run import CommandRecord
+from mailcrew.workflow.reports import duration
+
+_MOST_FILES, _MOST_COMMANDS = 30, 25
+_PATCH_STYLES = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
+
+
+def task(page: Page, view: Detail) -> None:
+    row = view.task
+    page.heading(row.subject)
+    until = f"until {when(row.until)}" if row.until else ""
+    facts = [row.id, row.agent, row.state, f"since {when(row.since)}", until, screens.spend(row.spent)]
+    page.line(toned(row.status), dim(", ".join(filter(None, facts))))
+    page.prose(row.detail, most=12)
+    for answer in row.answers:
+        page.command(answer.command, 2)
+    if view.prompt.strip() not in ("", row.subject):
+        page.heading("Asked")
+        page.prose(view.prompt, 2, most=6)
+    for visit in view.visits:
+        _visit(page, visit)
+    if view.report and row.run is None:
+        page.heading(f"Report from {row.agent}")
+        page.verbatim(view.report, 2)
+
+
+def _visit(page: Page, visit: Visit) -> None:
+    path = " -> ".join(filter(None, [visit.state, visit.next_state if visit.result != "cancelled" else ""]))
+    facts = [
+        visit.agent,
+        f"run {visit.run}" if visit.run else "not on this machine",
+        duration(visit.active_ms) if visit.active_ms else "",
+        screens.cost(visit.usage),
+    ]
+    page.heading(path or "Work", toned(visit.result or "open"), dim(", ".join(filter(None, facts))))
+    if visit.run is None:
+        page.prose(visit.reason, 2, most=6)
+    _timeline(page, visit)
+    if visit.items:
+        page.gap()
+    items: list[list[Cell]] = [
+        [f"{item.number}.", toned(item.status), item.title, dim(item.summary)] for item in visit.items
+    ]
+    page.table(items, 2)
+    for verdict in visit.verdicts:
+        _verdict(page, verdict)
+    if visit.changes or visit.commit:
+        page.gap()
+        page.line(visit.changes, dim(f"at commit {visit.commit[:10]}" if visit.commit else ""), indent=2)
+    files: list[list[Cell]] = [
+        [file.path, (f"+{file.added}", "green"), (f"-{file.removed}", "red"), dim(file.status)]
+        for file in visit.files[:_MOST_FILES]
+    ]
+    page.table(files, 4)
+    if len(visit.files) > _MOST_FILES:
+        page.line(dim(f"and {len(visit.files) - _MOST_FILES} more"), indent=4)
+
+
+def _timeline(page: Page, visit: Visit) -> None:
+    """Of a long run, the model's last commands stand for all of them."""
+    by_model = [record for record in visit.commands if record.source == "model"]
+    commands = [record for record in visit.commands if record.source != "model"] + by_model[-_MOST_COMMANDS:]
+    events: list[tuple[datetime, Cell]] = [(record.at, _command(record)) for record in commands]
+    if left_out := by_model[:-_MOST_COMMANDS]:
+        events.append((left_out[0].at, dim(f"{len(left_out)} commands, which --transcript shows")))
+    events += [(each.at, (each.text, "yellow" if each.level == "warning" else "")) for each in visit.timeline]
+    page.table([[dim(when(at)), text] for at, text in sorted(events, key=lambda event: event[0])], 2)
+    last = visit.commands[-1] if visit.commands else None
+    if last and not last.ok and visit.result == "failure" and last.output.strip():
+        page.verbatim("\n".join(last.output.rstrip().split("\n")[-8:]), 9, "dim")
+
+
+def _command(record: CommandRecord) -> Cell:
+    ending = "timed out" if record.timed_out else f"exit {record.exit_code}"
+    return f"{ending} $ {record.command}", "dim" if record.ok else "red"
+
+
+def _verdict(page: Page, verdict: Verdict) -> None:
+    page.gap()
+    score = "" if verdict.score is None else f"{verdict.score:.2f}"
+    page.line(verdict.gate, toned("passed" if verdict.passed else "failed"), score, indent=2)
+    checks: list[list[Cell]] = [
+        [check.name, toned("passed" if check.passed else "failed"), f"{check.score:.2f}", dim(check.detail)]
+        for check in verdict.checks
+    ]
+    page.table(checks, 4)
+    for reason in verdict.reasons:
+        page.prose(reason, 4, "dim", most=4)
+
+
+def diff(page: Page, patches: list[Patch]) -> None:
+    for patch in patches:
+        page.line(dim(f"# {_run(patch)}"), patch.problem or "")
+        for text in patch.text.removesuffix("\n").split("\n") if patch.text else ():
+            page.verbatim(text, style=_PATCH_STYLES.get(text[:1], ""))
+    if not patches:
+        page.line("No run on this machine has recorded a change. A run records them when it ends or is held.")
+
+
+def transcript(page: Page, conversations: list[Conversation]) -> None:
+    for conversation in conversations:
+        for entry in conversation.entries:
+            turn = entry.turn
+            about = [_run(conversation), entry.purpose, entry.item and f"item {entry.item}", when(entry.at)]
+            page.heading(turn.role, dim(", ".join(str(part) for part in about if part)))
+            if turn.text:
+                page.verbatim(turn.text.rstrip(), 2, "" if turn.role == "assistant" else "dim")
+            for call in turn.calls:
+                page.line((call.name, "cyan"), call.error or "", indent=2)
+                for name, value in call.arguments.items():
+                    page.verbatim(f"{name}: {as_text(value)}".rstrip(), 4)
+    if not any(conversation.entries for conversation in conversations):
+        page.line("No transcript here: the task called no model, ran on another machine, or has been pruned.")
+
+
+def _run(of: Patch | Conversation) -> str:
+    return " ".join(filter(None, [f"{of.agent}/{of.run}", of.state]))

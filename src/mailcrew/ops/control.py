@@ -1,0 +1,227 @@
+"""A person's orders. Each travels as mail, so it reaches an agent anywhere, running or not."""
+
+import getpass
+import os
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal
+
+from mailcrew.ops import rows, tasks
+from mailcrew.ops.detail import delivery_of
+from mailcrew.ops.survey import Site, Survey, surveying
+from mailcrew.ops.views import ENDED, Receipt, Task, masked
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Order
+from mailcrew.records.run import Run
+from mailcrew.records.settings import Settings
+from mailcrew.store import lock
+from mailcrew.system import clock
+from mailcrew.workflow import mail, orders
+from mailcrew.workflow.text import line
+
+Action = Literal["cancel", "tell", "retry", "approve", "reject"]
+Decision = Literal["done", "again", "failed"]
+
+MOST_TEXT = 100_000
+_PATIENCE_S, _GLANCE_S = 10.0, 0.02
+_FITS = {
+    "approve": ("approval",),
+    "reject": ("approval",),
+    "retry": ("held", "waiting", "failed", "escalated"),
+}
+
+
+def pause(settings: Settings, *, team: bool = False, by: str | None = None) -> list[Receipt]:
+    return _switch(settings, _order("pause", by), team)
+
+
+def resume(settings: Settings, *, team: bool = False, by: str | None = None) -> list[Receipt]:
+    return _switch(settings, _order("resume", by), team)
+
+
+def steer(
+    settings: Settings,
+    action: Action,
+    name: str,
+    text: str = "",
+    decision: Decision | None = None,
+    *,
+    team: bool = False,
+    by: str | None = None,
+) -> Receipt:
+    """Raises `NoSuchTask`, `Ambiguous`, or `Refused` if the order makes no sense for the task."""
+    if len(text) > MOST_TEXT:
+        raise Refused(f"The text has {len(text):,} characters, and the limit is {MOST_TEXT:,}.")
+    if action == "tell" and not text.strip():
+        raise Refused("There is nothing to tell: the text is empty.")
+    order = _order(action, by)
+    order.text, order.decision = text.strip().encode(errors="replace").decode(), decision
+    with surveying(settings) as survey:
+        task = _meant(survey, name, action, team)
+        site = survey.sites.get(task.agent)
+        if site and task.run and task.status != "handed_on":
+            receipt = _to_run(survey, site, task, order)
+        else:
+            receipt = _to_afar(survey, task, order)
+    return _with_delivery(survey, receipt)
+
+
+def _order(action: Action | Literal["pause", "resume"], by: str | None) -> Order:
+    try:
+        user = by or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = f"user {os.getuid()}"
+    return Order(id=uuid.uuid4().hex, action=action, by=user, at=clock.now())
+
+
+def _meant(survey: Survey, name: str, action: Action, team: bool) -> Task:
+    found = tasks.find(survey, name, team=team)
+    fitting = [task for task in found if task.status in _FITS.get(action, ())]
+    going = [task for task in fitting or found if task.status not in ENDED]
+    own = [task for task in going if not team and task.agent == survey.settings.config.agent_id]
+    choice = own or going
+    choice = [task for task in choice if task.status != "queued"] or choice
+    if len(choice) > 1:
+        raise tasks.ambiguity(name, choice)
+    return (choice or fitting or found)[0]
+
+
+def _switch(settings: Settings, order: Order, team: bool) -> list[Receipt]:
+    with surveying(settings) as survey:
+        agents = sorted(survey.roles) if team else [settings.config.agent_id]
+        for agent in agents:
+            survey.post.send(mail.control(order, agent))
+        receipts = []
+        for agent in agents:
+            site = survey.sites.get(agent)
+            # Taking an order also takes notices, which must stay in the inbox of a manager who is a person.
+            if site and (site.store.has_notebook() or not team) and _taken(site, order):
+                receipts.append(Receipt(agent=agent, result="applied", text=_switched(site, order)))
+            else:
+                receipts.append(_sent(survey, agent, None))
+    return [_with_delivery(survey, receipt) for receipt in receipts]
+
+
+def _switched(site: Site, order: Order) -> str:
+    if order.action == "pause":
+        return f"{site.id} is paused."
+    return f"{site.id} goes on{' when it is started' if site.pid is None else ''}."
+
+
+def _to_run(survey: Survey, site: Site, task: Task, order: Order) -> Receipt:
+    assert task.run
+    order.task = task.run
+    if (run := site.run(task.run)) and (problem := orders.objection(run, order)):
+        raise Refused(problem)
+    survey.post.send(mail.control(order, site.id))
+    taken = _taken(site, order)
+    run = site.run(task.run)
+    if run and order.id in run.obeyed:
+        return _outcome(site, run, order)
+    if task.state and order.action in ("cancel", "tell") and not (run and run.outcome):
+        _to_all(survey, task, order, but=None if taken else site.id)  # it has moved on, or may any moment
+    elif taken:
+        raise Refused((run and orders.objection(run, order)) or f"{site.id} no longer has task {task.id}.")
+    return _sent(survey, site.id, task.id)
+
+
+def _outcome(site: Site, run: Run, order: Order) -> Receipt:
+    """The run says what the order did; it may have changed between our look and the agent's."""
+    task = run.task.task_id
+    said = [remark for remark in run.remarks if remark.event.startswith("order") and remark.at >= order.at]
+    if said and said[-1].event == "order_refused":
+        raise Refused(said[-1].text)
+    if order.action == "cancel" and site.pid is not None:
+        _soon(lambda: (now := site.run(run.id)) is None or now.phase == "ended")
+        run = site.run(run.id) or run
+    later = f" when {site.id} is started" if site.pid is None else ""
+    later = later or (f" when {site.id} is resumed" if site.notebook.paused else "")
+    if order.action == "cancel":
+        text = "is cancelled. Its work so far is kept." if run.outcome else "is being cancelled."
+    elif run.hold and run.hold.cause == "side_effect" and order.action == "tell":
+        text = "has your words, but stays held until `agent retry` says what became of its side effect."
+    elif order.action == "tell" and not any(each.hold for each in site.live if each.id == run.id):
+        text = "has your words. The model reads them at its next turn."
+    elif order.action == "reject" or order.decision == "failed":
+        text = "is rejected." if order.action == "reject" else "fails in this step."
+    else:
+        text = f"{'is approved, and ' if order.action == 'approve' else ''}goes on{later}."
+    return Receipt(agent=site.id, task=task, result="applied", text=f"Task {task} {text}")
+
+
+def _to_afar(survey: Survey, task: Task, order: Order) -> Receipt:
+    """For a task that is queued, on its way, or on another machine."""
+    order.task = task.id
+    if task.status in ENDED and not (order.action == "retry" and task.status in _FITS["retry"]):
+        raise Refused(f"Task {task.id} has ended as {task.status}.")
+    if order.action in _FITS and task.status not in (*_FITS[order.action], "waiting", "paused"):
+        wanted = "failed or held" if order.action == "retry" else "waiting for approval"
+        raise Refused(f"Task {task.id} is not {wanted}: it is {task.status.replace('_', ' ')}.")
+    if order.action == "retry" and not order.decision and any(answer.decision for answer in task.answers):
+        raise Refused(f"Task {task.id} was interrupted in a side effect. Say --done, --again or --failed.")
+    site = survey.sites.get(task.agent)
+    if task.status == "queued" and not rows.assignment_in((delivery := delivery_of(survey, task)).message):
+        # A handwritten file's key holds only on the disk where it was read.
+        order.task = delivery.key if site or delivery.message.id else task.id
+    moving = task.state or task.status == "handed_on"
+    if moving and order.action in ("cancel", "tell") and not task.answers:
+        _to_all(survey, task, order)
+    else:
+        survey.post.send(mail.control(order, task.agent))
+    if task.status == "handed_on":
+        text = f"Task {task.id} is between agents. Whichever takes it gets the order."
+        return Receipt(agent=task.agent, task=task.id, result="sent", text=text)
+    if site and _taken(site, order):
+        effect = "will not be worked on" if order.action == "cancel" else "gets your words when it starts"
+        text = f"Task {task.id} is in the queue of {site.id}, and {effect}."
+        return Receipt(agent=site.id, task=task.id, result="kept", text=text)
+    return _sent(survey, task.agent, task.id)
+
+
+def _to_all(survey: Survey, task: Task, order: Order, but: str | None = None) -> None:
+    """Each agent keeps the order until the task reaches it."""
+    again = {"task": task.id} | ({} if order.task == task.id else {"id": f"{order.id}-on"})
+    for agent in survey.roles:
+        if agent != but:
+            with suppress(Refused):  # an agent that takes no orders, such as a foreign A2A peer
+                survey.post.send(mail.control(order.model_copy(update=again), agent))
+
+
+def _taken(site: Site, order: Order) -> bool:
+    """Have an agent on this machine take its orders: wait for its daemon, or stand in for it."""
+    key = mail.control(order, site.id).id or ""
+
+    def seen() -> bool:
+        return site.store.history.has_seen(key)
+
+    if lock.holder(site.store.root) is None:
+        from mailcrew.daemon.assemble import open_daemon
+
+        site.store.close()
+        with suppress(lock.AlreadyRunning), open_daemon(site.settings, working=False) as daemon:
+            daemon.run(once=True)
+    return _soon(lambda: seen() or lock.holder(site.store.root) is None) and seen()
+
+
+def _soon(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + _PATIENCE_S
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_GLANCE_S)
+    return True
+
+
+def _sent(survey: Survey, agent: str, task: str | None) -> Receipt:
+    seen = survey.presences.get(agent)
+    running = seen and seen.activity != "stopped" and not seen.overdue(survey.now)
+    when = "with its next mail" if running else "when it is started"
+    return Receipt(agent=agent, task=task, result="sent", text=f"Sent to {agent}, which takes it {when}.")
+
+
+def _with_delivery(survey: Survey, receipt: Receipt) -> Receipt:
+    if receipt.result == "sent" and (unsent := survey.post.unsent()):
+        receipt.text += f" It has not left this machine yet: {line(unsent, 400)}"
+    return masked(receipt)

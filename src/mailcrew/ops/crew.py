@@ -1,0 +1,76 @@
+"""Finds the agents whose configs lie side by side on this machine: `<team>/<name>/config.json`."""
+
+import os
+from pathlib import Path
+
+import structlog
+
+from mailcrew.records.errors import Invalid
+from mailcrew.records.settings import Settings
+from mailcrew.settings.load import load
+
+log = structlog.get_logger()
+
+_NAME = "config.json"
+_MOST = 200
+
+
+def team_configs(config: Path) -> list[Path]:
+    """If `config` is a team's folder, or the missing `config.json` of one: its agents' configs."""
+    if config.is_dir():
+        config /= _NAME
+    return _below(config.parent) if config.name == _NAME and not os.path.lexists(config) else []
+
+
+def locate(config: Path) -> tuple[Settings, bool]:
+    """The settings to act with, and whether `config` named a whole team. A team acts as its manager."""
+    if not (paths := team_configs(config)):
+        return load(config / _NAME if config.is_dir() else config), False
+    agents = _loaded(paths) or [load(paths[0])]
+    if len({_mailbox(agent) for agent in agents}) > 1:
+        return load(config / _NAME if config.is_dir() else config), False  # neighbours, but no team
+    return next((agent for agent in agents if agent.config.is_manager), agents[0]), True
+
+
+def local_agents(settings: Settings) -> list[Settings]:
+    """This agent first, then those in the folders beside its own that share its mailbox."""
+    own = settings.path.absolute()
+    others = _loaded([path for path in _below(own.parent.parent) if path != own])
+    found = {settings.config.agent_id: settings}
+    for other in others:
+        if _mailbox(other) == _mailbox(settings):
+            found.setdefault(other.config.agent_id, other)
+    return list(found.values())
+
+
+def _mailbox(settings: Settings) -> Path:
+    return settings.config.mailbox.repo_path.resolve()
+
+
+def _below(folder: Path) -> list[Path]:
+    try:
+        paths = sorted(Path(entry.path, _NAME) for entry in os.scandir(folder) if entry.is_dir())
+    except OSError:
+        return []
+    return [path for path in paths if _is_ours(path)][:_MOST]
+
+
+def _is_ours(path: Path) -> bool:
+    """Many programs have a config.json, and another user's must not decide where we read and write."""
+    try:
+        status = path.stat()
+        trusted = status.st_uid in (os.getuid(), path.parent.parent.stat().st_uid)
+        return trusted and path.is_file() and status.st_size < 1_000_000 and b"repoPath" in path.read_bytes()
+    except OSError:
+        return False
+
+
+def _loaded(paths: list[Path]) -> list[Settings]:
+    """An agent whose config is broken is still seen through its presence, as one on another machine is."""
+    agents = []
+    for path in paths:
+        try:
+            agents.append(load(path))
+        except Invalid as invalid:
+            log.debug("neighbour_skipped", text=f"{path} cannot be used: {invalid}")
+    return agents

@@ -1,0 +1,35 @@
+"""A look into an agent's inbox, which takes nothing out of it."""
+
+from mailcrew.ops import rows
+from mailcrew.ops.views import Mail, Mailbox, masked
+from mailcrew.records.message import Delivery
+from mailcrew.records.settings import Settings
+from mailcrew.system import secrets
+from mailcrew.transports.folder import FolderTransport
+from mailcrew.workflow import admission, mail
+from mailcrew.workflow.text import cut
+
+
+def check_mailbox(settings: Settings, agent: str | None = None, limit: int | None = None) -> Mailbox:
+    secrets.learn(settings.config)
+    folder, agent = FolderTransport(settings.config), agent or settings.config.agent_id
+    waiting, set_aside = (folder.listing(agent, box, limit) for box in ("queue", "rejected"))
+    return masked(Mailbox(agent=agent, waiting=[*map(_mail, waiting)], set_aside=[*map(_mail, set_aside)]))
+
+
+def _mail(delivery: Delivery) -> Mail:
+    message = delivery.message
+    notice, carried = mail.is_notice(message), rows.assignment_in(message)
+    task = carried.task_id if carried else message.task_id if notice else admission.task_id_for(message)
+    return Mail(
+        name=delivery.name,
+        date=message.date,
+        sender=message.sender,
+        subject=message.subject,
+        priority=message.priority,
+        kind=message.kind,
+        task=task or None,
+        notice=notice,
+        body=cut(carried.task_prompt if carried else message.body, 20_000),
+        warnings=delivery.warnings,
+    )

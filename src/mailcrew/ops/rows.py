@@ -1,0 +1,255 @@
+"""A task's row, from each place where it can be seen: a run, the history, a queue, a notice, a presence."""
+
+import re
+import shlex
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path, PurePath
+from typing import Literal
+
+from mailcrew.ops.survey import Site, Survey
+from mailcrew.ops.views import Answer, Task, TaskStatus
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Assignment, Delivery, Message
+from mailcrew.records.notebook import Summary
+from mailcrew.records.run import Run
+from mailcrew.records.team import Presence
+from mailcrew.records.usage import Usage
+from mailcrew.store.formats import Damaged
+from mailcrew.store.history import summarize
+from mailcrew.workflow import admission, evidence, mail
+from mailcrew.workflow.text import cut, line
+
+Remedy = Literal["tell", "retry", "decide", "settle"]
+
+_STEPS = {
+    "prepare": "preparing the project",
+    "baseline": "looking at the project",
+    "resume": "picking the work up again",
+    "plan": "planning",
+    "gates": "running the completion gates",
+    "evaluate": "evaluating",
+    "score": "scoring",
+    "survey": "noting what changed",
+}
+_SPENT = re.compile(
+    r"^Spent on the task: ([\d,]+) model requests?, [\d,]+ tokens? \(([\d,]+) in(?:, ([\d,]+) cached)?, "
+    r"([\d,]+) out\), cost (at least |unknown)?(?:\$([\d,]+\.\d+))?",
+    re.M,
+)
+_OPENING = re.compile(r"Task \S+ (is done|is not done|is held|has been waiting|needs approval)")
+
+
+def answers(remedy: Remedy | None, task: str, config: Path) -> list[Answer]:
+    def command(verb: str, rest: str = "") -> str:
+        return f"agent {verb} {shlex.quote(task)}{rest} -c {shlex.quote(str(config))}"
+
+    if remedy == "settle":
+        return [
+            Answer(action="retry", decision=word, command=command("retry", f" --{word}"))
+            for word in ("done", "again", "failed")
+        ]
+    if remedy == "decide":
+        return [
+            Answer(action="approve", command=command("approve")),
+            Answer(action="reject", command=command("reject", ' --reason "why"')),
+        ]
+    if remedy == "tell":
+        return [Answer(action="tell", command=command("tell", ' "your answer"'))]
+    return [Answer(action="retry", command=command("retry"))] if remedy else []
+
+
+def step_name(step: str) -> str:
+    return _STEPS.get(step, step)
+
+
+def of_run(survey: Survey, site: Site, run: Run) -> Task:
+    if run.phase == "ended":
+        row = of_summary(site, summarize(run))
+        row.priority = run.priority
+        if run.failure and run.failure.code == "refused":
+            row.answers = []
+    else:
+        status, detail, since, remedy = _standing(survey, site, run)
+        row = Task(
+            id=run.task.task_id,
+            reference=f"{site.id}/{run.id}",
+            subject=run.subject,
+            status=status,
+            detail=detail,
+            until=_until(site, run),
+            agent=site.id,
+            run=run.id,
+            state=None if run.plain else run.state,
+            priority=run.priority,
+            changes=evidence.total(run.changes) if run.changes else "",
+            spent=run.spent,
+            since=since,
+            answers=answers(remedy, run.task.task_id, site.settings.path),
+        )
+    row.items_done, row.items_total = sum(item.status == "done" for item in run.items), len(run.items)
+    return row
+
+
+def _standing(survey: Survey, site: Site, run: Run) -> tuple[TaskStatus, str, datetime, Remedy | None]:
+    if run.cancelled:
+        return "working", f"being cancelled by {run.cancelled.by}", run.cancelled.at, None
+    if hold := run.hold:
+        remedies: dict[str, Remedy] = {"side_effect": "settle", "blocked": "tell", "stuck": "tell"}
+        return "held", hold.reason, hold.since, remedies.get(hold.cause, "retry")
+    if run.phase == "approval" and run.decision:
+        return "approval", run.decision.prompt, run.decision.asked_at, "decide"
+    if run.flight and site.pid is not None:
+        return "working", step_name(run.flight.step), run.flight.at, None
+    if paused := site.notebook.paused:
+        return "paused", f"by {paused.by}", paused.at, None
+    if delay := run.delay:
+        return "waiting", delay.reason, delay.since, "retry" if delay.escalated else None
+    if site.pid is None:
+        return "waiting", f"for {site.id} to be started", run.updated_at, None
+    if run.phase == "delegated":
+        awaited = dict.fromkeys(sent.to for sent in run.delegations if not sent.ended)
+        return "waiting", f"for reports from {', '.join(awaited)}", run.updated_at, None
+    seen = survey.presences.get(site.id)
+    if seen and seen.activity == "waiting" and seen.task == run.task.task_id:
+        return "waiting", seen.detail, run.updated_at, None
+    if any(other.flight for other in site.live):
+        return "waiting", "for its turn", run.updated_at, None
+    return "working", "", run.updated_at, None
+
+
+def _until(site: Site, run: Run) -> datetime | None:
+    if run.phase == "approval" and run.decision:
+        with suppress(Damaged):
+            approval = site.store.flow(run).states[run.state].approval
+            if approval and approval.timeout_ms:
+                return run.decision.asked_at + timedelta(milliseconds=approval.timeout_ms)
+    return run.delay.until if run.delay and not run.flight else None
+
+
+def of_damage(site: Site, run_id: str) -> Task:
+    folder = site.store.folder(run_id)
+    since = datetime.fromtimestamp((folder if folder.exists() else folder.parent).stat().st_mtime, UTC)
+    name = f"{site.id}/{run_id}"
+    return Task(
+        id=name,
+        reference=name,
+        subject=f"Run {run_id}",
+        status="held",
+        detail=site.damaged[run_id],
+        agent=site.id,
+        run=run_id,
+        since=since,
+        answers=answers("retry", run_id, site.settings.path),
+    )
+
+
+def of_summary(site: Site, summary: Summary) -> Task:
+    outcome = summary.outcome
+    onward = f"to {summary.handed_to}" if summary.handed_to else "another agent has taken it over"
+    remedy: Remedy | None = "retry" if outcome in ("failed", "escalated") else None
+    return Task(
+        id=summary.task_id,
+        reference=f"{site.id}/{summary.id}",
+        subject=summary.subject,
+        status=outcome or "handed_on",
+        detail=onward if outcome is None else summary.gist if outcome == "done" else summary.reason,
+        agent=site.id,
+        run=summary.id,
+        state=None if summary.plain else summary.state if outcome else summary.next_state or summary.state,
+        changes=summary.changes,
+        spent=summary.spent,
+        since=summary.ended_at,
+        answers=answers(remedy, summary.task_id, site.settings.path),
+    )
+
+
+def assignment_in(message: Message) -> Assignment | None:
+    with suppress(Refused):  # it will get a run that fails, and is a plain task until then
+        carried = mail.payload(message)
+        return carried if isinstance(carried, Assignment) else None
+    return None
+
+
+def of_delivery(survey: Survey, agent: str, delivery: Delivery) -> Task:
+    message, name = delivery.message, PurePath(delivery.name).name
+    row = Task(
+        id=admission.task_id_for(message) or name,
+        reference=f"{agent}/{name}",
+        subject=line(message.subject),
+        status="queued",
+        agent=agent,
+        priority=message.priority,
+        since=message.date,
+    )
+    if carried := assignment_in(message):
+        task = carried.task_state
+        row.id, row.state, row.spent = carried.task_id, task.current_state or carried.target_state, task.spent
+        row.subject = task.context.get(mail.SUBJECT) or carried.task_id
+    orders = survey.sites[agent].notebook.waiting_orders if agent in survey.sites else []
+    for order in orders:
+        named = order.task == delivery.key or (carried and order.task == row.id)
+        if named and order.action == "cancel":
+            row.detail = f"cancelled by {order.by}; it will not be worked on"
+    return row
+
+
+def of_notice(survey: Survey, notice: Message) -> Task | None:
+    """Reports have a fixed shape, which gives back the subject, the reason and the cost."""
+    if notice.standing is None:
+        return None
+    paragraphs = notice.body.split("\n\n")
+    ours = paragraphs[0].startswith("# ") and len(paragraphs) > 2 and _OPENING.match(paragraphs[1])
+    reason = paragraphs[2] if ours else notice.body
+    task, agent = notice.task_id or admission.task_id_for(notice), notice.sender or "unknown"
+    closing = paragraphs[-1]
+    remedy: Remedy | None = None
+    marks: dict[str, Remedy] = {" --done ": "settle", "agent approve": "decide", "agent tell": "tell"}
+    if ours and closing.startswith("    agent "):
+        remedy = next((remedy for mark, remedy in marks.items() if mark in closing), "retry")
+    return Task(
+        id=task,
+        reference=f"{agent}/{task}",
+        subject=line(paragraphs[0].removeprefix("# ") if ours else notice.subject),
+        status=notice.standing,
+        detail="" if ours and reason.startswith(("## ", "Agent ")) else cut(reason, 600),
+        agent=agent,
+        spent=_spent(notice.body),
+        since=notice.date,
+        answers=answers(remedy, task, survey.settings.path),
+    )
+
+
+def _spent(report: str) -> Usage:
+    if not (found := _SPENT.findall(report)):
+        return Usage()
+    *counts, unpriced, dollars = (text.replace(",", "") for text in found[-1])
+    requests, given, cached, written = (int(text[:18] or 0) for text in counts)
+    return Usage(
+        requests=requests,
+        input_tokens=given,
+        cached_tokens=cached,
+        output_tokens=written,
+        usd=float(dollars[:18] or 0),
+        unpriced=bool(unpriced),
+    )
+
+
+def of_presence(survey: Survey, seen: Presence, task: str) -> Task:
+    row = Task(
+        id=task,
+        reference=f"{seen.agent}/{task}",
+        subject=task,
+        status="waiting",
+        agent=seen.agent,
+        since=seen.seen_at,
+    )
+    if task == seen.task:
+        row.state, row.items_done, row.items_total = seen.state, seen.items_done, seen.items_total
+    if seen.activity == "stopped" or seen.overdue(survey.now):
+        row.detail = f"for {seen.agent} to be started"
+    elif seen.activity == "paused":
+        row.status, row.detail = "paused", seen.detail
+    elif task == seen.task and seen.activity != "idle":
+        row.status, row.detail, row.until = seen.activity, step_name(seen.detail), seen.until
+    return row

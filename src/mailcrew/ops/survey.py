@@ -1,0 +1,162 @@
+"""One look at the mailbox and at the workspaces on this machine. It writes nothing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from mailcrew.ops.crew import local_agents
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Delivery, Message
+from mailcrew.records.notebook import Notebook, Summary
+from mailcrew.records.run import Run
+from mailcrew.records.settings import Settings
+from mailcrew.records.team import Presence
+from mailcrew.store import lock
+from mailcrew.store.formats import Damaged, TooNew
+from mailcrew.store.runs import Store
+from mailcrew.system import clock, secrets
+from mailcrew.transports.folder import files
+from mailcrew.transports.folder.listing import mail_in
+from mailcrew.transports.post import Post
+from mailcrew.workflow import mail
+
+EVER = datetime.fromtimestamp(0, UTC)
+GLANCE = 300  # files read in one inbox, unless a period or a task is asked for
+_Row = TypeVar("_Row")
+
+
+class Site:
+    """An agent whose workspace is on this machine."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.id = settings.config.agent_id
+        self.store = Store(settings.config.workspace)
+        self.pid = lock.holder(self.store.root)
+        self.damaged: dict[str, str] = {}
+        """By run, why it cannot be read."""
+        self.problem: str | None = None
+        """Why the history cannot be read."""
+
+    @cached_property
+    def notebook(self) -> Notebook:
+        return self.store.notebook()
+
+    @cached_property
+    def live(self) -> list[Run]:
+        return [run for run_id in self.store.live() if (run := self.run(run_id))]
+
+    def run(self, run_id: str) -> Run | None:
+        try:
+            return self.store.run(run_id)
+        except (Damaged, TooNew, OSError) as damage:
+            # A run's marker is written a moment before its first commit.
+            if self.pid is None or (self.store.folder(run_id) / "run.json").exists():
+                self.damaged[run_id] = str(damage)
+            return None
+
+    def ended(self, task: str | None = None, since: datetime = EVER, limit: int = -1) -> list[Summary]:
+        live = {run.id for run in self.live}
+        found = self._indexed(lambda: self.store.history.runs(task=task, since=since, limit=limit))
+        return [summary for summary in found if summary.id not in live]
+
+    def notices(self, task: str | None, since: datetime, limit: int) -> list[Message]:
+        return self._indexed(lambda: self.store.history.notices(task=task, since=since, limit=limit))
+
+    def _indexed(self, query: Callable[[], list[_Row]]) -> list[_Row]:
+        try:
+            return query()
+        except OSError as error:
+            self.problem = f"Ended tasks cannot be listed ({error}). The next start rebuilds the index."
+            return []
+
+
+class Survey:
+    def __init__(self, settings: Settings, post: Post, sites: list[Site]) -> None:
+        self.settings = settings
+        self.post = post
+        self.sites = {site.id: site for site in sites}
+        self.now = clock.now()
+        self._mailbox = settings.config.mailbox.repo_path / "mailbox"
+        self._files: dict[str, list[tuple[float, str]]] = {}
+        self._read: dict[str, Delivery | None] = {}
+
+    @cached_property
+    def presences(self) -> dict[str, Presence]:
+        return self.post.presences()
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """Every agent of the team. A manager with no config here who has never run is a person."""
+        roles = {member.address: member.role for member in self.post.members()}
+        roles.pop(self.settings.config.manager_id, None)
+        roles |= {agent: seen.role for agent, seen in self.presences.items()}
+        return roles | {site.id: site.settings.config.agent.role for site in self.sites.values()}
+
+    def config_for(self, agent: str) -> Path:
+        return (self.sites[agent].settings if agent in self.sites else self.settings).path
+
+    def home(self, agent: str) -> Path:
+        return self._mailbox / f"to_{agent}"
+
+    def inbox(self, agent: str, since: datetime = EVER, limit: int = GLANCE) -> list[Delivery]:
+        """The newest waiting files; all of them with a limit of -1."""
+        if agent not in self._files:
+            self._files[agent] = []
+            for entry in mail_in(self.home(agent), "queue"):
+                with suppress(FileNotFoundError):  # its owner has just taken it
+                    self._files[agent].append((entry.stat(follow_symlinks=False).st_mtime, entry.path))
+            self._files[agent].sort(reverse=True)
+        paths = [path for modified, path in self._files[agent] if modified >= since.timestamp()]
+        return [found for path in (paths if limit < 0 else paths[:limit]) if (found := self._letter(path))]
+
+    def queue(self, agent: str, limit: int = GLANCE) -> list[Delivery]:
+        """The tasks that wait for an agent, in the order in which it will take them."""
+        taken = {run.origin.key for run in self.sites[agent].live} if agent in self.sites else set()
+        waiting = self.inbox(agent, limit=limit)
+        tasks = (each for each in waiting if each.key not in taken and not mail.is_notice(each.message))
+        return sorted(tasks, key=lambda delivery: delivery.order)
+
+    def queue_length(self, agent: str) -> int:
+        """Files beyond the first glance are counted unread, unless that glance saw only notices."""
+        seen = len(self.queue(agent))
+        return seen and seen + max(0, len(self._files[agent]) - GLANCE)
+
+    def notices(self, task: str | None = None, since: datetime = EVER, limit: int = -1) -> list[Message]:
+        """What the manager and the agents here were told, taken or not, oldest first."""
+        found = [notice for site in self.sites.values() for notice in site.notices(task, since, limit)]
+        for agent in {self.settings.config.manager_id, *self.sites}:
+            letters = (delivery.message for delivery in self.inbox(agent, since, limit))
+            found += [_as_kept(message) for message in letters if mail.is_notice(message)]
+        wanted = (each for each in found if each.kind != "control" and task in (None, each.task_id))
+        # The manager and the sender each get a copy.
+        once = {(each.sender, each.task_id, each.standing, each.date): each for each in wanted}
+        return sorted((each for each in once.values() if each.date >= since), key=lambda each: each.date)
+
+    def _letter(self, path: str) -> Delivery | None:
+        if path not in self._read:
+            self._read[path] = None
+            name, priorities = str(Path(path).relative_to(self._mailbox)), self.settings.config.mailbox
+            with suppress(Refused, FileNotFoundError):  # its owner sets it aside, or has just taken it
+                self._read[path] = files.read(self._mailbox, name, priorities=priorities.support_priority)[0]
+        return self._read[path]
+
+
+@contextmanager
+def surveying(settings: Settings) -> Iterator[Survey]:
+    with ExitStack() as stack:
+        sites = [Site(agent) for agent in local_agents(settings)]
+        for site in sites:
+            secrets.learn(site.settings.config)
+            stack.callback(site.store.close)
+        post = Post(settings)
+        stack.callback(post.close)
+        yield Survey(settings, post, sites)
+
+
+def _as_kept(notice: Message) -> Message:
+    read = {"body": mail.readable(notice), "standing": mail.standing(notice), "task_id": mail.task_of(notice)}
+    return notice.model_copy(update=read)

@@ -1,0 +1,188 @@
+"""The team's tasks: a row for each, wherever it was last seen, and the one that a person means."""
+
+import difflib
+from datetime import datetime, timedelta
+
+from mailcrew.ops import rows
+from mailcrew.ops.survey import EVER, GLANCE, Survey, surveying
+from mailcrew.ops.views import ENDED, Task, masked
+from mailcrew.records.errors import MailcrewError
+from mailcrew.records.settings import Settings
+from mailcrew.records.team import Presence
+from mailcrew.workflow.text import line
+
+RECENT = timedelta(hours=24)
+
+
+class NoSuchTask(MailcrewError):
+    pass
+
+
+class Ambiguous(MailcrewError):
+    pass
+
+
+def list_tasks(settings: Settings, *, team: bool = False, ended: int = 0) -> list[Task]:
+    """Those under way, then the queues in order, then the `ended` latest to end."""
+    with surveying(settings) as survey:
+        found = board(survey, limit=GLANCE + 4 * ended)
+    found = [task for task in found if team or task.agent == settings.config.agent_id]
+    over = sorted((task for task in found if task.status in ENDED), key=lambda task: task.since, reverse=True)
+    return [masked(task) for task in (*unended(found, survey.now), *over[:ended])]
+
+
+def unended(tasks: list[Task], now: datetime) -> list[Task]:
+    """A task that went to another machine and was never heard of again is not listed for ever."""
+    return [
+        task
+        for task in tasks
+        if task.status not in ENDED and (task.status != "handed_on" or now - task.since < RECENT)
+    ]
+
+
+def board(survey: Survey, *, task: str | None = None, since: datetime = EVER, limit: int = -1) -> list[Task]:
+    """Every open task, and those that ended `since`; `limit` bounds what is read from each source."""
+    # Read in the order in which a task moves, so that one on its way is seen twice and not missed.
+    queued = [
+        rows.of_delivery(survey, agent, delivery)
+        for agent in survey.roles
+        for delivery in survey.queue(agent, -1 if task and limit < 0 else GLANCE)
+    ]
+    live: list[Task] = []
+    past: list[Task] = []
+    for site in survey.sites.values():
+        for run in site.live:
+            (past if run.phase == "ended" else live).append(rows.of_run(survey, site, run))
+        live += [rows.of_damage(site, run_id) for run_id in site.store.live() if run_id in site.damaged]
+        past += [rows.of_summary(site, summary) for summary in site.ended(task, since, limit)]
+    told = _told(survey, task, since, limit)
+    live += _elsewhere(survey, told, [*past, *queued])
+    here = {row.id for row in (*live, *queued)}
+    latest = {row.id: row for row in sorted([*past, *told], key=lambda row: row.since)}
+    past += told
+    kept = [
+        row
+        for row in past
+        if row.status in ENDED or (row is latest[row.id] and row.id not in here and _may_stand(survey, row))
+    ]
+    kept = [row for row in kept if not _overtaken(row, live, latest)]
+    return [row for row in (*live, *queued, *kept) if task in (None, row.id)]
+
+
+def _told(survey: Survey, task: str | None, since: datetime, limit: int) -> list[Task]:
+    """What agents on other machines have reported. A task that they still hold may be older than `since`."""
+    notices = survey.notices(task, since, limit)
+    if since != EVER and any(seen.tasks for seen in _remote(survey)):
+        notices = [each for each in survey.notices(task, limit=GLANCE) if each.date < since] + notices
+    found = (rows.of_notice(survey, notice) for notice in notices if notice.sender not in survey.sites)
+    latest = {row.reference: row for row in found if row}
+    return [row for row in latest.values() if row.status not in ENDED or row.since >= since]
+
+
+def _remote(survey: Survey) -> list[Presence]:
+    return [seen for agent, seen in survey.presences.items() if agent not in survey.sites]
+
+
+def _elsewhere(survey: Survey, told: list[Task], earlier: list[Task]) -> list[Task]:
+    """Presence says which tasks an agent holds, and its last notice says why one stands still."""
+    found = []
+    notices, known = {row.reference: row for row in told}, {row.id: row for row in (*earlier, *told)}
+    for seen in _remote(survey):
+        for task in seen.tasks:
+            row = rows.of_presence(survey, seen, task)
+            notice = notices.get(row.reference)
+            if notice and notice.status in ENDED and notice.since >= seen.seen_at:
+                continue
+            if before := known.get(task):
+                row.subject, row.spent = before.subject, before.spent
+            if (
+                notice
+                and notice.status not in ENDED
+                and (row.status != "working" or notice.since > row.since)
+            ):
+                row.status, row.detail = notice.status, notice.detail
+                row.since, row.answers = notice.since, notice.answers
+            found.append(row)
+    return found
+
+
+def _may_stand(survey: Survey, row: Task) -> bool:
+    """A notice that a task is held is stale once its agent has said that it no longer has the task."""
+    seen = survey.presences.get(row.agent)
+    return row.status == "handed_on" or not (seen and seen.seen_at > row.since)
+
+
+def _overtaken(row: Task, live: list[Task], latest: dict[str, Task]) -> bool:
+    """A failure on another machine that has been retried since. Here, a retry leaves no such row."""
+    return row.run is None and (row is not latest[row.id] or any(other.id == row.id for other in live))
+
+
+def find(survey: Survey, name: str, *, team: bool = False) -> list[Task]:
+    """The rows that `name` may mean, all of one task id, open ones first. Raises `NoSuchTask`, `Ambiguous`.
+
+    It may be a task id, a run's number, a queued file's name, any of them after `<agent>/`, or the
+    beginning of an id. Unless `team`, a number means this agent's run if it has one.
+    """
+    agent, _, rest = name.strip().rpartition("/")
+    agent = "" if "/" in agent or agent.startswith("to_") else agent  # the path of a queued file
+
+    def among(found: list[Task]) -> list[Task]:
+        return [row for row in found if agent in ("", row.agent)]
+
+    found = (
+        among(board(survey, task=rest, limit=GLANCE))
+        or among(_numbered(survey, rest, own=not (team or agent)))
+        or among(_filed(survey, rest))
+    )
+    if not found:
+        recent = among(board(survey, limit=GLANCE))
+        ids = sorted({row.id for row in recent if rest and row.id.startswith(rest)})
+        if len(ids) > 1:
+            raise Ambiguous(f"{line(name)!r} could be {', '.join(ids[:10])}. Give more of the id.")
+        found = [row for row in recent if row.id in ids] or among(board(survey, task=rest))
+        if not found:
+            raise NoSuchTask(_unknown(name, rest, recent))
+    if len({row.id for row in found}) > 1:
+        raise ambiguity(name, found)
+    if all(row.status == "handed_on" for row in found):
+        found = board(survey, task=found[0].id, limit=GLANCE) or found
+    return sorted(found, key=lambda row: (row.status in ENDED, -row.since.timestamp()))
+
+
+def ambiguity(name: str, found: list[Task]) -> Ambiguous:
+    choices = "".join(f"\n  {row.reference}  ({row.status}: {line(row.subject, 60)})" for row in found[:10])
+    return Ambiguous(f"{line(name)!r} names more than one task. Use one of:{choices}")
+
+
+def _numbered(survey: Survey, name: str, *, own: bool) -> list[Task]:
+    if not (name.isascii() and name.isdigit() and len(name) < 12):
+        return []
+    run_id, found = f"{int(name):03}", []
+    for site in survey.sites.values():
+        if not site.store.folder(run_id).is_dir():
+            continue
+        if run := site.run(run_id):
+            found.append(rows.of_run(survey, site, run))
+        elif run_id in site.damaged:
+            found.append(rows.of_damage(site, run_id))
+        if own and site.settings is survey.settings:
+            break
+    return found
+
+
+def _filed(survey: Survey, name: str) -> list[Task]:
+    found = (
+        rows.of_delivery(survey, agent, delivery)
+        for agent in survey.roles
+        for delivery in survey.queue(agent, -1 if "." in name else GLANCE)
+        if name in (delivery.key, delivery.name.rpartition("/")[2])
+    )
+    return list(found)
+
+
+def _unknown(name: str, wanted: str, recent: list[Task]) -> str:
+    ids = list(dict.fromkeys(row.id for row in recent))
+    near = [each for each in ids if wanted and wanted.lower() in each.lower()][:5]
+    near = near or difflib.get_close_matches(wanted[:200], ids, n=5, cutoff=0.5)
+    hint = f"Did you mean {', '.join(near)}?" if near else "`agent list-tasks --team --archived` lists them."
+    return f"There is no task {line(name)!r}. {hint}"

@@ -1,0 +1,230 @@
+"""What the views return. These records are the `--json` output and the REST bodies."""
+
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+
+from mailcrew.records.base import Moment, Priority, Record
+from mailcrew.records.chat import Entry
+from mailcrew.records.gates import Verdict
+from mailcrew.records.message import Kind, Order, Outcome
+from mailcrew.records.run import CommandRecord, Decision, Remark
+from mailcrew.records.team import Activity
+from mailcrew.records.usage import Usage
+from mailcrew.records.work import FileChange
+from mailcrew.system import secrets
+
+TaskStatus = Outcome | Literal["queued", "working", "waiting", "approval", "held", "paused", "handed_on"]
+ENDED = ("done", "failed", "escalated", "cancelled")
+_View = TypeVar("_View", bound=Record)
+
+
+class Answer(Record):
+    """One thing that a person can do."""
+
+    action: Literal["resume", "tell", "retry", "approve", "reject", "start", "check-mailbox"]
+    decision: Literal["done", "again", "failed"] | None = None
+    command: str
+    """Ready for a shell."""
+
+
+class Task(Record):
+    """Where a task stands."""
+
+    id: str
+    """For a queued message, the id that it will most likely get."""
+    reference: str
+    """Names this one task wherever a TASK is asked for, even if another has its id."""
+    subject: str
+    status: TaskStatus
+    detail: str = ""
+    """The step in flight, what it waits for, why it is not done, or what was done."""
+    until: Moment | None = None
+    agent: str
+    """Who has it, or had it last."""
+    run: str | None = None
+    state: str | None = None
+    """None for a task outside any workflow."""
+    priority: Priority = "NORMAL"
+    items_done: int = 0
+    items_total: int = 0
+    changes: str = ""
+    spent: Usage = Field(default_factory=Usage)
+    """On every agent."""
+    since: Moment
+    """When it came to stand so."""
+    answers: list[Answer] = Field(default_factory=list)
+    """Empty unless it needs a person."""
+
+
+class Need(Record):
+    """Something that only a person can move on."""
+
+    kind: Literal[
+        "approval", "held", "waiting", "failed", "escalated", "escalation", "alert", "dead", "paused", "mail"
+    ]
+    agent: str
+    task: str | None = None
+    reference: str | None = None
+    subject: str
+    reason: str = ""
+    since: Moment
+    answers: list[Answer] = Field(default_factory=list)
+
+
+class Agent(Record):
+    id: str
+    role: str
+    activity: Activity | Literal["dead", "unresponsive", "unstarted"]
+    """`stopped` cleanly; `dead` without a word; `unresponsive` runs but is silent; `unstarted` never ran."""
+    detail: str = ""
+    until: Moment | None = None
+    task: str | None = None
+    state: str | None = None
+    items_done: int = 0
+    items_total: int = 0
+    queued: int = 0
+    set_aside: int = 0
+    """Mail that could not be read."""
+    spent_today: Usage = Field(default_factory=Usage)
+    seen_at: Moment | None = None
+    config: str | None = None
+    """The fields from here on are known only for an agent on this machine."""
+    pid: int | None = None
+    paused: bool = False
+    orders: list[Order] = Field(default_factory=list)
+    """Sent to it, and not yet taken."""
+
+
+class Status(Record):
+    at: Moment
+    agents: list[Agent]
+    needs: list[Need]
+    tasks: list[Task]
+    """Those that have not ended."""
+
+
+class WorkItem(Record):
+    number: int
+    title: str
+    content: str
+    status: Literal["pending", "done", "failed", "skipped"]
+    attempts: int
+    summary: str
+    review: bool
+
+
+class Visit(Record):
+    """One run of a task. Of a run on another machine, only what travels with the task is known."""
+
+    agent: str
+    run: str | None = None
+    """None if it ran on another machine."""
+    state: str | None = None
+    result: Literal["success", "failure", "cancelled"] | None = None
+    """None until it ends."""
+    next_state: str | None = None
+    reason: str = ""
+    started_at: Moment | None = None
+    ended_at: Moment | None = None
+    active_ms: int = 0
+    timeline: list[Remark] = Field(default_factory=list)
+    items: list[WorkItem] = Field(default_factory=list)
+    commands: list[CommandRecord] = Field(default_factory=list)
+    verdicts: list[Verdict] = Field(default_factory=list)
+    decision: Decision | None = None
+    files: list[FileChange] = Field(default_factory=list)
+    changes: str = ""
+    commit: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+
+
+class Detail(Record):
+    task: Task
+    prompt: str = ""
+    visits: list[Visit] = Field(default_factory=list)
+    """Oldest first."""
+    report: str = ""
+    """The latest report, escalation or approval request, as Markdown."""
+
+
+class Patch(Record):
+    agent: str
+    run: str
+    state: str | None = None
+    text: str = ""
+    problem: str | None = None
+    """Why the diff cannot be shown, such as a clone that has been pruned."""
+
+
+class Conversation(Record):
+    agent: str
+    run: str
+    state: str | None = None
+    entries: list[Entry]
+    offset: int
+    """Pass it to `detail.turns` for what has been added since."""
+
+
+class Report(Record):
+    since: Moment
+    at: Moment
+    needs: list[Need]
+    ended: list[Task]
+    """Oldest first."""
+    open: list[Task]
+    agents: list[Agent]
+    spent: Usage
+    """By the tasks listed, over their whole lives."""
+
+
+class Mail(Record):
+    name: str
+    """The file, below `mailbox/`."""
+    date: Moment
+    sender: str | None = None
+    subject: str
+    priority: Priority
+    kind: Kind
+    task: str | None = None
+    """The task that it starts, or is about."""
+    notice: bool
+    """It asks for no work."""
+    body: str
+    warnings: list[str] = Field(default_factory=list)
+    """For mail that was set aside, the first is the reason."""
+
+
+class Mailbox(Record):
+    agent: str
+    waiting: list[Mail]
+    """In the order in which it will be taken."""
+    set_aside: list[Mail]
+
+
+class Receipt(Record):
+    """What became of an order on one agent."""
+
+    agent: str
+    task: str | None = None
+    result: Literal["applied", "kept", "sent"]
+    """`kept` until its task is taken from the queue; `sent`, and not yet seen to be taken."""
+    text: str
+
+
+def masked(view: _View) -> _View:
+    """Whatever leaves `ops` goes through here."""
+    fields = view.model_dump()
+    hidden = _masked(fields)
+    return view if hidden == fields else type(view).model_validate(hidden)
+
+
+def _masked(value: Any) -> Any:
+    match value:
+        case str():
+            return secrets.mask(value)
+        case dict():
+            return {key: _masked(inner) for key, inner in value.items()}
+        case list():
+            return [_masked(inner) for inner in value]
+    return value
