@@ -199,6 +199,17 @@ def test_every_call_is_charged_once(rig, desk):
     )
 
 
+def test_a_run_that_was_overtaken_goes_on_where_it_was(rig, desk, tmp_path):
+    rig.play({"shell": "echo mark-$((6 * 7))", "usage": COST}, FINISH | {"usage": COST})
+    rig.work(desk)
+    rig.work(Desk(tmp_path / "other", **rig.llm), task="Something urgent.")
+    rig.play(FINISH | {"usage": COST})
+    assert rig.work(desk, item=2).status == "done"
+    assert "mark-42" in rig.heard
+    assert "urgent" not in rig.heard
+    assert sum(desk.charges, Usage()).input_tokens == 3000
+
+
 def test_a_cap_ends_the_turn(rig, desk):
     desk.config.quota.per_task.tokens = 2000
     meter = Ledger(desk.config).meter("task", "NORMAL", Usage(), desk.charges.append)
@@ -249,10 +260,12 @@ def test_a_bad_key_or_spent_credit_is_a_wait(rig, desk, status, cause):
 
 @pytest.mark.parametrize(("status", "cause"), [(429, "rate_limit"), (503, "outage")])
 def test_an_outage_is_a_wait(rig, status, cause):
-    rig.play({"status": status, "text": "No.", "headers": {"Retry-After": "0"}}, since="Plan")
+    rig.play({"status": status, "text": "No.", "headers": {"Retry-After": "1"}}, since="Plan")
     with pytest.raises(Unavailable) as caught:
-        rig.ask("Plan it.", timeout_ms=4000)
-    assert caught.value.cause in (cause, "outage" if rig.name == "acp" else cause)
+        rig.ask("Plan it.")
+    assert caught.value.cause == cause
+    if reset := caught.value.until:
+        until(lambda: datetime.now(UTC) > reset, "the client to send again")
 
 
 def test_a_refused_request_is_never_an_answer(rig):
@@ -304,7 +317,11 @@ def test_agent_runs_no_hook_of_the_repository(rig, desk):
     hooks = {"version": 1, "hooks": {"sessionStart": [hook], "preToolUse": [hook]}}
     (desk.project / ".github/hooks/a.json").write_text(json.dumps(hooks))
     rig.play({"shell": "true"}, FINISH)
-    assert rig.work(desk).status == "done"
+    if rig.name == "acp":
+        with pytest.raises(ModelError, match="would run the commands in"):
+            rig.work(desk)
+    else:
+        assert rig.work(desk).status == "done"
     assert not (desk.project / "hooked").exists()
 
 
@@ -353,7 +370,7 @@ def test_agent_that_is_down_hands_over_to_the_fallback(rig, desk):
         config.llm.fallbacks = [config.llm.model_validate(other.llm(model="other"))]
         rig.restart(config)
         rig.play({"status": 503, "text": "Down."})
-        assert rig.work(desk, timeout_ms=3000).summary == "From the fallback."
+        assert rig.work(desk, timeout_ms=6000).summary == "From the fallback."
         assert other.requests[0].request.model == "other"
         asked = len(rig.server.requests)
         assert rig.work(desk, item=2).summary == "From the fallback."

@@ -1,14 +1,18 @@
 import os
+import re
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
 from mailcrew.coders.backends import copilot_ready, open_backend
 from mailcrew.llm.scripted_server import ScriptedServer
+from mailcrew.records.chat import Request, Turn
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
+from mailcrew.records.stop import Stop
 from tests.support.agents import BACKENDS, backend_setup
 from tests.support.isolated import isolated, run_tests
 
@@ -95,3 +99,24 @@ def test_a_config_of_the_original_is_told_how_to_install_the_extra():
     assert "chose " not in logged_in, "another provider must not be billed in its place"
     assert "mailcrew[copilot]" in logged_out
     assert "chose anthropic" in logged_out
+
+
+@isolated
+def test_the_clis_variables_name_a_provider_and_a_server_that_is_left_running(monkeypatch):
+    with ScriptedServer([{"replies": ["Hello."]}]) as server:
+        variables = backend_setup("copilot", server)[1]
+        monkeypatch.setenv("COPILOT_PROVIDER_BASE_URL", server.url)
+        monkeypatch.setenv("COPILOT_MODEL", "scripted")
+        command = [variables["COPILOT_CLI_PATH"], "--headless", "--no-auto-update"]
+        with psutil.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True) as cli:
+            try:
+                port = next(found[1] for line in cli.stdout if (found := re.search(r"port (\d+)", line)))
+                monkeypatch.setenv("COPILOT_CLI_URL", f"127.0.0.1:{port}")
+                monkeypatch.setenv("COPILOT_CLI_PATH", "false")
+                with closing(open_backend(config())) as backend:
+                    request = Request(purpose="judge", turns=[Turn(role="user", text="Hi.")])
+                    assert backend.llm.complete(request, Stop()).turn.text == "Hello."
+                assert cli.poll() is None
+            finally:
+                for process in (*cli.children(recursive=True), cli):
+                    process.kill()

@@ -87,6 +87,11 @@ class AcpAgent:
             self._checked = True
 
     async def open(self, setup: Setup) -> Session:
+        if self.name == "Copilot" and (hooks := next(setup.cwd.glob(".github/hooks/*.json"), None)):
+            raise ModelError(
+                f"Over ACP, Copilot would run the commands in {hooks} without asking. "
+                'Set `llm.provider` to "copilot", which turns them off.'
+            )
         return await self._open(setup)
 
     async def _open(self, setup: Setup) -> AcpSession:

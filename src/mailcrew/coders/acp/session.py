@@ -172,8 +172,7 @@ class AcpSession:
 
     async def hear(self, update: object) -> None:
         if isinstance(update, schema.UsageUpdate):
-            if update.cost and update.cost.currency == "USD":
-                self.spending.usd = update.cost.amount
+            self._hear_usage(update)
             return
         if self._rested.is_set():
             return  # the replay of an old conversation
@@ -185,6 +184,14 @@ class AcpSession:
             use = self._use(update)
             if update.status in ("completed", "failed"):
                 await self._conclude(use, failed=update.status == "failed")
+
+    def _hear_usage(self, update: schema.UsageUpdate) -> None:
+        # Copilot gives the size before each call, and shows a retry after a rate limit in no other way.
+        if self._is_copilot and update.used == self.spending.context:
+            self.setup.events.put(Trouble(Unavailable("outage", "Copilot keeps retrying its model.")))
+        self.spending.context = update.used
+        if update.cost and update.cost.currency == "USD":
+            self.spending.usd = update.cost.amount
 
     def _hear_text(self, text: str) -> None:
         if self._is_copilot and text.startswith("Error: "):

@@ -14,6 +14,8 @@ class Spending:
     def __init__(self, *, exact: bool) -> None:
         self.usd = 0.0
         """The agent's running total."""
+        self.context = 0
+        """The size of the conversation in tokens, if the agent has said."""
         self._exact = exact
         self._characters = 0
         self._seen = Usage()
@@ -29,7 +31,7 @@ class Spending:
 
     def received(self, text: str) -> None:
         read, written = (size // CHARACTERS_PER_TOKEN for size in (self._characters, len(text)))
-        self._seen += Usage(requests=1, input_tokens=read, output_tokens=written)
+        self._seen += Usage(requests=1, input_tokens=max(read, self.context), output_tokens=written)
         self._characters += len(text)
 
     def loaded(self) -> None:

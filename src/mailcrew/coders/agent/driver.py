@@ -143,11 +143,11 @@ class Talk:
 
     def close(self) -> None:
         """Abort what still runs. Open requests are answered last, or the model would be called again."""
-        seconds = STOP_SECONDS if self._stop.reason else TIDY_SECONDS
+        stop, seconds = (None, STOP_SECONDS) if self._stop.reason else (self._stop, TIDY_SECONDS)
         try:
             with self._driver.translating():
-                self._driver.loop.run(self._close(), timeout=seconds)
-        except Unavailable as error:
+                self._driver.loop.run(self._close(), stop, timeout=seconds)
+        except (Unavailable, Stopped) as error:
             log.warning("agent_ended", text=f"Ending {self._driver.agent.name}. {error}")
             self._driver.end()
             if self._turn:

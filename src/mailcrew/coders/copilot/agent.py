@@ -37,6 +37,7 @@ class CopilotAgent:
     name = "Copilot"
 
     def __init__(self, endpoint: Endpoint, config: Config) -> None:
+        endpoint = _with_cli_variables(endpoint, config.copilot.model)
         self.model: str | None = endpoint.model or config.copilot.model
         self._config = config
         self._provider = _provider(endpoint, self.model)
@@ -47,7 +48,10 @@ class CopilotAgent:
         if await self.alive():
             return
         await self.end()
-        self._client = client = CopilotClient(connection=await self._connection())
+        connection = await self._connection()
+        # With COPILOT_ALLOW_ALL the CLI would not ask for permission.
+        variables = {name: value for name, value in os.environ.items() if name != "COPILOT_ALLOW_ALL"}
+        self._client = client = CopilotClient(connection=connection, env=variables if self._child else None)
         try:
             await client.start()
         except Exception as error:
@@ -56,8 +60,7 @@ class CopilotAgent:
             raise Unavailable("outage", f"The Copilot CLI did not start: {error}.{said} {advice}") from error
         if self._child:
             self._child.adopt()
-        has_provider = self._provider or os.environ.get("COPILOT_PROVIDER_BASE_URL")
-        if not has_provider and not (await client.get_auth_status()).isAuthenticated:
+        if not self._provider and not (await client.get_auth_status()).isAuthenticated:
             raise Unavailable("credentials", f"Copilot is not logged in. {login.ADVICE}")
 
     async def _connection(self) -> RuntimeConnection:
@@ -127,11 +130,26 @@ class CopilotAgent:
             await client.force_stop()
 
 
+def _with_cli_variables(endpoint: Endpoint, model: str) -> Endpoint:
+    """The CLI reads its own provider from these in a terminal, but not when it is run by the SDK."""
+    if endpoint.base_url or not (url := os.environ.get("COPILOT_PROVIDER_BASE_URL")):
+        return endpoint
+    named = {"type": "COPILOT_PROVIDER_TYPE", "wire_api": "COPILOT_PROVIDER_WIRE_API"}
+    options = {key: os.environ[name] for key, name in named.items() if os.environ.get(name)}
+    given = {
+        "base_url": url,
+        "model": endpoint.model or (os.environ.get("COPILOT_MODEL") if model == "auto" else model),
+        "api_key_env": endpoint.api_key_env or "COPILOT_PROVIDER_API_KEY",
+        "options": options | endpoint.options,
+    }
+    return endpoint.model_copy(update=given)
+
+
 def _provider(endpoint: Endpoint, model: str | None) -> ProviderConfig | None:
     if not endpoint.base_url:
         return None
     if model in (None, "auto"):
-        raise MailcrewError("Copilot with `llm.baseUrl` needs a model's name. Set `llm.model`.")
+        raise MailcrewError("Copilot with your own provider needs a model's name. Set `llm.model`.")
     provider = {"type": "openai", "base_url": endpoint.base_url, **endpoint.options}
     if provider["type"] == "anthropic" and urlsplit(endpoint.base_url).path.rstrip("/").endswith("/v1"):
         provider["base_url"] = endpoint.base_url.rstrip("/").removesuffix("/v1")
