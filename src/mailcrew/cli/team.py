@@ -1,0 +1,96 @@
+"""`agent team init` and `agent team start`."""
+
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mailcrew.cli.options import say
+from mailcrew.records.errors import Refused
+
+team = typer.Typer(help="Lay out a team of agents, and run it on this machine.", no_args_is_help=True)
+
+_FOLDER = Path("team")
+FolderOption = Annotated[Path, typer.Option(help="The team's folder.")]
+
+
+@team.command()
+def init(
+    workflow: Annotated[str, typer.Option(help="A shipped workflow's name, or a file.")],
+    repo: Annotated[str | None, typer.Option(help="The project's git URL or path.")] = None,
+    test: Annotated[str | None, typer.Option(help="The command that runs the tests.")] = None,
+    build: Annotated[str | None, typer.Option(help="The command that builds.")] = None,
+    lint: Annotated[str | None, typer.Option(help="The command that lints.")] = None,
+    manifest: Annotated[Path | None, typer.Option(help="A task manifest to work through.")] = None,
+    folder: FolderOption = _FOLDER,
+    name: Annotated[str, typer.Option(help="Agents are addressed as <name>_<role>.")] = "team",
+    mailbox_remote: Annotated[str | None, typer.Option(help="A git URL to sync the mailbox through.")] = None,
+    provider: Annotated[str | None, typer.Option(help="llm.provider.")] = None,
+    model: Annotated[str | None, typer.Option(help="llm.model.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="llm.baseUrl.")] = None,
+    api_key_env: Annotated[str | None, typer.Option(help="llm.apiKeyEnv: a variable's name.")] = None,
+) -> None:
+    """Write a config for each role of a workflow, the roster and the mailbox. Nothing is overwritten."""
+    from mailcrew.ops import team as teams
+
+    llm = {"provider": provider, "model": model, "baseUrl": base_url, "apiKeyEnv": api_key_env}
+    plan = teams.Plan(
+        workflow=workflow,
+        repo=repo,
+        folder=folder,
+        name=name,
+        mailbox_remote=mailbox_remote,
+        llm={key: value for key, value in llm.items() if value},
+        test_command=test,
+        build_command=build,
+        lint_command=lint,
+        manifest=manifest,
+    )
+    layout = teams.init(plan)
+    for path in layout.written:
+        say(f"Wrote {os.path.relpath(path)}")
+    for path in layout.kept:
+        say(f"Kept {os.path.relpath(path)}, which is there already.")
+    for finding in layout.findings:
+        say(str(finding))
+    if any(finding.severity == "error" for finding in layout.findings):
+        raise typer.Exit(1)
+    lead = shlex.quote(os.path.relpath(layout.configs[layout.lead]))
+    say(f"Send a task: agent send -c {lead} --workflow -s SUBJECT -b TEXT")
+    where = "" if folder == _FOLDER else f" --folder {shlex.quote(str(folder))}"
+    say(f"Run the team: agent team start{where}")
+
+
+@team.command()
+def start(
+    folder: FolderOption = _FOLDER,
+    only: Annotated[list[str] | None, typer.Option(help="Run only this agent. May be repeated.")] = None,
+    once: Annotated[bool, typer.Option("--once", help="Stop when the whole team is idle.")] = False,
+) -> None:
+    """Run every <folder>/*/config.json. With --once, exit 1 if a task failed or has not ended."""
+    from mailcrew.ops.team import Supervisor, config_files
+
+    found = config_files(folder)
+    if not found:
+        raise Refused(
+            f"There is no {folder}/*/config.json. Run `agent team init`, or name yours with --folder."
+        )
+    if unknown := [name for name in only or () if name not in found]:
+        raise Refused(f"The team has no agent {unknown[0]!r}. Choose from: {', '.join(found)}.")
+    chosen = {name: found[name] for name in only or found}
+    width = max(map(len, chosen))
+
+    def show(name: str, text: str) -> None:
+        say(f"{name:<{width}} | {text}")
+        sys.stdout.flush()
+
+    supervisor = Supervisor(chosen, show)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGTERM:
+            signal.signal(number, lambda number, frame: supervisor.stop())
+    if not supervisor.run(once=once):
+        raise typer.Exit(1)

@@ -1,0 +1,89 @@
+"""One agent on this machine, as a process that outlives its caller."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from mailcrew.checks.config import check_config
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import Invalid, MailcrewError
+from mailcrew.settings.load import load_config
+from mailcrew.store import lock
+from mailcrew.system import durable
+
+STOP_S = 30.0
+"""An agent gives its step 10 s, and its last push 8."""
+_START_S = 30.0
+_POLL_S = 0.05
+
+
+def config_files(folder: Path) -> dict[str, Path]:
+    """A team's agents, by the name of the folder that holds each one's config."""
+    return {path.parent.name: path.absolute() for path in sorted(folder.glob("*/config.json"))}
+
+
+def startable(path: Path) -> Config:
+    """Raises what `agent start` would say of a config that is invalid or in use."""
+    settings, findings = check_config(path)
+    if settings is None:
+        raise Invalid([finding for finding in findings if finding.severity == "error"])
+    config = settings.config
+    if (pid := lock.holder(config.workspace.path)) is not None:
+        raise lock.AlreadyRunning(f"{config.agent_id} is already running (process {pid}). Stop it first.")
+    return config
+
+
+def command(path: Path) -> list[str]:
+    # -P: a module in the current folder must not stand in for one of ours.
+    return [sys.executable, "-P", "-m", "mailcrew", "start", str(path.absolute())]
+
+
+def start_agent(path: Path) -> int:
+    """Returns its process id once it is ready, or is still loading its model. Raises `MailcrewError`."""
+    config = startable(path)
+    view = config.workspace.path / "session_context.json"
+    before = _modified(view)
+    errors = config.logging.path.with_suffix(".stderr")
+    durable.make_folder(errors.parent)
+    with errors.open("wb") as stderr:
+        process = subprocess.Popen(
+            command(path),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, name="agent-reaper", daemon=True).start()
+    deadline = time.monotonic() + _START_S
+    while _modified(view) == before and time.monotonic() < deadline:
+        if process.returncode is not None:
+            said = errors.read_text(errors="replace").strip()[-2000:]
+            raise MailcrewError(f"{config.agent_id} did not start (exit {process.returncode}). {said}")
+        time.sleep(_POLL_S)
+    return process.pid
+
+
+def stop_agent(path: Path) -> bool:
+    """Returns once it has stopped; False if it was not running. Its task goes on at the next start."""
+    config = load_config(path)
+    deadline, asked = time.monotonic() + STOP_S, None
+    while (pid := lock.holder(config.workspace.path)) is not None and asked in (None, pid):
+        if time.monotonic() > deadline:
+            raise MailcrewError(
+                f"{config.agent_id} (process {pid}) has not stopped in {STOP_S:g} s. Kill it."
+            )
+        if pid and not asked:  # 0 means that it has not written its id yet
+            asked = pid
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+        time.sleep(_POLL_S)
+    return asked is not None
+
+
+def _modified(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
