@@ -13,6 +13,7 @@ from rich.cells import cell_len, set_cell_size
 
 from mailcrew.system import clock
 from mailcrew.system.terminal import printable
+from mailcrew.workflow.text import cut
 
 Cell = str | tuple[str, str]  # text, or text and a style
 
@@ -76,9 +77,20 @@ class Page:
 
     def prose(self, text: str, indent: int = 0, style: str = "", most: int | None = None) -> None:
         width = max(20, min(self._width, 110) - indent)
-        lines = [part for each in printable(text).split("\n") for part in textwrap.wrap(each, width)]
+        wrap = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False).wrap
+        lines = [part for each in printable(cut(text, 4000)).split("\n") for part in wrap(each)]
         lines = lines if most is None or len(lines) <= most else [*lines[:most], "..."]
         self._lines += [" " * indent + self._styled(each, style) for each in lines]
+
+    def labelled(self, labels: Sequence[tuple[Cell, int]], text: str, style: str = "") -> None:
+        """Prose to the right of labels, each in a column of the given width."""
+        first, indent = len(self._lines), sum(width + 2 for _, width in labels)
+        self.prose(text or "-", indent, style)
+        cells = ((*_split(label), width) for label, width in labels)
+        head = "".join(
+            self._styled(word, tone) + " " * (width + 2 - len(word)) for word, tone, width in cells
+        )
+        self._lines[first] = head + self._lines[first][indent:]
 
     def verbatim(self, text: str, indent: int = 0, style: str = "") -> None:
         self._lines += [" " * indent + self._styled(each, style) for each in printable(text).split("\n")]

@@ -115,6 +115,8 @@ def _to_run(survey: Survey, site: Site, task: Task, order: Order) -> Receipt:
     order.task = task.run
     if (run := site.run(task.run)) and (problem := orders.objection(run, order)):
         raise Refused(problem)
+    if run and run.phase == "ended" and run.folder and not (site.store.root / run.folder).is_dir():
+        raise Refused(f"The project folder of task {task.id} is gone, so it cannot go on. Send it again.")
     survey.post.send(mail.control(order, site.id))
     taken = _taken(site, order)
     run = site.run(task.run)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from mailcrew.daemon.upkeep.sweep import PATCH
 from mailcrew.ops import rows, tasks
 from mailcrew.ops.survey import GLANCE, Site, Survey, surveying
 from mailcrew.ops.views import Conversation, Detail, Patch, Task, Visit, WorkItem, masked
@@ -13,6 +14,7 @@ from mailcrew.records.usage import Usage
 from mailcrew.system.checkout import Checkout
 from mailcrew.system.git import GitError
 from mailcrew.workflow import evidence
+from mailcrew.workflow.text import cut
 
 _MOST_RUNS = 200
 
@@ -143,6 +145,9 @@ def _travelled(hop: Hop) -> Visit:
 def _patch(site: Site, run: Run, limit: int) -> Patch:
     patch = Patch(agent=site.id, run=run.id, state=None if run.plain else run.state)
     folder = site.store.root / (run.folder or "")
+    if (kept := site.store.folder(run.id) / PATCH).exists():
+        patch.text = cut(kept.read_text(errors="replace"), limit)
+        return patch
     if not (run.folder and folder.is_dir()):
         patch.problem = f"Its project folder, {folder}, is gone."
         return patch

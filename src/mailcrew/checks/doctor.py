@@ -1,0 +1,193 @@
+"""Tries what an agent depends on, and says how to mend what does not work. It leaves nothing behind."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Literal
+
+from mailcrew.checks.config import check_config
+from mailcrew.coders.backends import copilot_ready, open_backend
+from mailcrew.llm.providers import resolve
+from mailcrew.records.base import Record
+from mailcrew.records.chat import Request, Turn
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import MailcrewError, Stopped, Unavailable
+from mailcrew.records.settings import Settings
+from mailcrew.records.stop import Stop
+from mailcrew.system import secrets
+from mailcrew.system.extras import install_command
+from mailcrew.system.git import GitError, git
+from mailcrew.system.shell import open_shell
+
+_REMOTE_MS, _MODEL_S = 20_000, 60
+_TOO_LITTLE, _LITTLE = 100 * 10**6, 2 * 10**9
+_MODEL_FIXES = {
+    "credentials": "Put a valid key in the variable that llm.apiKeyEnv names.",
+    "credit": "Add credit to the account, or choose another provider.",
+    "rate_limit": "Wait, and run this again.",
+}
+_MODEL_FIX = "Check llm.baseUrl and llm.model, and that the server runs."
+
+
+class Diagnosis(Record):
+    check: str
+    result: Literal["ok", "warning", "error", "skipped"] = "ok"
+    detail: str
+    fix: str = ""
+
+
+def examine(path: Path) -> Iterator[Diagnosis]:
+    """The quick checks first. One that fails does not keep the others from running."""
+    settings, findings = check_config(path)
+    for finding in findings:
+        detail = str(finding.model_copy(update={"fix": ""}))
+        yield Diagnosis(check="config", result=finding.severity, detail=detail, fix=finding.fix)
+    if settings is None:
+        yield Diagnosis(check="the rest", result="skipped", detail="It needs a valid config.")
+        return
+    secrets.learn(settings.config)
+    if not findings:
+        yield Diagnosis(check="config", detail=f"{settings.path} describes {settings.config.agent_id}.")
+    checks: tuple[Callable[[Settings], Iterator[Diagnosis]], ...] = (_paths, _disk, _git, _sandbox, _model)
+    for check in checks:
+        for found in check(settings):
+            yield found.model_copy(update={"detail": secrets.mask(found.detail)})
+
+
+def _places(config: Config) -> dict[str, tuple[Path, str]]:
+    return {
+        "mailbox": (config.mailbox.repo_path / "mailbox", "mailbox.repoPath"),
+        "workspace": (config.workspace.path, "workspace.path"),
+        "project": (config.workspace.project, "workspace.workingFolder"),
+        "log": (config.logging.path.parent, "logging.path"),
+    }
+
+
+def _nearest(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if os.path.lexists(place))
+
+
+def _paths(settings: Settings) -> Iterator[Diagnosis]:
+    for name, (path, key) in _places(settings.config).items():
+        there = _nearest(path)
+        try:
+            with TemporaryFile(dir=there, prefix="."):
+                state = "can be written" if there == path else "will be made at the first start"
+        except OSError as error:
+            detail, fix = f"{there} cannot be written ({error.strerror}).", f"Mend that, or change {key}."
+            yield Diagnosis(check=name, result="error", detail=detail, fix=fix)
+        else:
+            yield Diagnosis(check=name, detail=f"{path} {state}.")
+
+
+def _disk(settings: Settings) -> Iterator[Diagnosis]:
+    places = (_nearest(path) for path, _ in reversed(_places(settings.config).values()))
+    for place in {place.stat().st_dev: place for place in places if place.exists()}.values():
+        free = shutil.disk_usage(place).free
+        found = Diagnosis(check="disk", detail=f"{free / 10**9:,.1f} GB free at {place}.")
+        if free < _LITTLE:
+            found.result = "error" if free < _TOO_LITTLE else "warning"
+            found.fix = "Free some space, or lower workspace.retainDays. On a full disk the agent pauses."
+        yield found
+
+
+def _git(settings: Settings) -> Iterator[Diagnosis]:
+    config, here = settings.config, settings.path.parent
+    try:
+        yield Diagnosis(check="git", detail=f"{git(here, '--version')}.")
+    except GitError as error:
+        yield Diagnosis(check="git", result="error", detail=str(error), fix="Install git.")
+        return
+    if config.mailbox.git_sync:
+        yield _remote("mailbox remote", config.mailbox.repo_path, None, "mailbox.gitSync")
+    project = config.workspace.project
+    if (project / ".git").exists() and git(project, "remote", check=False):
+        yield _remote("project remote", project, None, "its remote")
+    elif url := config.workspace.project_repo:
+        yield _remote("project remote", here, url, "workspace.projectRepo")
+    if not git(project if project.is_dir() else here, "var", "GIT_AUTHOR_IDENT", check=False):
+        fix = "Run: git config --global user.name NAME; git config --global user.email ADDRESS"
+        detail = "git does not know who you are, so commits in the project will fail."
+        yield Diagnosis(check="git identity", result="warning", detail=detail, fix=fix)
+
+
+def _remote(check: str, folder: Path, url: str | None, key: str) -> Diagnosis:
+    try:
+        remotes = [url] if url else git(folder, "remote").split()
+        remote = "origin" if "origin" in remotes or not remotes else remotes[0]
+        git(folder, "ls-remote", "--", remote, "HEAD", timeout_ms=_REMOTE_MS)
+    except (GitError, OSError) as error:
+        fix = f"Make `git fetch` work without a prompt (an SSH key, a credential helper), or change {key}."
+        return Diagnosis(check=check, result="error", detail=str(error), fix=fix)
+    return Diagnosis(check=check, detail=f"{remote} answers.")
+
+
+def _sandbox(settings: Settings) -> Iterator[Diagnosis]:
+    config = settings.config
+    if config.sandbox.mode == "none":
+        detail = "It is off, so the model's commands can do all that your user can."
+        fix = 'On Linux, install bubblewrap and set "sandbox": {"mode": "bubblewrap"}.'
+        yield Diagnosis(check="sandbox", result="warning", detail=detail, fix=fix)
+        return
+    try:
+        with TemporaryDirectory() as folder:
+            output = open_shell(config, settings.path).run(
+                "touch made", Path(folder), Stop(), timeout_ms=20_000
+            )
+        problem = None if output.ok else f"A command in it failed: {output.text}"
+    except (MailcrewError, OSError) as error:
+        problem = str(error)
+    if problem:
+        fix = 'Install bubblewrap and allow user namespaces, or set sandbox.mode to "none".'
+        yield Diagnosis(check="sandbox", result="error", detail=problem, fix=fix)
+    else:
+        network = "with" if config.sandbox.network else "without"
+        yield Diagnosis(check="sandbox", detail=f"bubblewrap runs commands, {network} the network.")
+
+
+def _model(settings: Settings) -> Iterator[Diagnosis]:
+    config = settings.config.model_copy(deep=True)
+    config.llm.fallbacks, config.mcp_servers = [], {}  # a fallback's answer would hide the fault
+    try:
+        is_local = resolve(config, lambda: copilot_ready(config)).provider == "local"
+        yield _embedded() if is_local else _ask(config)
+    except Stopped:
+        yield Diagnosis(check="model", result="error", detail=f"No answer in {_MODEL_S} s.", fix=_MODEL_FIX)
+    except (MailcrewError, OSError) as error:
+        fix = _MODEL_FIXES.get(error.cause, _MODEL_FIX) if isinstance(error, Unavailable) else _MODEL_FIX
+        yield Diagnosis(check="model", result="error", detail=str(error), fix=fix)
+
+
+def _embedded() -> Diagnosis:
+    if not find_spec("xllamacpp"):
+        fix = f"Set llm.provider and a key, or run: {install_command('local')}"
+        return Diagnosis(
+            check="model", result="error", detail="The embedded model is not installed.", fix=fix
+        )
+    detail = (
+        "The embedded model is not tried: `agent start` downloads and loads it. It is for trying things out."
+    )
+    return Diagnosis(
+        check="model", result="skipped", detail=detail, fix="For real work, set llm.provider and a key."
+    )
+
+
+def _ask(config: Config) -> Diagnosis:
+    backend, stop = open_backend(config), Stop()
+    timer = threading.Timer(_MODEL_S, stop.set, ["timeout"])
+    timer.start()
+    try:
+        began = time.monotonic()
+        turns = [Turn(role="user", text="Say OK.")]
+        backend.llm.complete(Request(purpose="summarize", turns=turns, max_tokens=16), stop)
+        return Diagnosis(
+            check="model", detail=f"{backend.name} answered in {time.monotonic() - began:.1f} s."
+        )
+    finally:
+        timer.cancel()
+        backend.close()

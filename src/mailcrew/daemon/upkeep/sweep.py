@@ -1,0 +1,135 @@
+"""One round of pruning. It looks at each old run once, so its cost does not grow with history."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import structlog
+from pydantic import Field
+
+from mailcrew.daemon.desk import Desk
+from mailcrew.daemon.upkeep.retention import LEDGER
+from mailcrew.records.base import Record
+from mailcrew.records.errors import MailcrewError
+from mailcrew.records.notebook import Summary
+from mailcrew.records.run import FORMAT_VERSION
+from mailcrew.store import formats
+from mailcrew.system import durable
+from mailcrew.system.checkout import Checkout
+from mailcrew.system.git import git
+from mailcrew.workflow.text import count
+
+log = structlog.get_logger()
+
+PATCH = "changes.patch"
+_GRACE = timedelta(hours=1)
+_PATCH_BYTES = 1_000_000
+
+
+class Progress(Record):
+    format_version: int = FORMAT_VERSION
+    next_run: int = 1
+    """Runs before this one have been pruned, but for those in `spared`."""
+    spared: list[int] = Field(default_factory=list)
+    unique: dict[str, str] = Field(default_factory=dict)
+    """By task whose clone holds work that is nowhere else, the run after which that was found."""
+
+
+class Sweep:
+    def __init__(
+        self, desk: Desk, now: datetime, retained: timedelta, claim: Callable[[str | None], bool]
+    ) -> None:
+        """`claim` keeps a task's runs from starting until the next claim, or refuses."""
+        self._desk, self._store, self._claim = desk, desk.store, claim
+        self._now, self._before = now, now - retained
+        self._runs = desk.board.runs
+        elsewhere = (task for seen in desk.post.presences().values() for task in seen.tasks)
+        self._alive = {*elsewhere, *(run.task.task_id for run in self._runs)}
+        self._progress = Progress()
+        with suppress(formats.Damaged):  # it only saves time
+            self._progress = formats.read(Progress, self._store.root / LEDGER)
+
+    def run(self) -> None:
+        pruned = {"clone": self._clones(), "transcript": self._transcripts()}
+        durable.write(self._store.root / LEDGER, self._progress.model_dump_json())
+        pruned["salvage ref"] = self._refs()
+        if any(pruned.values()):
+            log.info("pruned", text=f"Pruned {', '.join(count(n, what) for what, n in pruned.items() if n)}.")
+
+    def _transcripts(self) -> int:
+        progress, last = self._progress, self._store.history.last_number()
+        numbers, pruned = progress.spared, 0
+        progress.spared = []
+        while numbers or progress.next_run <= last:
+            number = numbers.pop(0) if numbers else progress.next_run
+            with suppress(formats.Damaged):  # what is left of a damaged run is evidence, and stays
+                run = self._store.run(f"{number:03}")
+                if number == progress.next_run and run.created_at >= self._before:
+                    break
+                task, folder = run.task.task_id, self._store.folder(run.id)
+                if (
+                    (run.ended_at or self._now) >= self._before
+                    or task in self._alive
+                    or not self._claim(task)
+                ):
+                    progress.spared.append(number)
+                else:
+                    pruned += (folder / "transcript.jsonl").exists()
+                    for name in ("transcript.jsonl", PATCH):
+                        durable.remove(folder / name)
+            progress.next_run += number == progress.next_run
+        self._claim(None)
+        return pruned
+
+    def _clones(self) -> int:
+        clones, removed = self._store.root / "clones", 0
+        tasks = sorted(path.name for path in clones.glob("*") if not path.is_symlink())
+        self._progress.unique = {task: run for task, run in self._progress.unique.items() if task in tasks}
+        for task in tasks:
+            if task in self._alive or not self._claim(task):
+                continue
+            runs = self._store.history.runs(task=task)
+            checkout = Checkout(clones / task, self._store.root / "scratch")
+            try:
+                if runs and self._spent(checkout, runs[0]):
+                    self._keep_patches(checkout, runs)
+                    checkout.remove()
+                    removed += 1
+            except (OSError, MailcrewError) as error:
+                log.warning("pruning_failed", text=f"{checkout.folder} stays: {error}", task=task)
+        self._claim(None)
+        return removed
+
+    def _spent(self, checkout: Checkout, last: Summary) -> bool:
+        """A failed task may be retried, so its clone stays for the whole period."""
+        if last.ended_at < self._before:
+            return True
+        if last.outcome not in (None, "done") or self._now - last.ended_at < _GRACE:
+            return False
+        if self._progress.unique.get(last.task_id) == last.id:
+            return False
+        # Salvage refs, stashes and tags are among all refs, and uncommitted work has just become one.
+        if (
+            checkout.salvage(f"{last.id}-{last.task_id}")
+            or not (checkout.folder / ".git").exists()
+            or git(checkout.folder, "rev-list", "-1", "--all", "--not", "--remotes")
+        ):
+            self._progress.unique[last.task_id] = last.id
+            return False
+        return True
+
+    def _keep_patches(self, checkout: Checkout, runs: list[Summary]) -> None:
+        """So that `agent show --diff` outlives the clone."""
+        for summary in runs:
+            if summary.changes and summary.ended_at >= self._before:
+                with suppress(MailcrewError):  # an earlier clone's snapshots; its patch was kept then
+                    spans = self._store.run(summary.id).spans
+                    patch = "".join(checkout.diff(*span, _PATCH_BYTES // len(spans)) for span in spans)
+                    durable.write(self._store.folder(summary.id) / PATCH, patch)
+
+    def _refs(self) -> int:
+        earlier = (summary for task in self._alive for summary in self._store.history.runs(task=task))
+        keep = {f"{summary.id}-{summary.task_id}" for summary in earlier}
+        keep |= {f"{run.id}-{run.task.task_id}" for run in self._runs}
+        project = self._desk.settings.config.workspace.project
+        return Checkout(project, self._store.root / "scratch").prune(self._before, keep)

@@ -1,0 +1,118 @@
+"""The file that has systemd or launchd keep an agent running. It runs as the user, and holds no key."""
+
+import os
+import plistlib
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from xml.sax.saxutils import escape
+
+from mailcrew.records.errors import Refused
+from mailcrew.records.settings import Settings
+from mailcrew.system import durable
+from mailcrew.workflow.text import slug
+
+Manager = Literal["systemd", "launchd"]
+
+_UNIT = """\
+[Unit]
+Description=mailcrew agent {name}
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+WorkingDirectory={folder}/
+Environment={path}
+EnvironmentFile=-{keys}
+Restart=on-failure
+RestartSec=10
+# The agent ends its own commands first, so that an interrupted one is recorded as such.
+KillMode=mixed
+TimeoutStopSec=45
+# A command that runs out of memory must not take the agent with it.
+OOMPolicy=continue
+
+[Install]
+WantedBy=default.target
+"""
+
+
+@dataclass(frozen=True)
+class Service:
+    path: Path
+    """Where the service manager looks for it."""
+    text: str
+    commands: list[str]
+    """What starts it, now and after a reboot."""
+    mark: str
+    """What only a file for the same config holds."""
+
+
+def keys_file() -> Path:
+    return _config_home() / "mailcrew" / "env"
+
+
+def describe(settings: Settings, manager: Manager, name: str | None = None) -> Service:
+    if name is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
+        raise Refused(f"The name {name[:100]!r} must be letters, digits, '.', '_' and '-' only.")
+    name = name or slug(settings.config.agent_id, "-", 100) or "agent"
+    config = settings.path.absolute()
+    argv = [sys.executable, "-P", "-m", "mailcrew", "start", "--config", str(config)]
+    search = os.environ.get("PATH", os.defpath)
+    if odd := next((text for text in (*argv, search, str(keys_file())) if not text.isprintable()), None):
+        raise Refused(f"{odd!r} holds a character that a service file cannot. Rename it.")
+    return (_systemd if manager == "systemd" else _launchd)(name, argv, config, search)
+
+
+def install(service: Service) -> None:
+    if service.path.exists() and service.mark not in service.path.read_text(errors="replace"):
+        raise Refused(f"{service.path} is another agent's. Remove it, or choose another --name.")
+    durable.write(service.path, service.text)
+
+
+def _systemd(name: str, argv: list[str], config: Path, search: str) -> Service:
+    def quoted(word: str) -> str:
+        return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+
+    words = [quoted(argv[0]), *(quoted(word).replace("$", "$$") for word in argv[1:])]
+    text = _UNIT.format(
+        name=name,
+        command=" ".join(words),
+        folder=str(config.parent).replace("%", "%%"),
+        path=quoted(f"PATH={search}"),
+        keys=str(keys_file()).replace("%", "%%"),
+    )
+    unit = f"mailcrew-{name}.service"
+    commands = [
+        "systemctl --user daemon-reload",
+        f"systemctl --user enable --now {unit}",
+        "loginctl enable-linger",
+    ]
+    return Service(_config_home() / "systemd" / "user" / unit, text, commands, words[-1])
+
+
+def _launchd(name: str, argv: list[str], config: Path, search: str) -> Service:
+    label = f"mailcrew.{name}"
+    # launchd reads no file of variables, so a shell does; the paths reach it as arguments.
+    script = 'set -a; [ ! -f "$0" ] || . "$0"; exec "$@"'
+    job = {
+        "Label": label,
+        "ProgramArguments": ["/bin/sh", "-c", script, str(keys_file()), *argv],
+        "WorkingDirectory": str(config.parent),
+        "EnvironmentVariables": {"PATH": search},
+        "RunAtLoad": True,
+        "KeepAlive": {"SuccessfulExit": False},
+        "ThrottleInterval": 10,
+        "ExitTimeOut": 45,
+        "StandardErrorPath": str(Path.home() / "Library" / "Logs" / f"{label}.log"),
+    }
+    path = Path.home() / "Library" / "LaunchAgents" / f"{label}.plist"
+    command = f"launchctl bootstrap gui/{os.getuid()} {shlex.quote(str(path))}"
+    return Service(path, plistlib.dumps(job).decode(), [command], f">{escape(str(config))}<")
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
