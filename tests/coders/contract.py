@@ -19,7 +19,7 @@ from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
 from mailcrew.records.usage import Usage
 from mailcrew.records.work import Tool
-from tests.support.agents import BACKENDS, backend_setup
+from tests.support.backends import BACKENDS, backend_setup
 from tests.support.coding import Desk, call
 from tests.support.helpers import git, until
 

@@ -13,7 +13,7 @@ from mailcrew.records.chat import Request, Turn
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.stop import Stop
-from tests.support.agents import BACKENDS, backend_setup
+from tests.support.backends import BACKENDS, backend_setup
 from tests.support.isolated import isolated, run_tests
 
 

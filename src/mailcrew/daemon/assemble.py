@@ -76,6 +76,7 @@ def open_daemon(
         performer = Performer(lambda: desk.settings, models.backend, store, desk.post, desk.ledger)
         if working:
             announce(settings, "loaded")
+            desk.ledger.prepare()
             models.backend()  # a missing login or model should show now, not with the first task
             _set_up_project(settings)
 

@@ -29,7 +29,6 @@ class Record(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
         defer_build=True,  # a command pays only for the records that it uses
     )
 

@@ -52,6 +52,8 @@ def conclude(draft: Draft, team: Mapping[str, Seats]) -> None:
 def _carry(draft: Draft, task: TaskState) -> None:
     """Put what later states need to know into the task."""
     run, failure = draft.run, draft.run.failure
+    if "score.verdict" in run.outputs:
+        task.context = {name: value for name, value in task.context.items() if not name.startswith("score.")}
     task.context |= {name: as_text(value) for name, value in run.outputs.items()}
     task.retry_count = task.retry_count + 1 if failure else 0
     said = " ".join(item.summary for item in run.items if item.status == "done")

@@ -11,7 +11,12 @@ from mailcrew.workflow.text import line
 
 
 def concerns(run: Run, reference: str | None) -> bool:
-    return reference is not None and reference in (run.task.task_id, run.id, run.origin.message_id)
+    return reference is not None and reference in (
+        run.task.task_id,
+        run.id,
+        run.origin.message_id,
+        run.origin.key,
+    )
 
 
 def objection(run: Run, order: Order) -> str | None:

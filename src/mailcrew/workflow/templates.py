@@ -44,7 +44,9 @@ def values(flow: Workflow, run: Run, task: TaskState | None = None) -> Values:
     task = task or run.task
     state = flow.states.get(task.current_state)
     place = {"role": state.role if state else run.policy.role, "state": task.current_state}
-    local = run.policy.values | declared(flow, task.current_state) | place
+    # A variable's default yields to the config, and the config to `globalContext`.
+    configured = {name: value for name, value in run.policy.values.items() if name not in flow.global_context}
+    local = declared(flow, task.current_state) | configured | place
     if run.folder and "projectPath" in local and not local["projectPath"].startswith("/"):
         # Workflows for the original give it relative to the daemon, and then `cd` there from inside.
         local["projectPath"] = "."
