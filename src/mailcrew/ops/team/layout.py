@@ -14,6 +14,7 @@ from mailcrew.checks.config import check_config, check_config_text
 from mailcrew.checks.workflow import check_workflow
 from mailcrew.records.errors import Invalid, Refused
 from mailcrew.records.finding import Finding
+from mailcrew.records.manifest import Manifest
 from mailcrew.records.stop import Stop
 from mailcrew.records.team import agent_id
 from mailcrew.records.workflow import Workflow
@@ -88,7 +89,8 @@ def init(plan: Plan) -> Layout:
             "customInstructionsFile": f"../{_INSTRUCTIONS}",
         }
         if manifest and role == layout.lead:
-            config["agent"]["manifestFile"] = os.path.relpath(manifest, path.parent)
+            config["agent"]["manifestFile"] = os.path.relpath(manifest[0], path.parent)
+            config["agent"]["wipLimit"] = manifest[1].wip_limit or 1
         if plan.mailbox_remote:
             config["agent"]["checkIntervalMs"], config["mailbox"]["gitSync"] = _SYNC_MS, True
         files[path] = _json(config)
@@ -122,7 +124,7 @@ def _roles(plan: Plan, flow: Workflow) -> list[str]:
     return roles
 
 
-def _manifest(plan: Plan, source: Path, flow: Workflow) -> Path | None:
+def _manifest(plan: Plan, source: Path, flow: Workflow) -> tuple[Path, Manifest] | None:
     """It stays where it is, since its specs are found from there."""
     path = plan.manifest or manifest_beside(source)
     if not (plan.manifest or path.exists()):
@@ -133,8 +135,7 @@ def _manifest(plan: Plan, source: Path, flow: Workflow) -> Path | None:
         document.report(
             Rule.OTHER_WORKFLOW, ("workflowId",), f"The workflow's id is '{flow.id}'.", "Use that."
         )
-    valid_or_raise(manifest, document)
-    return Path(os.path.realpath(path))
+    return Path(os.path.realpath(path)), valid_or_raise(manifest, document)
 
 
 def _commands(plan: Plan, flow: Workflow) -> dict[str, str]:
