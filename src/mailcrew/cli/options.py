@@ -25,3 +25,9 @@ def say(text: str = "") -> None:
     from mailcrew.system.terminal import printable
 
     sys.stdout.write(printable(text) + "\n")
+
+
+def pairs(values: list[str] | None, option: str) -> dict[str, str]:
+    if unpaired := [value for value in values or () if "=" not in value]:
+        raise typer.BadParameter(f"it takes KEY=VALUE, not {unpaired[0]!r}", param_hint=option)
+    return dict(value.split("=", 1) for value in values or ())

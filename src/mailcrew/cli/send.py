@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, pairs, print_json, say
 from mailcrew.ops import sending
 from mailcrew.records.base import RANK
 from mailcrew.records.errors import Refused
@@ -47,8 +47,6 @@ def send(
     level = next((level for level in RANK if level == priority.upper()), None)
     if level is None:
         raise Refused(f"The priority is HIGH, NORMAL or LOW, not {priority!r}.")
-    if unpaired := [value for value in values or () if "=" not in value]:
-        raise Refused(f"--set takes KEY=VALUE, not {unpaired[0]!r}.")
     settings = load(config)
     letter = sending.Letter(
         to=to,
@@ -60,7 +58,7 @@ def send(
         attachments=attach or (),
         workflow=workflow,
         state=state,
-        context=dict(value.split("=", 1) for value in values or ()),
+        context=pairs(values, "--set"),
         to_anyone=new,
     )
     message, unsent = sending.send(settings, letter)

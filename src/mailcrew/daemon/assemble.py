@@ -88,7 +88,7 @@ def open_daemon(
         for duty in desk.duties:
             stack.callback(_close, duty)
         recovery.revive(desk)
-        daemon = Daemon(desk, performer, wip, bell)
+        daemon = Daemon(desk, performer.perform, wip, bell)
         daemon.working = working
         yield daemon
 

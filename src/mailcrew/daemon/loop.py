@@ -15,7 +15,7 @@ from mailcrew.daemon.worker import Worker
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.message import Delivery
 from mailcrew.records.steps import Began, Step, Wait
-from mailcrew.steps.performer import Performer
+from mailcrew.steps.performer import Perform
 from mailcrew.system import clock
 
 log = structlog.get_logger()
@@ -27,13 +27,13 @@ _ONCE_PATIENCE = timedelta(seconds=20)
 
 class Daemon:
     def __init__(
-        self, desk: Desk, performer: Performer, wip: WorkInProgress, bell: "queue.SimpleQueue[None]"
+        self, desk: Desk, perform: Perform, wip: WorkInProgress, bell: "queue.SimpleQueue[None]"
     ) -> None:
         self.desk = desk
         self.working = True
         """False: only take orders and send what they cause, as a command does for an agent that is down."""
         self.failed = False
-        self._performer = performer
+        self.perform = perform
         self._wip = wip
         self._bell = bell
         self._worker: Worker | None = None
@@ -156,7 +156,7 @@ class Daemon:
         if worker:
             worker.confirm()
             if worker.started is None and worker.card.followed and not self._stop_by:
-                worker.start(self._performer)
+                worker.start(self.perform)
 
     def _supervise(self) -> float | None:
         """Stop the step in flight if it should not go on."""

@@ -11,7 +11,7 @@ from mailcrew.daemon.board import Board, Card
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Ended, Result, Step
 from mailcrew.records.stop import Stop
-from mailcrew.steps.performer import Performer
+from mailcrew.steps.performer import Perform
 
 log = structlog.get_logger()
 
@@ -32,13 +32,13 @@ class Worker:
 
     # The main thread's side.
 
-    def start(self, performer: Performer) -> None:
+    def start(self, perform: Perform) -> None:
         run = self.card.run
         tell = log.info if self.step.kind in ("plan", "work", "command") else log.debug
         tell("step_started", text=f"Starting {self.step.name}", task=run.task.task_id, run=run.id)
         self.started = time.monotonic()
         self.enforce_limit()
-        threading.Thread(target=self._perform, args=(performer, run), name="step", daemon=True).start()
+        threading.Thread(target=self._perform, args=(perform, run), name="step", daemon=True).start()
 
     def drain(self, board: Board) -> None:
         while self._results:
@@ -80,8 +80,8 @@ class Worker:
     def current(self) -> Run:
         return self.card.run
 
-    def _perform(self, performer: Performer, run: Run) -> None:
+    def _perform(self, perform: Perform, run: Run) -> None:
         structlog.contextvars.bind_contextvars(task=run.task.task_id, run=run.id)
         began = time.monotonic()
-        how = performer.perform(self.card.flow, run, self.step, self)
+        how = perform(self.card.flow, run, self.step, self)
         self.report(Ended(how, round((time.monotonic() - began) * 1000)))

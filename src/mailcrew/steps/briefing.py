@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from mailcrew.records.errors import Refused
+from mailcrew.records.run import Run
 from mailcrew.records.team import Member
+from mailcrew.records.workflow import Workflow
 from mailcrew.steps.job import Job
 from mailcrew.system.resources import render
 from mailcrew.transports.post import Post
 from mailcrew.workflow import mail
-from mailcrew.workflow.templates import Values
+from mailcrew.workflow.templates import Values, values
 from mailcrew.workflow.text import line
 
 _FIRST_ATTEMPT = "There is no earlier attempt."
@@ -16,10 +18,10 @@ _HIDDEN = ("projectPath", "buildCommand", "testCommand", "lintCommand")
 _LATEST = 12
 
 
-def task_text(job: Job, post: Post) -> str:
-    run, state = job.run, job.state
+def task_text(flow: Workflow, run: Run, post: Post) -> str:
+    state = flow.states[run.state]
     reflexion = run.task.context.get(mail.REFLEXION, "") if state.reflexion else ""
-    given = job.values
+    given = values(flow, run)
     # The task's own text may hold placeholders; a plain task's is left as it is.
     prompt = run.prompt if run.plain else given.fill(run.prompt)
     extra = {"taskDescription": prompt, "reflexion": reflexion or _FIRST_ATTEMPT}

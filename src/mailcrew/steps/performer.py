@@ -65,6 +65,9 @@ class Line(Protocol):
         """Why a manager cannot delegate more right now."""
 
 
+Perform = Callable[[Workflow, Run, Step, Line], Ending]
+
+
 @dataclass
 class Performer:
     settings: Callable[[], Settings]

@@ -22,7 +22,7 @@ def plan(job: Job, post: Post, recent: Sequence[Summary]) -> Planned | Errored:
     run, state, agent = job.run, job.state, job.settings.config.agent
     if run.given_items:
         return Planned(run.given_items)
-    task = briefing.task_text(job, post)
+    task = briefing.task_text(job.flow, run, post)
     managing = run.policy.delegates and not run.plain
     request = render(
         "steps/prompts/manage.md" if managing else "steps/prompts/plan.md",

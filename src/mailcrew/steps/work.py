@@ -37,7 +37,7 @@ def work(
         task=render(
             "steps/prompts/work.md",
             run=run,
-            task=briefing.task_text(job, post),
+            task=briefing.task_text(job.flow, run, post),
             planned=run.items[: run.planned],
             team=briefing.delegates(job, post),
         ),

@@ -1,0 +1,57 @@
+import json
+import subprocess
+
+from tests.support.agents import AGENT
+
+
+def agent(folder, *arguments, answer=""):
+    return subprocess.run([*AGENT, *arguments], cwd=folder, input=answer, capture_output=True, text=True)
+
+
+def test_init_seeds_one_task_and_never_overwrites(tmp_path):
+    assert agent(tmp_path, "init", "--non-interactive").returncode == 0
+    [seed] = tmp_path.glob("shared-mailbox/mailbox/to_*_developer/normal/*.md")
+    config = tmp_path / "config.json"
+    assert json.loads(config.read_text())["agent"] == {"role": "developer", "minWorkItems": 1}
+    seed.write_text("Mine")
+    config.write_text(f"// mine\n{config.read_text()}")
+    assert agent(tmp_path, "init", "--role", "qa").returncode == 0
+    assert seed.read_text() == "Mine" and config.read_text().startswith("// mine")
+
+
+def test_reset_asks_first_and_removes_only_this_agents_things(crew):
+    dev = crew.agent(logging={"path": "agent.log"})
+    dev.drop("# Task")
+    dev.once()
+    (dev.workspace / "notes.txt").write_text("mine")
+    dev.run("reset", input="n\n", code=1)
+    assert dev.runs()
+    dev.run("reset", "--yes")
+    assert sorted(str(path.relative_to(dev.folder)) for path in dev.folder.rglob("*")) == [
+        "config.json", "workspace", "workspace/notes.txt",
+    ]  # fmt: skip
+    assert not dev.inbox.exists() and len(crew.mail()) == 1
+
+
+def test_reset_keeps_a_project_that_the_user_brought(crew):
+    dev = crew.agent()
+    dev.project.mkdir(parents=True)
+    (dev.project / "work.txt").write_text("mine")
+    dev.once()
+    dev.run("reset", "--yes", "--full")
+    assert (dev.project / "work.txt").exists() and not dev.path.exists()
+
+
+def test_send_takes_its_body_from_standard_input_and_knows_the_team(crew):
+    dev = crew.agent(teamMembers=[{"hostname": "qa", "role": "qa"}])
+    dev.run("send", "--to", "qa_qa", "-s", "One\nPriority: LOW", "-p", "high", input="Body\n\nMore")
+    [message] = crew.mail("qa_qa")
+    assert (message.subject, message.priority, message.body) == ("One Priority: LOW", "HIGH", "Body\n\nMore")
+    assert "qa_qa" in dev.run("send", "--to", "q_qa", "-s", "x", code=1).stderr
+    assert "5 MB" in dev.run("send", "-s", "x", input="x" * 6_000_000, code=1).stderr
+
+
+def test_help_lists_the_commands_and_version_prints(tmp_path):
+    assert "validate-workflow" in agent(tmp_path, "--help").stdout
+    assert agent(tmp_path, "--version").stdout.startswith("mailcrew 0.")
+    assert "agent init" in agent(tmp_path, "start").stderr
