@@ -117,8 +117,8 @@ def tasks(page: Page, listed: Sequence[Task], *, agents: bool, indent: int = 0) 
 def _news(task: Task) -> str:
     until = f"until {when(task.until)}" if task.until else ""
     urgency = task.priority if task.status == "queued" and task.priority != "NORMAL" else ""
-    facts = [urgency, until, task.changes if task.status == "done" else "", task.detail]
-    return "; ".join(filter(None, facts)) or task.subject
+    facts = [urgency, until, task.changes if task.status == "done" else "", task.detail or task.subject]
+    return "; ".join(filter(None, facts))
 
 
 def mailbox(page: Page, view: Mailbox) -> None:

@@ -17,6 +17,12 @@ def check_mailbox(settings: Settings, agent: str | None = None, limit: int | Non
     return masked(Mailbox(agent=agent, waiting=[*map(_mail, waiting)], set_aside=[*map(_mail, set_aside)]))
 
 
+def archive(settings: Settings, agent: str, limit: int) -> list[Mail]:
+    """What the agent has taken, newest first."""
+    secrets.learn(settings.config)
+    return [masked(_mail(each)) for each in FolderTransport(settings.config).listing(agent, "archive", limit)]
+
+
 def _mail(delivery: Delivery) -> Mail:
     message = delivery.message
     notice, carried = mail.is_notice(message), rows.assignment_in(message)

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from pydantic import ValidationError
+
 from mailcrew.ops.crew import local_agents
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Delivery, Message
@@ -22,6 +24,7 @@ from mailcrew.transports.folder import files
 from mailcrew.transports.folder.listing import mail_in
 from mailcrew.transports.post import Post
 from mailcrew.workflow import mail
+from mailcrew.workflow.text import line
 
 EVER = datetime.fromtimestamp(0, UTC)
 GLANCE = 300  # files read in one inbox, unless a period or a task is asked for
@@ -69,8 +72,11 @@ class Site:
     def _indexed(self, query: Callable[[], list[_Row]]) -> list[_Row]:
         try:
             return query()
-        except OSError as error:
-            self.problem = f"Ended tasks cannot be listed ({error}). The next start rebuilds the index."
+        except (OSError, ValidationError) as error:
+            self.problem = (
+                f"Ended tasks cannot be listed ({line(str(error))}). "
+                f"Stop the agent and delete history.db in {self.store.root}: the next start rebuilds it."
+            )
             return []
 
 

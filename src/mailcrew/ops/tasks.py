@@ -25,7 +25,7 @@ class Ambiguous(MailcrewError):
 def list_tasks(settings: Settings, *, team: bool = False, ended: int = 0) -> list[Task]:
     """Those under way, then the queues in order, then the `ended` latest to end."""
     with surveying(settings) as survey:
-        found = board(survey, limit=GLANCE + 4 * ended)
+        found = board(survey, since=EVER if ended else survey.now - RECENT, limit=GLANCE + 10 * ended)
     found = [task for task in found if team or task.agent == settings.config.agent_id]
     over = sorted((task for task in found if task.status in ENDED), key=lambda task: task.since, reverse=True)
     return [masked(task) for task in (*unended(found, survey.now), *over[:ended])]
@@ -55,6 +55,11 @@ def board(survey: Survey, *, task: str | None = None, since: datetime = EVER, li
             (past if run.phase == "ended" else live).append(rows.of_run(survey, site, run))
         live += [rows.of_damage(site, run_id) for run_id in site.store.live() if run_id in site.damaged]
         past += [rows.of_summary(site, summary) for summary in site.ended(task, since, limit)]
+    changed = {
+        row.id: row.changes for row in sorted(past, key=lambda row: row.since) if row.state and row.changes
+    }
+    for row in past:
+        row.changes = row.changes or (changed.get(row.id, "") if row.state else "")
     told = _told(survey, task, since, limit)
     live += _elsewhere(survey, told, [*past, *queued])
     here = {row.id for row in (*live, *queued)}

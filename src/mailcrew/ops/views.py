@@ -49,6 +49,7 @@ class Task(Record):
     items_done: int = 0
     items_total: int = 0
     changes: str = ""
+    """Of its latest run that changed files."""
     spent: Usage = Field(default_factory=Usage)
     """On every agent."""
     since: Moment

@@ -43,7 +43,10 @@ class Sweep:
         self._desk, self._store, self._claim = desk, desk.store, claim
         self._now, self._before = now, now - retained
         self._runs = desk.board.runs
-        elsewhere = (task for seen in desk.post.presences().values() for task in seen.tasks)
+        own = desk.settings.config.agent_id
+        elsewhere = (
+            task for agent, seen in desk.post.presences().items() if agent != own for task in seen.tasks
+        )
         self._alive = {*elsewhere, *(run.task.task_id for run in self._runs)}
         self._progress = Progress()
         with suppress(formats.Damaged):  # it only saves time
@@ -108,12 +111,7 @@ class Sweep:
             return False
         if self._progress.unique.get(last.task_id) == last.id:
             return False
-        # Salvage refs, stashes and tags are among all refs, and uncommitted work has just become one.
-        if (
-            checkout.salvage(f"{last.id}-{last.task_id}")
-            or not (checkout.folder / ".git").exists()
-            or git(checkout.folder, "rev-list", "-1", "--all", "--not", "--remotes")
-        ):
+        if _holds_unique_work(checkout, f"{last.id}-{last.task_id}"):
             self._progress.unique[last.task_id] = last.id
             return False
         return True
@@ -133,3 +131,11 @@ class Sweep:
         keep |= {f"{run.id}-{run.task.task_id}" for run in self._runs}
         project = self._desk.settings.config.workspace.project
         return Checkout(project, self._store.root / "scratch").prune(self._before, keep)
+
+
+def _holds_unique_work(checkout: Checkout, name: str) -> bool:
+    """`--all` takes in earlier salvage refs, the stash and tags."""
+    if checkout.salvage(name):
+        return True
+    is_repository = (checkout.folder / ".git").exists()
+    return not is_repository or bool(git(checkout.folder, "rev-list", "-1", "--all", "--not", "--remotes"))
