@@ -1,4 +1,4 @@
-"""Runs one scenario with real daemons and real git, under `agent team start --once`, and checks the results."""
+"""Runs one scenario under `agent team start --once`, with real daemons and git, and checks the results."""
 
 import json
 import os
@@ -45,12 +45,12 @@ def run(
     scenario: Scenario,
     root: Path,
     model: ScriptedServer | None,
-    overlay: Overlay = {},
+    overlay: Overlay | None = None,
     env: Mapping[str, str] = {},
     timeout: float = 240,
 ) -> Result:
     """`overlay` is merged over every agent's config. With no scripted `model`, it must name a real one."""
-    scenario, overlay = _filled(scenario, overlay, root)
+    scenario, overlay = _filled(scenario, overlay or {}, root)
     if model:
         model.play(scenario.script)
     stage = _Stage(scenario, root, env)

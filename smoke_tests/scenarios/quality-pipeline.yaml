@@ -12,7 +12,7 @@ setup: |
   file.write_text(json.dumps(json.loads(file.read_text()) | {"globalContext": {"notifyCommand": notify}}))
   END
 tasks:
-  - {to: developer, subject: Audit, body: Is the pump's limit safe?}
+  - {to: developer, subject: Audit, body: "Is the pump's limit safe?"}
 script:
   - purpose: work
     anywhere: write a report

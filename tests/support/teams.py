@@ -14,7 +14,7 @@ from mailcrew.ops import sending
 from mailcrew.settings.load import load
 from mailcrew.transports.folder import FolderTransport
 from mailcrew.workflow import mail
-from smoke_tests.harness import merged
+from tests.support.agents import merged
 from tests.support.helpers import until
 
 
@@ -113,17 +113,6 @@ class Office(ExitStack):
 def office(tmp_path):
     with Office(tmp_path) as office:
         yield office
-
-
-def flow(states, **more):
-    """A workflow whose states follow each other, and escalate on failure."""
-    names = [*states, "DONE"]
-    made = {
-        name: {"transitions": {"onSuccess": names[at + 1], "onFailure": "ESCALATED"}} | state
-        for at, (name, state) in enumerate(states.items())
-    }
-    ends = {name: {"role": "manager"} for name in ("DONE", "ESCALATED")}
-    return {"id": "w", "initialState": names[0], "terminalStates": list(ends), "states": made | ends} | more
 
 
 def _member(address):

@@ -109,9 +109,10 @@ class TeamTools:
         """Alert the manager and carry on."""
         run = self.run()
         body = reports.question(run, issue, context)
-        return self._send(
-            self._message(run.policy.manager, f"Escalation: {issue}", body, run.policy.escalation_priority)
+        message = self._message(
+            run.policy.manager, f"Escalation: {issue}", body, run.policy.escalation_priority
         )
+        return self._send(message.model_copy(update={"task_id": run.task.task_id}))
 
     def get_team_roster(self) -> Answer:
         """List the team."""
@@ -156,7 +157,9 @@ class TeamTools:
         level = next((level for level in RANK if level == (priority.upper() or "NORMAL")), None)
         if level is None:
             raise Refused("priority is HIGH, NORMAL or LOW.")
-        digest = hashlib.sha256(json.dumps([to, subject, body]).encode()).hexdigest()[:12]
+        # A call repeated after a kill is the same message. The same words in a later item are a new one.
+        content = json.dumps([run.pending[0].number, to, subject, body])
+        digest = hashlib.sha256(content.encode()).hexdigest()[:12]
         return Message(
             id=f"{run.uid}-{digest}",
             date=clock.now(),

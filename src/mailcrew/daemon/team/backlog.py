@@ -147,7 +147,8 @@ class Backlog(Duty):
 
     def _dispatch(self, file: StatusFile, manifest: Manifest, flow: Workflow) -> bool:
         """False if a ready task was passed over because a copy of it is here, which may yet go away."""
-        ledger, limit = file.ledger, self._desk.settings.config.agent.wip_limit
+        ledger, config = file.ledger, self._desk.settings.config
+        limit = config.agent.wip_limit if config.is_manager else manifest.wip_limit or 1
         ready = [task for task in manifest.tasks if ledger.statuses[task.task_id] == "ready"]
         room = rules.room(manifest, ledger.statuses, ledger.resting, limit)
         here = self._here() if ready and room else set()
@@ -194,7 +195,7 @@ class Backlog(Duty):
             to=me,
             subject=line(task.description) or spec.subject,
             priority=spec.priority,
-            body=spec.body or spec.subject,
+            body=spec.body if spec.subject in spec.body else f"# {spec.subject}\n\n{spec.body}".strip(),
             attachments=spec.attachments,
         )
         targets = {"targetBranch": manifest.target_branch, "targetDir": manifest.target_dir}

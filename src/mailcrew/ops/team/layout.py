@@ -90,7 +90,8 @@ def init(plan: Plan) -> Layout:
         }
         if manifest and role == layout.lead:
             config["agent"]["manifestFile"] = os.path.relpath(manifest[0], path.parent)
-            config["agent"]["wipLimit"] = manifest[1].wip_limit or 1
+            if role == "manager":
+                config["agent"]["wipLimit"] = manifest[1].wip_limit or 1
         if plan.mailbox_remote:
             config["agent"]["checkIntervalMs"], config["mailbox"]["gitSync"] = _SYNC_MS, True
         files[path] = _json(config)

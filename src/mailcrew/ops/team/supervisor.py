@@ -19,7 +19,6 @@ from mailcrew.records.errors import MailcrewError
 from mailcrew.store import lock
 from mailcrew.system import children, clock
 
-MOST_RESTARTS = 5
 _FIRST_PAUSE_S = 0.5
 _HEALTHY_S = 600.0
 """An agent that has lived this long starts its count of restarts afresh."""
@@ -41,10 +40,13 @@ class _Child:
 
 
 class Supervisor:
-    def __init__(self, configs: Mapping[str, Path], show: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, configs: Mapping[str, Path], show: Callable[[str, str], None], most_restarts: int = 5
+    ) -> None:
         """`show` gets an agent's name and a line. Raises `MailcrewError` if any agent could not start."""
         self._children = [_Child(name, path, agents.startable(path)) for name, path in configs.items()]
         self._show = show
+        self._most = most_restarts
         self._stopping = False
         self._pipes = selectors.DefaultSelector()
 
@@ -79,16 +81,14 @@ class Supervisor:
             if (clock.now() - child.started).total_seconds() > _HEALTHY_S:
                 child.restarts = 0
             ending = f"exited {code}" if code >= 0 else f"was killed by signal {-code}"
-            if child.restarts == MOST_RESTARTS:
+            if child.restarts == self._most:
                 raise MailcrewError(
-                    f"{child.name} {ending} after {MOST_RESTARTS} restarts, so the team has been stopped. "
+                    f"{child.name} {ending} after {self._most} restarts, so the team has been stopped. "
                     f"No task is lost. See the lines above, and {child.config.logging.path}."
                 )
             pause = _FIRST_PAUSE_S * 2**child.restarts
             child.restarts, child.due = child.restarts + 1, time.monotonic() + pause
-            self._show(
-                child.name, f"It {ending}. Restart {child.restarts} of {MOST_RESTARTS} in {pause:g} s."
-            )
+            self._show(child.name, f"It {ending}. Restart {child.restarts} of {self._most} in {pause:g} s.")
 
     def _spawn(self, child: _Child) -> None:
         child.started = clock.now()

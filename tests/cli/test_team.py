@@ -1,0 +1,134 @@
+"""`agent team init`, `agent team start`, and one agent as a detached process."""
+
+import json
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from mailcrew.ops import team
+from mailcrew.records.errors import MailcrewError
+from mailcrew.store import lock
+from tests.support.agents import AGENT, flow
+from tests.support.helpers import git, until
+
+# No test here has a state with a prompt, so nothing is ever sent to this address.
+UNUSED = {"provider": "openai", "baseUrl": "http://127.0.0.1:9/v1", "model": "unused"}
+
+
+def agent(folder, *arguments):
+    return subprocess.run([*AGENT, *arguments], cwd=folder, capture_output=True, text=True)
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def laid_out(tmp_path, states, **more):
+    (tmp_path / "own.json").write_text(json.dumps(flow(states)))
+    plan = team.Plan(workflow=str(tmp_path / "own.json"), folder=tmp_path / "team", **{"llm": UNUSED} | more)
+    return team.init(plan)
+
+
+@pytest.mark.parametrize("name", team.shipped_workflows())
+def test_each_shipped_workflow_gives_a_valid_team_and_a_second_init_overwrites_nothing(tmp_path, name):
+    layout = team.init(
+        team.Plan(workflow=name, folder=tmp_path, repo="git@example.com:p.git", test_command="t")
+    )
+    assert layout.findings == []
+    before = files(tmp_path)
+    again = team.init(team.Plan(workflow=name, folder=tmp_path, repo="other", test_command="other"))
+    assert (files(tmp_path), again.written, set(again.kept)) == (before, [], set(before))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "said"),
+    [
+        ({"workflow": "dev-qa"}, "one of: dev-qa-merge"),
+        ({"name": "../up"}, "cannot name a team"),
+        ({"llm": {"provider": "opnai"}}, "openai"),
+        ({"manifest": "absent.json"}, "does not exist"),
+        ({"mailbox_remote": "/no/such/remote.git"}, "clone"),
+    ],
+)
+def test_a_bad_plan_is_refused_before_a_file_is_written(tmp_path, wrong, said):
+    wrong = {key: tmp_path / value if key == "manifest" else value for key, value in wrong.items()}
+    with pytest.raises(MailcrewError, match=said):
+        team.init(team.Plan(**{"workflow": "linear", "folder": tmp_path / "team"} | wrong))
+    assert files(tmp_path) == {}
+
+
+def test_two_machines_init_the_same_team_and_work_through_a_manifest_over_git(tmp_path):
+    git(tmp_path, "init", "-q", "--bare", "post.git")
+    (tmp_path / "own.json").write_text(json.dumps(flow({"WORK": {}, "CHECK": {"role": "qa"}})))
+    (tmp_path / "a.md").write_text("Do a.")
+    manifest = {"workflowId": "test", "tasks": [{"taskId": "a", "spec": "a.md"}]}
+    (tmp_path / "own.task-manifest.json").write_text(json.dumps(manifest))
+    init = ["team", "init", "--workflow", "own.json", "--mailbox-remote", "post.git"]
+    init += ["--provider", "openai", "--base-url", UNUSED["baseUrl"], "--model", "unused"]
+    for machine in ("one", "two"):
+        done = agent(tmp_path, *init, "--folder", machine)
+        assert f"agent team start --folder {machine}" in done.stdout, done.stderr
+    done = agent(tmp_path, "validate-config", "--strict", "one/developer/config.json", "one/qa/config.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    for machine, role in (("one", "developer"), ("two", "qa"), ("one", "developer")):
+        done = agent(tmp_path, "team", "start", "--once", "--folder", machine, "--only", role)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert "developer | " in done.stdout
+    assert "Backlog ended: 1 of 1 done" in done.stdout
+    assert len(json.loads(git(tmp_path / "post.git", "show", "HEAD:mailbox/team.json"))["agents"]) == 2
+    assert git(tmp_path / "two/shared-mailbox", "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_the_supervisor(tmp_path, ending):
+    wait = {"onEntryCommands": [{"command": f"touch {tmp_path}/begun; sleep 600"}]}
+    laid_out(tmp_path, {"WORK": wait, "CHECK": {"role": "qa"}})
+    (tmp_path / "team/shared-mailbox/mailbox/to_team_developer/normal/task.md").write_text("# Wait")
+    restore = ["env", "--default-signal=INT"]  # a shell that runs the tests in the background ignores it
+    boss = psutil.Popen([*restore, *AGENT, "team", "start"], cwd=tmp_path, stdout=subprocess.DEVNULL)
+    try:
+        until((tmp_path / "begun").exists)
+        family = boss.children(recursive=True)
+        assert "already running" in agent(tmp_path, "team", "start").stderr
+    finally:
+        boss.send_signal(ending)
+    assert (len(family) >= 3, boss.wait()) == (True, 0 if ending == signal.SIGINT else -ending)
+
+    def gone(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    until(lambda: all(map(gone, family)))
+
+
+def test_an_agent_that_keeps_dying_stops_the_team(tmp_path):
+    layout = laid_out(tmp_path, {"WORK": {}})
+    (tmp_path / "team/developer/workspace").mkdir()
+    (tmp_path / "team/developer/workspace/notebook.json").write_text('{"formatVersion": 99}')
+    lines = []
+    supervisor = team.Supervisor(layout.configs, lambda name, text: lines.append(text), most_restarts=2)
+    with pytest.raises(MailcrewError, match="developer exited 1 after 2 restarts"):
+        supervisor.run()
+    assert [text for text in lines if "Restart" in text] == [
+        "It exited 1. Restart 1 of 2 in 0.5 s.",
+        "It exited 1. Restart 2 of 2 in 1 s.",
+    ]
+    with pytest.raises(MailcrewError, match=r"did not start \(exit 1\).*notebook.json"):
+        team.start_agent(layout.configs["developer"])
+
+
+def test_one_agent_starts_detached_and_stops(tmp_path):
+    config = laid_out(tmp_path, {"WORK": {}}).configs["developer"]
+    pid = team.start_agent(config)
+    try:
+        assert (lock.holder(config.parent / "workspace"), os.getsid(pid)) == (pid, pid)
+        with pytest.raises(MailcrewError, match="already running"):
+            team.start_agent(config)
+    finally:
+        assert team.stop_agent(config)
+    assert not team.stop_agent(config)
