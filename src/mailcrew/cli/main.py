@@ -1,5 +1,6 @@
 """The `agent` command. A subcommand's module is imported only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
@@ -43,17 +44,31 @@ ORIGINAL_NAMES = {"send-message": "send", "agent-status": "status", "workflow-to
 
 
 def main() -> None:
+    gc.disable()  # importing makes no garbage, and looking for some costs a tenth of the start
     arguments = sys.argv[1:]
     if arguments:
         arguments[0] = ORIGINAL_NAMES.get(arguments[0], arguments[0])
+    if arguments[:1] == ["start"]:
+        _import_structlog_without_rich()
     wanted = [name for name in arguments[:1] if name in COMMANDS]
     _run(_app([] if arguments == ["--version"] else wanted or list(COMMANDS)), arguments, "agent")
 
 
 def validate_config_main() -> None:
+    gc.disable()
     app = _typer()
     app.command()(_load("validate-config"))
     _run(app, sys.argv[1:], "validate-config")
+
+
+def _import_structlog_without_rich() -> None:
+    """Where it finds rich, structlog imports it for tracebacks that we never render: 60 ms and 5 MB."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("structlog")
+        finally:
+            del sys.modules["rich"]
 
 
 def _typer() -> typer.Typer:
@@ -99,6 +114,8 @@ def _agent(
 
 
 def _run(app: typer.Typer, arguments: list[str], name: str) -> None:
+    gc.freeze()
+    gc.enable()
     try:
         app(arguments, prog_name=name)
     except Exception as error:

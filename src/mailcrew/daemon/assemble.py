@@ -20,6 +20,7 @@ from mailcrew.steps.performer import Performer
 from mailcrew.store import lock
 from mailcrew.store.runs import Store
 from mailcrew.system import children, secrets
+from mailcrew.transports.folder import FolderTransport
 
 if TYPE_CHECKING:
     from mailcrew.coders.backends import Backend
@@ -62,10 +63,13 @@ def open_daemon(
     config = settings.config
     secrets.learn(config)
     with ExitStack() as stack:
+        if config.mailbox.git_sync:
+            FolderTransport(config).make()  # from git, if it is missing
         stack.enter_context(lock.locked(config))
         store = Store(config.workspace)
         stack.callback(store.close)
         store.open()
+        stack.callback(children.untrack)
         if ended := children.track(store.root / "children"):
             log.warning("children_ended", text=f"Ended {ended} processes that outlived the last run.")
 

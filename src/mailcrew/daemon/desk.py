@@ -118,15 +118,17 @@ class Desk:
             log.info("alert_cleared", text=f"Over: {alert.subject.removeprefix('Escalation: ')}", about=about)
 
     def send_alerts(self) -> None:
+        """Also when nothing can be saved: a repeat after a crash has the same id."""
         for message in list(self.notebook.unsent_alerts):
-            self.save_notebook()
+            with suppress(OSError):
+                self.save_notebook()
             try:
                 with suppress(Refused):  # it is in the log, and there is nobody else to tell
                     self.post.send(message)
-            except Unavailable:
+            except (OSError, Unavailable):
                 return
             self.notebook.unsent_alerts.remove(message)
-            self.save_notebook()
+            self.wake()  # so that this is saved
 
     def _committed(self, run: Run) -> None:
         for duty in self.duties:

@@ -42,7 +42,8 @@ def admit(desk: Desk, delivery: Delivery) -> None:
 
 def open_run(desk: Desk, delivery: Delivery, run_id: str | None = None) -> Card:
     flow, run = admission.admit(
-        arrival(desk, delivery, run_id or desk.store.next_id()), desk.settings.workflow
+        arrival(desk, delivery, run_id or desk.store.next_id(desk.notebook.last_inherited)),
+        desk.settings.workflow,
     )
     try:
         text = letters.render(delivery.message)

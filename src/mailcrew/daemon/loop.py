@@ -57,9 +57,8 @@ class Daemon:
                 self._bell.get(timeout=sleep)
                 while True:
                     self._bell.get_nowait()
-        unwell = (
-            run.hold or run.delay or run.outbox for run in self.desk.board.runs if run.id in self._touched
-        )
+        runs = self.desk.board.runs
+        unwell = (run.delay or run.outbox or (run.hold and run.id in self._touched) for run in runs)
         return not (self.failed or any(unwell) or FAULT in self.desk.notebook.alerts)
 
     def turn(self) -> float:
@@ -84,6 +83,7 @@ class Daemon:
         for duty in desk.duties:
             with suppress(OSError, Unavailable):  # the fault is reported above, and the next turn tries again
                 due.append(duty.tick(clock.now()))
+        desk.send_alerts()
         return min(seconds for seconds in due if seconds is not None)
 
     def finished(self) -> bool:
@@ -152,7 +152,6 @@ class Daemon:
             self.failed |= run.outcome in ("failed", "escalated")
             self._touched.discard(run.id)
             desk.wake()
-        desk.send_alerts()
         if worker:
             worker.confirm()
             if worker.started is None and worker.card.followed and not self._stop_by:

@@ -50,7 +50,7 @@ def catch_up(desk: Desk, card: Card) -> None:
 
 
 def _awaited(run: Run, order: Order) -> bool:
-    if order.task in (run.origin.message_id, run.origin.key):
+    if order.task and order.task in (run.origin.message_id, run.origin.key):
         return True
     named = order.task in (run.task.task_id, slug(run.subject, "-", 48))
     # A task that was started after the order is another one, though it has the same name.

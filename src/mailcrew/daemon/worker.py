@@ -11,6 +11,7 @@ from mailcrew.daemon.board import Board, Card
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Ended, Result, Step
 from mailcrew.records.stop import Stop
+from mailcrew.records.usage import Usage
 from mailcrew.steps.performer import Perform
 
 log = structlog.get_logger()
@@ -67,7 +68,9 @@ class Worker:
 
     def report(self, result: Result) -> None:
         self._results.append((result, None))
-        self._wake()
+        # The quota's ledger has usage on disk already, so the run takes it with its next commit.
+        if not isinstance(result, Usage):
+            self._wake()
 
     def commit(self, result: Result) -> None:
         committed = threading.Event()

@@ -78,7 +78,7 @@ def next_month(moment: datetime) -> datetime:
 def read_state(path: Path) -> QuotaState | None:
     """None if there is no file. Raises `ValueError` for a damaged one."""
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(path.read_bytes().rstrip(b"\0"))
     except FileNotFoundError:
         return None
     except OSError as error:

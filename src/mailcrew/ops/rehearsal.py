@@ -105,12 +105,12 @@ class Rehearsal:
         step: Step,
         to: Line,
     ) -> Ending:
-        state = flow.states[run.state]
+        state, given = flow.states[run.state], templates.values(flow, run)
         if step.command and step.command.command == _FORCED.command:
             return Output(exit_code=int(_take(left, run.state)))
         skipped = self.dry_run or (step.side_effect and not self.side_effects)
         if step.command and skipped:
-            shown = templates.values(flow, run).fill(step.command.command)
+            shown = given.fill(step.command.command)
             self.say(f"{run.state}: {'would run' if self.dry_run else 'skipped side effect'}: {shown}")
             return Output(exit_code=0, stdout=f"<{step.command.capture_as}>")
         stand_in = self.dry_run or self.model is None
@@ -127,9 +127,7 @@ class Rehearsal:
             return Worked(Finish(status="done", summary="Scripted: no real work was done.", outputs=outputs))
         if step.kind in _GATES and stand_in:
             if self.dry_run and step.kind == "evaluate" and state.exit_evaluation:
-                self.say(
-                    f"{run.state}: would ask: {templates.values(flow, run).fill(state.exit_evaluation.prompt)}"
-                )
+                self.say(f"{run.state}: would ask: {given.fill(state.exit_evaluation.prompt)}")
             return Judged(
                 [Verdict(gate=_GATES[step.kind], passed=True, score=1, reasons=["assumed, not checked"])]
             )

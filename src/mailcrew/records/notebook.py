@@ -21,6 +21,8 @@ class Notebook(Record):
     """`notebook.json`."""
 
     format_version: int = FORMAT_VERSION
+    last_inherited: int = 0
+    """The original's last message number in this workspace. Our runs are numbered after it."""
     paused: Order | None = None
     waiting_orders: list[Order] = Field(default_factory=list)
     """For tasks that were not here yet: in the queue, or on their way from another agent."""

@@ -52,7 +52,7 @@ def prepare(settings: Settings, state: State, run: Run, checkout: Checkout, stop
     cloning = settings.config.workspace.project_repo and not (checkout.folder / ".git").exists()
     if cloning or not checkout.folder.exists():
         set_up(settings, checkout, stop)
-    salvaged = checkout.salvage(_ref_name(run)) if state.on_entry_commands else None
+    salvaged = checkout.salvage(ref_name(run.id, run.task.task_id)) if state.on_entry_commands else None
     return Prepared(_relative(checkout.folder, settings.config.workspace.path), salvaged)
 
 
@@ -68,7 +68,7 @@ def resume(run: Run, checkout: Checkout) -> Marked | Halted:
     """What a person changed meanwhile stays. What another workflow run did to the folder is undone."""
     if not (run.displaced and run.parked and run.parked.tree):
         return baseline(checkout)
-    salvaged = checkout.salvage(_ref_name(run))
+    salvaged = checkout.salvage(ref_name(run.id, run.task.task_id))
     try:
         checkout.restore(run.parked)
     except Refused as conflict:
@@ -84,14 +84,14 @@ def survey(run: Run, checkout: Checkout, team: dict[str, Seats]) -> Surveyed:
     try:
         snapshot = checkout.snapshot()
         if run.phase != "conclude" or run.failure or run.cancelled:
-            checkout.keep(snapshot, _ref_name(run))
+            checkout.keep(snapshot, ref_name(run.id, run.task.task_id))
         return Surveyed(snapshot, checkout.changes(run.baseline, snapshot) if run.baseline else (), team)
     except (MailcrewError, OSError) as error:
         return Surveyed(snapshot, team=team, problem=str(error))
 
 
-def _ref_name(run: Run) -> str:
-    return f"{run.id}-{run.task.task_id}"
+def ref_name(run_id: str, task_id: str) -> str:
+    return f"{run_id}-{task_id}"
 
 
 def _relative(folder: Path, workspace: Path) -> str:

@@ -40,21 +40,14 @@ class History:
         self._path = path
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.Lock()
+        self._ended: Callable[[], Iterable[Run]] | None = None
 
     def open(self, ended: Callable[[], Iterable[Run]]) -> None:
         """For the holder of the workspace's lock. A missing or damaged index is rebuilt from the runs."""
         self.close()
-        try:
-            self._prepare(ended)
-        except sqlite3.OperationalError as error:
-            raise OSError(f"{self._path}: {error}") from error
-        except sqlite3.DatabaseError as error:
-            log.warning("history_rebuilt", text=f"{self._path} is damaged ({error}); rebuilding it.")
-            self.close()
-            self._path.replace(self._path.with_suffix(".damaged"))
-            for suffix in (".db-wal", ".db-shm"):
-                self._path.with_suffix(suffix).unlink(missing_ok=True)
-            self._prepare(ended)
+        self._ended = ended
+        self._path.touch()
+        self.last_number()
 
     def close(self) -> None:
         if self._connection:
@@ -115,19 +108,39 @@ class History:
             if self._connection is None and not self._path.exists():
                 return []
             try:
-                return self._connected().execute(query, values).fetchall()
+                try:
+                    return self._connected().execute(query, values).fetchall()
+                except sqlite3.DatabaseError as error:
+                    # Its subclasses are for a full disk, a lock and the like; itself, for a damaged file.
+                    if self._ended is None or type(error) is not sqlite3.DatabaseError:
+                        raise
+                    self._set_aside(error)
+                    return self._connected().execute(query, values).fetchall()
             except sqlite3.Error as error:
                 if "no such table" in str(error):
                     return []  # a daemon is creating the file right now
                 raise OSError(f"{self._path}: {error}") from error
 
+    def _set_aside(self, error: sqlite3.Error) -> None:
+        log.warning("history_rebuilt", text=f"{self._path} is damaged ({error}); rebuilding it.")
+        self.close()
+        self._path.replace(self._path.with_suffix(".damaged"))
+        for suffix in (".db-wal", ".db-shm"):
+            self._path.with_suffix(suffix).unlink(missing_ok=True)
+
     def _connected(self) -> sqlite3.Connection:
         if self._connection is None:
-            self._connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+            try:
+                if self._ended:
+                    self._prepare(connection, self._ended)
+            except BaseException:
+                connection.close()
+                raise
+            self._connection = connection
         return self._connection
 
-    def _prepare(self, ended: Callable[[], Iterable[Run]]) -> None:
-        connection = self._connected()
+    def _prepare(self, connection: sqlite3.Connection, ended: Callable[[], Iterable[Run]]) -> None:
         connection.executescript(
             f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN; {_TABLES} COMMIT;"
         )

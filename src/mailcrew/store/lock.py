@@ -23,6 +23,12 @@ class AlreadyRunning(MailcrewError):
 def locked(config: Config) -> Iterator[None]:
     workspace = config.workspace.path
     inbox = config.mailbox.repo_path / "mailbox" / f"to_{config.agent_id}"
+    if (workspace / "notebook.json").exists() and not inbox.parent.is_dir():
+        # A new one would swallow the reports, and vanish under the real one when that is back.
+        raise MailcrewError(
+            f"The mailbox {inbox.parent} is not there, though this agent has run before. "
+            "Mount it or put it back. To begin a new one, make that folder."
+        )
     durable.make_folder(workspace)
     durable.make_folder(inbox)
     # The inbox folder itself is locked, so that git sync has no lock file to commit.

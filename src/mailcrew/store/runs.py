@@ -49,8 +49,8 @@ class Store:
         self.items.make_folders()
         self.history.open(self._retired)
         self._last = max([self.history.last_number(), *map(int, self.live())])
-        for run_id in self.live():
-            for leftover in self.folder(run_id).glob(".*.tmp"):
+        for folder in (self.root, self._live, *map(self.folder, self.live())):
+            for leftover in folder.glob(f".{'[0-9a-f]' * 12}.tmp"):
                 leftover.unlink()
 
     def close(self) -> None:

@@ -155,6 +155,12 @@ def track(folder: Path) -> int:
     return ended
 
 
+def untrack() -> None:
+    """The workspace is no longer ours, and its next daemon must not end what we start from now on."""
+    global _folder
+    _folder = None
+
+
 def adopt(pid: int) -> None:
     """Note a long-lived child that was started elsewhere, so that it cannot outlive a killed daemon."""
     family = _adopted[pid] = Family()

@@ -93,6 +93,10 @@ class Arrivals:
             self._known.pop(name, None)
             self._pending.setdefault(name, _Pending()).due = 0
 
+    def sent_here(self, path: Path) -> None:
+        """Our own mail to ourselves must not wait for an event, which may be late or never come."""
+        self._note("renamed", path)
+
     def ready(self) -> list[tuple[str, Signature | None]]:
         """Files that are new or changed and now whole, and with no signature those that are not."""
         now = time.monotonic()

@@ -50,7 +50,7 @@ class FolderTransport(Transport):
     def start(self, wake: Callable[[], None]) -> None:
         """Raises `MailcrewError` if `gitSync` is set and the mailbox is not in a usable clone."""
         self._home(self._config.agent_id)
-        self._make()
+        self.make()
         with self._lock, self._present():
             durable.make_folder(self._attachments)
             self._inbox = Inbox(self._config, self._mailbox, wake, self._changed)
@@ -91,13 +91,15 @@ class FolderTransport(Transport):
     def send(self, message: Message) -> None:
         folder = self._folder_for(message)
         text, name = letters.render(message), letters.file_name(message)
-        self._make()
+        self.make()
         with self._present():
             # In the order in which a file moves, so that one on its way is not missed.
             places = (".", *QUEUES.values(), "control", "archive", "control/archive", "rejected")
             home = self._home(message.to)
             if not any(os.path.lexists(home / place / name) for place in places):
                 durable.write(folder / name, text)
+                if self._inbox and message.to == self._config.agent_id:
+                    self._inbox.arrivals.sent_here(folder / name)
         self._changed()
 
     def settling(self) -> bool:
@@ -143,7 +145,7 @@ class FolderTransport(Transport):
 
     def announce(self, presence: Presence) -> None:
         self._home(presence.agent)
-        self._make()
+        self.make()
         with self._present():
             presences.write(self._mailbox, presence.agent, presence)
         if self._git:
@@ -156,7 +158,7 @@ class FolderTransport(Transport):
         """Store a file, and return its name for `Message.attachments`."""
         if not self._config.mailbox.support_attachments:
             raise Refused("Attachments are off. Set mailbox.supportAttachments to true to send one.")
-        self._make()
+        self.make()
         with self._present():
             return attachments.store(self._attachments, file)
 
@@ -190,7 +192,7 @@ class FolderTransport(Transport):
         if self._git:
             self._git.request()
 
-    def _make(self) -> None:
+    def make(self) -> None:
         """Only once: a mailbox that goes later is away, and a new one would hide that."""
         if self._made:
             return
