@@ -1,0 +1,75 @@
+"""Who has each task. A claim changes only over the revision that was read, and that is the fence.
+
+- The claim is the truth. Entries in queues only say where to look, so a repeated one does no harm.
+- Taking a task from its holder starts a new turn. A run counts only in the turn in which it was made.
+- A result is written into the claim before any of it is sent. From then on the task cannot move, and
+  whoever finds the holder dead sends that result, under the same message ids.
+"""
+
+from collections.abc import Callable
+
+from pydantic import Field, ValidationError
+
+from mailcrew.records.base import Record
+from mailcrew.transports.nats import parcels
+from mailcrew.transports.nats.link import Link
+from mailcrew.transports.nats.parcels import Parcel
+
+MOST_DEATHS = 3
+
+
+class Claim(Record):
+    holder: str | None = None
+    """None: it is for the pool."""
+    turn: int = 0
+    begun: bool = False
+    """The holder has made a run of it."""
+    lost: list[str] = Field(default_factory=list)
+    """The holders that died while they had it."""
+    caution: str | None = None
+    """Why it must not simply be run again."""
+    ended: bool = False
+    result: list[Parcel] = Field(default_factory=list)
+    """Mail that may not have been sent yet."""
+
+    def released(self, *, died: bool) -> "Claim":
+        lost = [*self.lost, self.holder] if died and self.begun and self.holder else self.lost
+        return Claim(turn=self.turn + 1, lost=lost[-MOST_DEATHS:], caution=self.caution)
+
+    def hold(self) -> str | None:
+        """Why a person must decide before a new run of it starts."""
+        if self.caution:
+            return f"{self.caution} Then that run was lost. A retry starts this state from its beginning."
+        if len(self.lost) >= MOST_DEATHS:
+            return (
+                f"Each agent that took this task died with it ({', '.join(self.lost)}). It may be the cause."
+            )
+        return None
+
+
+class Claims:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def read(self, token: str) -> Claim | None:
+        return self._read(token)[0]
+
+    def change(self, token: str, decide: Callable[[Claim | None], Claim]) -> Claim:
+        """`decide` is asked again if somebody else writes first. To write nothing, it returns what it got."""
+        link = self._link
+        while True:
+            before, revision = self._read(token)
+            after = decide(before)
+            if after is before or link.put(
+                link.names.claims, token, parcels.pack(link, after), over=revision
+            ):
+                return after
+
+    def _read(self, token: str) -> tuple[Claim | None, int]:
+        entry = self._link.last(self._link.names.claims, token)
+        if entry is None:
+            return None, 0
+        try:
+            return Claim.model_validate_json(parcels.unpack(self._link, entry.data)), entry.revision
+        except ValidationError:  # an operator has deleted the key
+            return None, entry.revision

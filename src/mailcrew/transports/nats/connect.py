@@ -1,0 +1,105 @@
+"""Logs in to one server, and makes the team's streams if they are missing."""
+
+import os
+import ssl
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from nats.aio.client import Client
+from nats.js import JetStreamContext, api
+from nats.js.errors import NotFoundError
+
+from mailcrew.records.config.nats import NatsConfig, NatsTls
+from mailcrew.records.errors import MailcrewError
+from mailcrew.system.extras import needing
+from mailcrew.transports.nats.names import KEPT, Names
+
+TIMEOUT_S = 2
+
+
+def options(config: NatsConfig) -> dict[str, Any]:
+    """Raises `MailcrewError` for a file that cannot be used, since waiting would not mend that."""
+    found: dict[str, Any] = {"tls": _context(config.tls)} if config.tls else {}
+    if config.credentials:
+        with needing("nats"):
+            import nkeys  # noqa: F401 (the client imports it only in the middle of a login)
+        try:
+            usable = b"BEGIN USER NKEY SEED" in config.credentials.read_bytes()
+        except OSError as error:
+            problem = f"{config.credentials} cannot be read ({error.strerror})"
+            raise MailcrewError(f"{problem}. Check communication.nats.credentials.") from None
+        if not usable:
+            raise MailcrewError(f"{config.credentials} is no NATS .creds file. Make one with `nsc`.")
+        return found | {"user_credentials": str(config.credentials)}
+    return found | {key: os.environ.get(f"NATS_{key.upper()}") for key in ("token", "user", "password")}
+
+
+def shown(server: str) -> str:
+    """Without its login."""
+    url = urlsplit(server if "://" in server else f"nats://{server}")
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{'' if url.port else ':4222'}"
+
+
+async def log_in(
+    server: str, name: str, given: dict[str, Any], on_error: Callable[[Exception], Awaitable[None]]
+) -> Client:
+    """The client does not reconnect by itself: it would send what it had buffered, however old."""
+    url = urlsplit(server if "://" in server else f"nats://{server}")
+    if url.password:
+        given = given | {"user": unquote(url.username or ""), "password": unquote(url.password)}
+    elif url.username:
+        given = given | {"token": unquote(url.username)}
+    client = Client()
+    try:
+        await client.connect(
+            shown(server),
+            name=name,
+            allow_reconnect=False,
+            connect_timeout=TIMEOUT_S,
+            error_cb=on_error,
+            **given,
+        )
+    except BaseException:
+        if client._transport:  # a failed login leaves its socket open
+            client._transport.close()
+        raise
+    return client
+
+
+async def furnish(jetstream: JetStreamContext, names: Names, config: NatsConfig) -> None:
+    """What exists is left as it is, so that an operator may tune it."""
+    replicas, ttl = config.replicas or (3 if len(config.servers) >= 3 else 1), KEPT.total_seconds()
+
+    async def lacks(stream: str) -> bool:
+        try:
+            await jetstream.stream_info(stream)
+        except NotFoundError:
+            return True
+        return False
+
+    if await lacks(names.mail.stream):
+        await jetstream.add_stream(
+            name=names.mail.stream,
+            subjects=[f"{names.mail.prefix}.>"],
+            num_replicas=replicas,
+            discard=api.DiscardPolicy.NEW,
+        )
+    for shelf in (names.claims, names.agents):
+        if await lacks(shelf.stream):
+            bucket = shelf.stream.removeprefix("KV_")
+            await jetstream.create_key_value(bucket=bucket, replicas=replicas, ttl=ttl)
+    if await lacks(f"OBJ_{names.objects}"):
+        await jetstream.create_object_store(names.objects, replicas=replicas, ttl=ttl)
+
+
+def _context(tls: NatsTls) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=tls.ca_path)
+        if tls.cert_path:
+            context.load_cert_chain(tls.cert_path, tls.key_path, password="")
+    except OSError as error:
+        files = ", ".join(str(path) for path in (tls.ca_path, tls.cert_path, tls.key_path) if path)
+        problem = f"communication.nats.tls cannot be used ({error})."
+        raise MailcrewError(f"{problem} These must be PEM files with no passphrase: {files}") from None
+    return context

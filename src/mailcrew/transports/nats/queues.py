@@ -1,0 +1,95 @@
+"""Puts mail in queues, and moves it between them. An entry's key is `<address>.<lane>.<token>`.
+
+There are no consumers: their acknowledgements are not fenced, and each would be a Raft group.
+An entry is always written to its new place before it leaves the old one.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import EVERYONE, Message
+from mailcrew.transports.folder import FolderTransport
+from mailcrew.transports.nats import parcels
+from mailcrew.transports.nats.claims import Claim, Claims
+from mailcrew.transports.nats.link import Entry, Link
+from mailcrew.transports.nats.names import DIRECT, POOL, digest, word
+from mailcrew.transports.nats.parcels import Parcel
+from mailcrew.transports.nats.roster import Roster
+from mailcrew.workflow import mail
+
+log = structlog.get_logger()
+
+
+def lane_of(entry: Entry) -> str:
+    return entry.key.split(".")[1]
+
+
+def token_of(entry: Entry) -> str:
+    return word(entry.key.split(".")[2])
+
+
+class Queues:
+    def __init__(self, link: Link, folder: FolderTransport, mailbox: Path) -> None:
+        self.link, self.claims, self.roster = link, Claims(link), Roster(link)
+        self._folder, self._mailbox = folder, mailbox
+
+    def scan(self, address: str, lane: str = "*", after: int = 0) -> Iterator[Entry]:
+        return self.link.scan(self.link.names.mail, f"{word(address)}.{lane}.*", after)
+
+    def delete(self, entry: Entry) -> None:
+        self.link.delete(self.link.names.mail, entry)
+
+    def wrap(self, message: Message) -> Parcel:
+        return parcels.wrap(self.link, self._folder, message)
+
+    def unwrap(self, parcel: Parcel) -> list[str]:
+        return parcels.unwrap(self.link, self._folder, self._mailbox, parcel)
+
+    def post(self, parcel: Parcel) -> None:
+        message, to = parcel.message, parcel.message.to or ""
+        notice = mail.is_notice(message)
+        if to == EVERYONE:
+            self._folder.send(message)  # for agents that are not on NATS; one that is on both reads it once
+            readers = [agent for agent in self.roster.look(0) if agent != message.sender]
+        elif to.startswith(POOL) and notice:
+            readers = self.roster.of_role(to.removeprefix(POOL))[: None if message.kind == "control" else 1]
+        else:
+            readers = [to] if to.startswith(POOL) or self.roster.has(to) else []
+        if not readers and to != EVERYONE:
+            self.unwrap(parcel)
+            self._folder.send(message)
+            return
+        personal = notice or to == EVERYONE or (message.kind == "oob" and not to.startswith(POOL))
+        data, token = parcels.pack(self.link, parcel), digest(f"{to} {message.id}".encode())
+        for reader in readers:
+            self._put(reader, DIRECT if personal else message.priority, token, 0, data)
+
+    def settle(self, entry: Entry, claim: Claim, place: str, pool: str) -> bool:
+        """Bring an entry that lies at `place` into line with its claim. Returns whether it is still there."""
+        token = token_of(entry)
+        if claim.ended:
+            self._send_result(token, claim)
+        elif (home := claim.holder or pool) == place:
+            return True
+        else:
+            self._put(home, lane_of(entry), token, claim.turn, entry.data)
+        self.delete(entry)
+        return False
+
+    def _put(self, address: str, lane: str, token: str, turn: int, data: bytes) -> None:
+        key = f"{word(address)}.{lane}.{token}"
+        self.link.put(self.link.names.mail, key, data, once=f"{key}.{turn}")
+        self.link.ring(address)
+
+    def _send_result(self, token: str, claim: Claim) -> None:
+        for parcel in claim.result:
+            with suppress(Refused):  # its holder would have been refused too
+                self.post(parcel)
+        if claim.result:
+            log.info("result_forwarded", text=f"Sent the result that {claim.holder} had left on the server.")
+            sent = claim.model_copy(update={"result": []})
+            self.claims.change(token, lambda now: sent if now in (claim, None) else now or sent)

@@ -1,0 +1,157 @@
+"""NATS JetStream as a transport."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from mailcrew.records.base import RANK
+from mailcrew.records.errors import MailcrewError, Unavailable
+from mailcrew.records.message import EVERYONE, Delivery, Message
+from mailcrew.records.protocols import Transport
+from mailcrew.records.run import Run
+from mailcrew.records.settings import Settings
+from mailcrew.records.team import Member, Presence
+from mailcrew.transports import letters
+from mailcrew.transports.folder import FolderTransport
+from mailcrew.transports.nats import parcels
+from mailcrew.transports.nats.claims import Claim
+from mailcrew.transports.nats.inbox import NAME, Inbox, delivery_for
+from mailcrew.transports.nats.keeper import Keeper
+from mailcrew.transports.nats.link import Link
+from mailcrew.transports.nats.names import DIRECT, POOL, word
+from mailcrew.transports.nats.queues import Queues, token_of
+
+_BRIEF_S = 20.0  # longer than an election, which is nobody's business
+
+
+class NatsTransport(Transport):
+    name = NAME
+
+    def __init__(self, settings: Callable[[], Settings], folder: FolderTransport) -> None:
+        config = settings().config
+        assert config.communication.nats
+        self._settings = settings
+        self._takeover = config.communication.nats.takeover_ms / 1000
+        self._link = Link(config.communication.nats, f"mailcrew {word(config.agent_id)}")
+        self._queues = Queues(self._link, folder, config.mailbox.repo_path)
+        self._roster = self._queues.roster
+        self._inbox: Inbox | None = None
+        self._keeper: Keeper | None = None
+
+    def start(self, wake: Callable[[], None]) -> None:
+        config = self._settings().config
+        if config.agent_id.startswith(POOL):
+            raise MailcrewError(f"On NATS, {config.agent_id} is a pool's address. Change agent.hostname.")
+        self._link.tended = True
+        self._inbox = Inbox(self._queues, config.agent_id, POOL + config.agent.role, self._takeover, wake)
+        self._keeper = Keeper(self._queues, self._takeover, self._inbox.poll)
+
+    def close(self) -> None:
+        if self._inbox and self._keeper:
+            self._inbox.close()
+            self._keeper.close()
+        self._link.close()
+
+    def fetch(self, *, free: bool) -> list[Delivery]:
+        return self._started().fetch(free=free)
+
+    def ack(self, delivery: Delivery) -> None:
+        self._started().ack(delivery)
+
+    def follow(self, run: Run) -> None:
+        self._started().follow(run)
+
+    def send(self, message: Message) -> None:
+        letters.render(message)  # the same limit as on the folder
+        named = message.model_copy(update={"id": message.id or uuid.uuid4().hex})
+        self._queues.post(self._queues.wrap(named))
+        if self._keeper and message.to and message.to.startswith(POOL):
+            self._keeper.served = self._keeper.served | {message.to}
+
+    def settling(self) -> bool:
+        return self._inbox is not None and self._inbox.behind() and not self._outage()
+
+    def problem(self) -> str | None:
+        if pool := not self._link.outage and self._keeper and self._keeper.unserved:
+            return f"Tasks wait for {pool}, and no agent of that role is running. Start one, and they go on."
+        return self._outage()
+
+    def reaches(self, address: str) -> bool:
+        """Mail for an address that has never run on NATS, such as a person's, stays in the folder."""
+        if address == EVERYONE or address.startswith(POOL):
+            return True
+        try:
+            return self._roster.has(address)
+        except Unavailable:
+            if not (self._outage() and self._roster.looked):
+                raise
+            return False  # by the last look, or the report of this very outage could not be sent
+
+    def pool(self, role: str) -> str | None:
+        """None for the manager, and for a role that only agents outside NATS are known to have."""
+        settings = self._settings()
+        config, flow = settings.config, settings.workflow
+        if role == config.manager.role:
+            return None
+        if role not in {seen.presence.role for seen in self._roster.known.values()}:
+            declared = [*config.team_members, *(settings.roster.agents if settings.roster else [])]
+            states = flow.states.items() if flow else ()
+            working = {state.role for name, state in states if flow and name not in flow.terminal_states}
+            expected = {config.agent.role, *working} - {member.role for member in declared}
+            if role not in expected and not self._has_run(role):
+                return None
+        return POOL + role
+
+    def members(self) -> Sequence[Member]:
+        found = ((each.agent.removesuffix(f"_{each.role}"), each.role) for each in self.presences())
+        return [Member(hostname=hostname, role=role) for hostname, role in found if hostname and role]
+
+    def backlog(self, address: str) -> int:
+        """Counts keys only. Tasks that the agent has taken are among them; its presence says how many."""
+        keys = self._link.keys(self._link.names.mail, f"{word(address)}.*.*")
+        seen = self._roster.look().get(address)
+        return max(
+            0, sum(f".{DIRECT}." not in key for key in keys) - (len(seen.presence.tasks) if seen else 0)
+        )
+
+    def waiting(self, address: str, limit: int) -> list[Delivery]:
+        queues, found = self._queues, {}
+        if next(queues.scan(address), None):
+            entries = (entry for lane in RANK for entry in queues.scan(address, lane))
+            for entry in islice(entries, limit if limit >= 0 else None):
+                claim = queues.claims.read(token_of(entry)) or Claim()
+                if not claim.begun:
+                    found[entry.key] = delivery_for(entry, parcels.read(self._link, entry), claim)
+        return list(found.values())
+
+    def announce(self, presence: Presence) -> None:
+        if self._keeper:
+            self._keeper.announce(presence)
+        else:
+            self._roster.publish(presence)
+
+    def presences(self) -> Sequence[Presence]:
+        """Through a brief outage, the last look stands: rework must not go astray over an election."""
+        try:
+            self._roster.look()
+        except Unavailable:
+            if self._outage() or self._roster.looked is None:
+                raise
+        return [seen.presence for seen in self._roster.known.values()]
+
+    def _has_run(self, role: str) -> bool:
+        with suppress(Unavailable):
+            return any(presence.role == role for presence in self.presences())
+        if self._roster.looked is None:
+            self._roster.look()  # raises: we cannot tell
+        return False
+
+    def _outage(self) -> str | None:
+        outage = self._link.outage
+        return outage[1] if outage and self._link.away_for() > min(_BRIEF_S, self._takeover) else None
+
+    def _started(self) -> Inbox:
+        if self._inbox is None:
+            raise RuntimeError("The NATS transport receives only after start().")
+        return self._inbox
