@@ -1,5 +1,7 @@
 """A person's view of an agent of the `crew` fixture, in process, which spares a command's start-up."""
 
+import time
+
 from mailcrew.ops import control, status, tasks
 from mailcrew.settings.load import load
 from tests.support.helpers import until
@@ -22,6 +24,7 @@ def standing(agent, task):
 
 def reaches(agent, task, wanted):
     def there():
+        time.sleep(0.08)  # a look costs far more than the conditions that `until` is paced for
         row = standing(agent, task)
         return row if row and row.status == wanted else None
 

@@ -121,8 +121,8 @@ class Survey:
 
     def queue(self, agent: str, limit: int = GLANCE) -> list[Delivery]:
         """The tasks that wait for an agent, in the order in which it will take them."""
+        waiting = self.inbox(agent, limit=limit)  # first, or a task that is being taken is in neither
         taken = {run.origin.key for run in self.sites[agent].live} if agent in self.sites else set()
-        waiting = self.inbox(agent, limit=limit)
         tasks = (each for each in waiting if each.key not in taken and not mail.is_notice(each.message))
         return sorted(tasks, key=lambda delivery: delivery.order)
 

@@ -13,6 +13,7 @@ from mailcrew.records.base import Record
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.notebook import Summary
 from mailcrew.records.run import FORMAT_VERSION
+from mailcrew.steps.folders import ref_name
 from mailcrew.store import formats
 from mailcrew.system import durable
 from mailcrew.system.checkout import Checkout
@@ -111,7 +112,7 @@ class Sweep:
             return False
         if self._progress.unique.get(last.task_id) == last.id:
             return False
-        if _holds_unique_work(checkout, f"{last.id}-{last.task_id}"):
+        if _holds_unique_work(checkout, ref_name(last.id, last.task_id)):
             self._progress.unique[last.task_id] = last.id
             return False
         return True
@@ -127,8 +128,8 @@ class Sweep:
 
     def _refs(self) -> int:
         earlier = (summary for task in self._alive for summary in self._store.history.runs(task=task))
-        keep = {f"{summary.id}-{summary.task_id}" for summary in earlier}
-        keep |= {f"{run.id}-{run.task.task_id}" for run in self._runs}
+        keep = {ref_name(summary.id, summary.task_id) for summary in earlier}
+        keep |= {ref_name(run.id, run.task.task_id) for run in self._runs}
         project = self._desk.settings.config.workspace.project
         return Checkout(project, self._store.root / "scratch").prune(self._before, keep)
 
