@@ -37,7 +37,6 @@ _SPENT = re.compile(
     r"([\d,]+) out\), cost (at least |unknown)?(?:\$([\d,]+\.\d+))?",
     re.M,
 )
-_QUESTION = re.compile(r"While working on task (\S+), ")
 _OPENING = re.compile(r"Task \S+ (is done|is not done|is held|has been waiting|needs approval)")
 
 
@@ -219,11 +218,6 @@ def of_notice(survey: Survey, notice: Message) -> Task | None:
         since=notice.date,
         answers=answers(remedy, task, survey.settings.path),
     )
-
-
-def asked_about(notice: Message) -> str:
-    """The task of an escalation. A model's own question names it only in its opening."""
-    return notice.task_id or (found[1] if (found := _QUESTION.match(notice.body)) else "")
 
 
 def _spent(report: str) -> Usage:

@@ -102,14 +102,14 @@ def needs(survey: Survey, everyone: list[Agent], board: list[Task], since: datet
         if notice.standing or not notice.subject.startswith("Escalation:"):
             continue
         # The alerts of an agent here are in its notebook for as long as they last.
-        task, site = open_tasks.get(rows.asked_about(notice)), survey.sites.get(notice.sender or "")
+        task, site = open_tasks.get(notice.task_id or ""), survey.sites.get(notice.sender or "")
         if site and (task is None or _answered(site, task, notice.date) or _lasts(site, notice.id)):
             continue
         found.append(
             Need(
                 kind="escalation",
                 agent=notice.sender or "unknown",
-                task=rows.asked_about(notice) or None,
+                task=notice.task_id,
                 reference=task.reference if task else None,
                 subject=notice.subject.removeprefix("Escalation:").strip(),
                 reason=cut(notice.body.partition("\n\nTo answer:")[0], 600),

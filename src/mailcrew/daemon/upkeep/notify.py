@@ -68,8 +68,7 @@ class Notifier:
             if notice := notices.get(message.id):
                 self._add(notice, notice.standing or "question", run.subject)
             elif not message.standing and message.subject.startswith("Escalation:"):
-                question = message.model_copy(update={"task_id": run.task.task_id})
-                self._add(question, "question", message.subject.removeprefix("Escalation:"))
+                self._add(message, "question", message.subject.removeprefix("Escalation:"))
         self._save()
 
     def alerted(self, alert: Message) -> None:
