@@ -99,6 +99,13 @@ def test_where_a_state_that_always_fails_leads(state, path, outcome):
     assert team.notices[0].subject == "[Workflow] ESCALATED: a-task"
 
 
+@pytest.mark.parametrize(("reflexion", "visits"), [(False, 3), (True, 1)])
+def test_a_timeout_is_a_failure_that_reflexion_does_not_retry(reflexion, visits):
+    state = {"prompt": "Work.", "timeoutMs": 50, "reflexion": reflexion, "transitions": {"onFailure": "A"}}
+    team = Team(flow({"A": state}), at(work=[Interrupted("timeout")] * 9))
+    assert (team.send().outcome, len(team.runs)) == ("escalated", visits)
+
+
 def test_exhaustion_escalates_in_a_workflow_whose_only_terminal_is_done():
     workflow = flow({"A": {"transitions": {"onSuccess": "B"}}, "B": {"transitions": {"onSuccess": "A"}}})
     workflow["terminalStates"] = ["DONE"]

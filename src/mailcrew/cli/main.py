@@ -51,7 +51,7 @@ def main() -> None:
     if arguments[:1] == ["start"]:
         _import_structlog_without_rich()
     wanted = [name for name in arguments[:1] if name in COMMANDS]
-    _run(_app([] if arguments == ["--version"] else wanted or list(COMMANDS)), arguments, "agent")
+    _run(application([] if arguments == ["--version"] else wanted or list(COMMANDS)), arguments, "agent")
 
 
 def validate_config_main() -> None:
@@ -79,7 +79,7 @@ def _typer() -> typer.Typer:
     )
 
 
-def _app(names: list[str]) -> typer.Typer:
+def application(names: list[str]) -> typer.Typer:
     app = _typer()
     app.callback(no_args_is_help=True)(_agent)
     for name in names:

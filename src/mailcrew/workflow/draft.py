@@ -34,6 +34,8 @@ class Draft:
     @property
     def retries(self) -> int:
         """How often the state may be done again. For a side effect the author has to say so."""
+        if self.state.reflexion and self.run.failure and self.run.failure.code == "timeout":
+            return 0  # no note can teach an attempt to need less time
         unasked = "max_retries" not in self.state.model_fields_set
         return (
             0 if unasked and (self.run.side_effect or not self.state.idempotent) else self.state.max_retries
