@@ -54,7 +54,7 @@ def test_a_blocked_task_waits_for_a_retry_or_an_edit_and_its_dependents_follow(o
     assert statuses(office) == {"a": "done", "b": "blocked", "c": "blocked"}
 
     (office.root / "fail-b").unlink()
-    office.write(STATUS, '// mended\r\n{"a": "done", "b": "ready", "c": "blocked",}'.encode("utf-16"))
+    office.write(STATUS, '// mended\r\n{"a": "done", "b": " Ready", "c": "blocked",}'.encode("utf-16"))
     summary(office, 3)
     assert order(office) == ["a", "a", "b", "b", "c"]
     assert (len(office.mail(MANAGER, "Backlog ended")), office.model.requests) == (3, [])

@@ -90,7 +90,7 @@ class Heartbeat(Duty):
             "status": _ORIGINAL_STATUS.get(presence.activity, "idle"),
             "lastMailboxCheck": stamp(presence.seen_at),
             "workingDirectory": str(self._desk.settings.config.workspace.project),
-            "nextMessageSequence": int(store.next_id()),
+            "nextMessageSequence": int(store.next_id(self._desk.notebook.last_inherited)),
             "currentTask": run
             and {"messageId": run.origin.name, "subject": run.subject, "priority": run.priority},
             "presence": presence.model_dump(mode="json"),

@@ -93,8 +93,10 @@ class StatusFile:
 
     def _read(self) -> dict[str, TaskStatus]:
         document, choices = Document(self.path), get_args(TaskStatus)
-        for name, status in (document.data or {}).items():
-            if status not in choices:
+        found = document.data or {}
+        for name, status in found.items():
+            found[name] = str(status).strip().lower()
+            if found[name] not in choices:
                 fix = f"Use one of {', '.join(choices)}."
                 document.report(Rule.BAD_VALUE, (name,), f"{quoted(status)} is not a status.", fix)
         return valid_or_raise(document.data, document)

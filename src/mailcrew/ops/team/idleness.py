@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from contextlib import closing
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.run import Run
 from mailcrew.store.runs import Store
 from mailcrew.system import clock
+from mailcrew.system.git import GitError, git
 from mailcrew.transports.folder import FolderTransport
 
 _QUIET = timedelta(seconds=0.5)
+_QUIET_ON_A_NETWORK = timedelta(seconds=3)
+_SYNC_GAP = timedelta(seconds=1)
+_SYNC_PATIENCE = timedelta(seconds=90)
+"""For a clone that is behind or ahead of its remote. It outlasts the default checkIntervalMs."""
 _BRIEF_WAIT = timedelta(seconds=20)
 
 
@@ -22,22 +28,24 @@ class Idleness:
         self._configs = configs
         self._seen: list[object] | None = None
         self._began = self._since = clock.now()
-        self._quiet = _QUIET
-        one_folder = len({config.mailbox.repo_path for config in configs}) == 1
-        if not one_folder or any(c.communication.a2a or c.communication.nats for c in configs):
-            self._quiet += timedelta(seconds=2)
-        if polls := [config.agent.check_interval_ms for config in configs if config.mailbox.git_sync]:
-            self._quiet += timedelta(milliseconds=0 if one_folder else 2 * max(polls))
+        networked = any(config.communication.a2a or config.communication.nats for config in configs)
+        self._quiet = _QUIET_ON_A_NETWORK if networked else _QUIET
+        self._clones = {config.mailbox.repo_path for config in configs if config.mailbox.git_sync}
+        self._sync_due = self._began
 
     def reached(self, started: Sequence[datetime]) -> bool:
         """`started`: when each agent's present process was."""
+        # The clones first, so that mail which they have just taken in is seen below.
+        rested = clock.now() - self._since
+        synced = rested >= self._quiet and (rested >= _SYNC_PATIENCE or self._synced())
         try:
             seen = [_at_rest(*agent) for agent in zip(self._configs, started, strict=True)]
         except (OSError, MailcrewError):  # a file on the move; a lasting fault is the agent's to report
             seen = [None]
         if None in seen or seen != self._seen:
             self._seen, self._since = seen, clock.now()
-        return clock.now() - self._since >= self._quiet
+            return False
+        return synced
 
     def all_done(self) -> bool:
         """False if a task failed, or has not ended."""
@@ -47,6 +55,24 @@ class Idleness:
                 if store.live() or outcomes & {"failed", "escalated"}:
                     return False
         return True
+
+    def _synced(self) -> bool:
+        if clock.now() < self._sync_due:
+            return False
+        synced = all(map(_matches_remote, self._clones))
+        self._sync_due = clock.now() + _SYNC_GAP
+        return synced
+
+
+def _matches_remote(clone: Path) -> bool:
+    try:
+        if git(clone, "status", "--porcelain", "--", "mailbox"):
+            return False
+        head = git(clone, "rev-parse", "-q", "--verify", "HEAD", check=False)
+        remote = git(clone, "ls-remote", "origin", git(clone, "symbolic-ref", "HEAD"), timeout_ms=10_000)
+    except GitError:  # the agents report it
+        return False
+    return remote.partition("\t")[0] == head
 
 
 def _at_rest(config: Config, started: datetime) -> object:
