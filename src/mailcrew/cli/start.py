@@ -34,7 +34,7 @@ def start(
         raise Invalid([finding for finding in findings if finding.severity == "error"])
     secrets.learn(settings.config)
     _configure_logs(settings)
-    signal.signal(signal.SIGTERM, lambda number, frame: os.kill(os.getpid(), signal.SIGINT))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # start-up may be a long download
     with open_daemon(settings, configure_logs=_configure_logs) as daemon:
 
         def stop(number: int, frame: FrameType | None) -> None:

@@ -52,6 +52,8 @@ def catch_up(desk: Desk, card: Card) -> None:
 def _awaited(run: Run, order: Order) -> bool:
     if order.task and order.task in (run.origin.message_id, run.origin.key):
         return True
+    if run.origin.message_id is None and len(run.task.hops) < 2:
+        return False  # a handwritten file's date does not say when it was dropped
     named = order.task in (run.task.task_id, slug(run.subject, "-", 48))
     # A task that was started after the order is another one, though it has the same name.
     started = orders.started_at(run)

@@ -4,10 +4,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
 
 from mailcrew.daemon.board import Board, Card
+from mailcrew.records.errors import Stopped
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Ended, Result, Step
 from mailcrew.records.stop import Stop
@@ -74,11 +76,11 @@ class Worker:
 
     def commit(self, result: Result) -> None:
         committed = threading.Event()
-        with self.stop.interrupting(committed.set):
-            self._results.append((result, committed))
-            self._wake()
+        self._results.append((result, committed))
+        self._wake()
+        # After a stop there is no waiting: the result is committed together with the step's ending.
+        with suppress(Stopped), self.stop.interrupting(committed.set):
             committed.wait()
-        self.stop.check()
 
     def current(self) -> Run:
         return self.card.run

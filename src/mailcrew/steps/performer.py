@@ -57,7 +57,7 @@ class Line(Protocol):
     def report(self, result: Result) -> None: ...
 
     def commit(self, result: Result) -> None:
-        """Returns once the result is on disk."""
+        """Returns once the result is on disk, or the step has been stopped."""
 
     def current(self) -> Run: ...
 
@@ -147,7 +147,7 @@ class Performer:
             llm=self.backend().llm,
             meter=self.ledger.meter(run.task.task_id, run.priority, run.spent, line.report),
             transcript=self.store.transcript(run.id),
-            ran=lambda command, output: line.report(Ran(secrets.mask(command), _masked(output))),
+            ran=lambda command, output: line.commit(Ran(secrets.mask(command), _masked(output))),
         )
         return self._with_model(job, step, line)
 
