@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from nats.aio.client import Client
+from nats.errors import NoServersError
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
@@ -56,10 +57,14 @@ async def log_in(
             shown(server),
             name=name,
             allow_reconnect=False,
+            max_reconnect_attempts=1,  # these two hold for the first connection as well
+            reconnect_time_wait=0,
             connect_timeout=TIMEOUT_S,
             error_cb=on_error,
             **given,
         )
+    except NoServersError:
+        raise ConnectionError("it does not take connections") from None
     except BaseException:
         if client._transport:  # a failed login leaves its socket open
             client._transport.close()

@@ -127,6 +127,7 @@ class Inbox:
             self._forget(name)
 
     def close(self) -> None:
+        self._queues.link.listen(self._pool, None)
         with suppress(Unavailable):  # what is left is found at the next start, or by the others
             self._give_back()
             self._clear()

@@ -35,6 +35,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 _NO_MESSAGE, _NOT_DELETED, _WRONG_REVISION = 10037, (10043, 10057), (10071, 10164)
+_NO_ROOM = (10002, 10023, 10077)
 _ELECTION_S, _TRANSFER_S, _PAUSE_S = 12.0, 60.0, 0.25
 # A request is cancelled when another thread gives its connection up.
 _FAULTS = (errors.Error, OSError, EOFError, CancelledError)
@@ -55,6 +56,7 @@ class Link:
         """Somebody calls `probe`, so the others need not wait for a server that is away."""
         self.outage: tuple[float, str] | None = None
         """Since when, on the monotonic clock, and what is wrong."""
+        self.full: dict[Shelf, str] = {}
         self._config, self._name, self._options = config, name, connect.options(config)
         self._servers = random.sample(config.servers, len(config.servers))
         self._thread: LoopThread | None = None
@@ -112,7 +114,13 @@ class Link:
             except APIError as error:
                 if error.err_code in _WRONG_REVISION:
                     return False
-                raise
+                if error.err_code not in _NO_ROOM:
+                    raise
+                # No outage: reading goes on, and that is what makes room.
+                advice = "Raise the server's limit or free some space: mail waits until then."
+                self.full[shelf] = f"NATS has no room in {shelf.stream} ({error.description}). {advice}"
+                raise Unavailable("outage", self.full[shelf]) from error
+            self.full.pop(shelf, None)
             return True
 
         return self._call(publish)
@@ -182,7 +190,7 @@ class Link:
                 return self._attempt(work, seconds)
             except Unavailable as fault:
                 unreachable = isinstance(fault.__cause__, ConnectionError)
-                if self.tended or unreachable or self.away_for() > _ELECTION_S:
+                if self.tended or unreachable or not self.outage or self.away_for() > _ELECTION_S:
                     raise
             time.sleep(_PAUSE_S)
 

@@ -29,7 +29,7 @@ def lane_of(entry: Entry) -> str:
 
 
 def token_of(entry: Entry) -> str:
-    return word(entry.key.split(".")[2])
+    return word(entry.key.split(".")[2])  # it becomes a key, and others may publish here too
 
 
 class Queues:

@@ -70,12 +70,12 @@ class NatsTransport(Transport):
             self._keeper.served = self._keeper.served | {message.to}
 
     def settling(self) -> bool:
-        return self._inbox is not None and self._inbox.behind() and not self._outage()
+        return self._inbox is not None and self._inbox.behind() and not (self._outage() or self._link.full)
 
     def problem(self) -> str | None:
         if pool := not self._link.outage and self._keeper and self._keeper.unserved:
             return f"Tasks wait for {pool}, and no agent of that role is running. Start one, and they go on."
-        return self._outage()
+        return self._outage() or next(iter(self._link.full.copy().values()), None)
 
     def reaches(self, address: str) -> bool:
         """Mail for an address that has never run on NATS, such as a person's, stays in the folder."""
