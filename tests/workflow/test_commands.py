@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mailcrew.records.errors import Refused
 from mailcrew.records.stop import Stop
 from mailcrew.system.shell import PlainShell, syntax_error
-from mailcrew.workflow.commands import Reading, compose, read
+from mailcrew.workflow.commands import Reading, compose, read, shown
 from mailcrew.workflow.templates import PLACEHOLDER, Values
 from tests.support.helpers import program, reference
 
@@ -248,3 +248,13 @@ def test_every_command_of_the_originals_workflows_composes():
         names = PLACEHOLDER.findall(template)
         values = Values(dict.fromkeys(reading.in_command, "true"), dict.fromkeys(names, AWKWARD))
         assert syntax_error(compose(template, values)) is None
+
+
+def test_people_are_shown_the_command_with_its_values():
+    values = Values(
+        {"test": "make check", "id": "old"}, {"id": "tides-2", "text": "a'; b", "long": "x" * 201}
+    )
+    assert (
+        shown("{{test}} dev/{{id}} '{{text}}' {{long}}", values)
+        == "make check dev/tides-2 '{{text}}' {{long}}"
+    )

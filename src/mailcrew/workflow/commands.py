@@ -17,6 +17,7 @@ from mailcrew.workflow.text import line
 _TOKEN = re.compile(r"\w[\w./-]*", re.ASCII)
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
 _UNFIT = re.compile(r"[\0\ud800-\udfff]")
+_LONGEST_SHOWN = 200
 _REFERENCES = {"bare": '"${%s}"', "double": "${%s}", "single": "'\"${%s}\"'", "comment": "%s"}
 
 
@@ -108,3 +109,12 @@ def _assemble(text: str, script: Script, names: list[str], values: Values) -> st
         if hole.quoting != "comment":
             needed[variables[name]] = values.outside[name].replace("'", "'\\''")
     return "".join([*(f"{variable}='{value}'; " for variable, value in needed.items()), *pieces])
+
+
+def shown(template: str, values: Values) -> str:
+    """The command as people should read it. An outside value that is no plain word keeps its placeholder."""
+    words = {
+        name: value if len(value) <= _LONGEST_SHOWN and _TOKEN.fullmatch(value) else f"{{{{{name}}}}}"
+        for name, value in values.outside.items()
+    }
+    return Values(values.local, words).fill(template)
