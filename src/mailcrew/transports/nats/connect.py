@@ -3,6 +3,7 @@
 import os
 import ssl
 from collections.abc import Awaitable, Callable
+from importlib import import_module
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -24,7 +25,7 @@ def options(config: NatsConfig) -> dict[str, Any]:
     found: dict[str, Any] = {"tls": _context(config.tls)} if config.tls else {}
     if config.credentials:
         with needing("nats"):
-            import nkeys  # noqa: F401 (the client imports it only in the middle of a login)
+            import_module("nkeys")  # the client would miss it only in the middle of a login
         try:
             usable = b"BEGIN USER NKEY SEED" in config.credentials.read_bytes()
         except OSError as error:
@@ -67,7 +68,7 @@ async def log_in(
         raise ConnectionError("it does not take connections") from None
     except BaseException:
         if client._transport:  # a failed login leaves its socket open
-            client._transport.close()
+            client._transport.close()  # type: ignore[no-untyped-call]
         raise
     return client
 

@@ -5,7 +5,6 @@ An entry is always written to its new place before it leaves the old one.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -87,8 +86,10 @@ class Queues:
 
     def _send_result(self, token: str, claim: Claim) -> None:
         for parcel in claim.result:
-            with suppress(Refused):  # its holder would have been refused too
+            try:
                 self.post(parcel)
+            except Refused as refusal:
+                log.warning("mail_refused", text=f"'{parcel.message.subject}' could not be sent: {refusal}")
         if claim.result:
             log.info("result_forwarded", text=f"Sent the result that {claim.holder} had left on the server.")
             sent = claim.model_copy(update={"result": []})

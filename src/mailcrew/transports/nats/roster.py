@@ -81,5 +81,5 @@ class Roster:
         if seen.presence.tasks:
             # A moment later, so that this outranks the copy in a shared folder.
             later = seen.presence.seen_at + timedelta(milliseconds=1)
-            emptied = {"tasks": [], "task": None, "state": None, "seen_at": later}
+            emptied: dict[str, object] = {"tasks": [], "task": None, "state": None, "seen_at": later}
             self.publish(seen.presence.model_copy(update=emptied), over=seen.revision)
