@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 
-from mailcrew.daemon import intake
+from mailcrew.daemon import inheritance, intake, obeying
 from mailcrew.daemon.desk import Desk
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Delivery, Message
-from mailcrew.records.run import Run
+from mailcrew.records.run import Origin, Run
 from mailcrew.records.workflow import Workflow
 from mailcrew.store.formats import Damaged
+from mailcrew.store.runs import Store
 from mailcrew.system import clock, durable
 from mailcrew.transports import letters
 from mailcrew.workflow import admission
@@ -23,37 +24,53 @@ def revive(desk: Desk) -> None:
         except Damaged as damage:
             flow, run = _remade(desk, run_id, str(damage))
         run.policy = desk.policy
-        desk.board.apply(desk.board.add(flow, run, new=False), "revived")
+        card = desk.board.add(flow, run, new=False)
+        desk.board.apply(card, "revived")
+        if run.phase != "ended":
+            obeying.catch_up(desk, card)  # the kill may have come in the middle of its admission
+    inheritance.take_over(desk)
 
 
 def _remade(desk: Desk, run_id: str, damage: str) -> tuple[Workflow, Run]:
     """Make a run again from its message. Unless it had never been saved, a person must release it."""
     store, now = desk.store, clock.now()
     folder = store.folder(run_id)
-    transport, key, name = "folder", f"damaged-{run_id}", ""
+    origin = None
     with suppress(Damaged):
         origin = store.origin(run_id)
-        transport, key, name = origin.transport, origin.key, origin.name
     begun = (folder / "run.json").exists() or (folder / "transcript.jsonl").exists()
     try:
         message = letters.parse((folder / "message.md").read_bytes(), "message.md", now, "NORMAL")[0]
     except (FileNotFoundError, Refused):
-        message, begun = Message(date=now, subject=f"Run {run_id}", body=f"The message {name} is lost."), True
+        message, begun = Message(date=now, subject=f"Run {run_id}", body="The message is lost."), True
         damage += " So is its message: cancel this task, and send it again from the archive."
+    origin = origin or Origin(transport="folder", key=message.id or f"damaged-{run_id}", date=now)
     flow = desk.settings.workflow
     with suppress(Damaged):
         flow = store.frozen_flow(run_id)
-    for kept in ("run.json", "transcript.jsonl"):
-        if (folder / kept).exists():
-            durable.write(folder / f"{kept}.damaged", (folder / kept).read_bytes())
-    durable.remove(folder / "transcript.jsonl")
+    _set_aside(store, run_id)
     hold = f"{damage} What it had done is unknown, and a retry starts this state from its beginning."
     delivery = Delivery(
-        transport=transport, key=key, name=name, message=message, hold=hold if begun else None
+        transport=origin.transport,
+        key=origin.key,
+        name=origin.name,
+        message=message,
+        hold=hold if begun else None,
     )
     flow, run = admission.admit(intake.arrival(desk, delivery, run_id), flow)
-    if run.hold:
+    if run.hold and begun:
         run.hold.cause = "damaged"
     if not run.plain:
         store.freeze(run_id, flow)
     return flow, run
+
+
+def _set_aside(store: Store, run_id: str) -> None:
+    """`run.json` stays until it is replaced: after another kill, it shows that the run had begun."""
+    folder = store.folder(run_id)
+    for kept in ("run.json", "transcript.jsonl"):
+        if (folder / kept).exists():
+            durable.write(folder / f"{kept}.damaged", (folder / kept).read_bytes())
+    durable.remove(folder / "transcript.jsonl")
+    for item in list(store.items.folders["pending"].glob(f"{run_id}_*.md")):
+        durable.move(item, store.items.folders["failed"] / item.name)

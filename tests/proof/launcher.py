@@ -1,0 +1,161 @@
+"""Runs `agent` in a fork of a process that has imported it, and can kill it at a chosen write.
+
+The product has no hook for this. Python's audit events and SQLite's trace show each write, so one that
+is added to the product is found unasked. A point is named by what happens there and by how often that has
+happened, such as `rename workspace/runs/001/run.json #4`, which holds however the threads interleave.
+"""
+
+import importlib
+import json
+import os
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+import traceback
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+HUNG_AFTER_S = 120
+# A draft's fsync finds the same on disk as the rename after it. The rest are views and caches, never synced.
+NOT_DURABLE = re.compile(
+    r"\.tmp$|__pycache__|/children/|/presence/|session_context\.json$|/scratch/\w+/index"
+)
+PRELOADED = (
+    "httpx", "psutil", "mailcrew.cli.start", "mailcrew.cli.control", "mailcrew.coders.backends",
+    "mailcrew.coders.builtin", "mailcrew.llm.openai", "mailcrew.steps.gates.evaluation",
+    "mailcrew.transports.folder.watch", "mailcrew.cli.main",
+)  # fmt: skip
+
+
+@dataclass
+class Life:
+    code: int
+    points: list[str]
+    output: str
+
+    @property
+    def killed(self):
+        return self.code == -signal.SIGKILL
+
+
+class Launcher:
+    def __init__(self):
+        self._parent = subprocess.Popen(
+            [sys.executable, "-m", __name__], cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+
+    def run(self, agent, *arguments, kill_at=None):
+        order = {"folder": str(agent.folder), "arguments": arguments, "kill_at": kill_at}
+        self._parent.stdin.write(f"{json.dumps(order)}\n".encode())
+        self._parent.stdin.flush()
+        code = int(self._parent.stdout.readline())
+        points, output = ((agent.folder / name).read_text() for name in ("points.txt", "output.txt"))
+        assert code != -signal.SIGALRM, f"{agent.id} hung\n{output}"
+        assert not any(sign in output for sign in ("Traceback", "Unexpected error", "is a bug")), output
+        return Life(code, points.splitlines(), output)
+
+    def once(self, agent, code=0):
+        life = self.run(agent, "start", "--once")
+        assert life.code == code, f"{agent.id} exited {life.code}\n{life.output}"
+        return life
+
+    def close(self):
+        self._parent.communicate()
+
+
+class Tripwire:
+    def __init__(self, kill_at):
+        self._kill_at, self._seen, self._lock = kill_at, Counter(), threading.Lock()
+        self._list = os.open("points.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+
+    def lay(self):
+        fsync, connect = os.fsync, sqlite3.connect
+
+        def watched_fsync(descriptor):
+            self._file("fsync", Path(f"/proc/self/fd/{descriptor}").readlink())
+            fsync(descriptor)
+
+        def watched_connect(*arguments, **options):
+            connection = connect(*arguments, **options)
+            connection.set_trace_callback(self._statement)
+            return connection
+
+        os.fsync, sqlite3.connect = watched_fsync, watched_connect
+        sys.addaudithook(self._event)
+
+    def _event(self, event, arguments):
+        if event == "os.rename":
+            self._file("rename", arguments[1])
+        elif event == "os.remove":
+            self._file("remove", arguments[0])
+
+    def _statement(self, text):
+        if text.split()[0] in ("INSERT", "UPDATE", "DELETE", "COMMIT", "COMMIT;"):
+            self._reach(f"sql {' '.join(text.partition('(')[0].split()[:6])}")
+
+    def _file(self, action, path):
+        name = os.path.relpath(os.fsdecode(path))
+        if not NOT_DURABLE.search(name):
+            self._reach(f"{action} {re.sub(r'[0-9a-f]{12,}|[0-9]{4}(-[0-9]+){3}', '*', name)}")
+
+    def _reach(self, label):
+        with self._lock:
+            self._seen[label] += 1
+            point = f"{label} #{self._seen[label]}"
+            os.write(self._list, f"{point}\n".encode())
+            if point == self._kill_at:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+
+def live(folder, arguments, kill_at):
+    from mailcrew.cli.main import main
+
+    os.chdir(folder)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open("output.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
+    os.dup2(1, 2)
+    signal.alarm(HUNG_AFTER_S)
+    Tripwire(kill_at).lay()
+    sys.argv = ["agent", *arguments]
+    try:
+        main()
+    except SystemExit as ending:
+        if isinstance(ending.code, str):
+            print(ending.code)
+            return 1
+        return ending.code or 0
+    return 0
+
+
+def build(record):
+    record.model_rebuild()
+    for kind in record.__subclasses__():
+        build(kind)
+
+
+def serve():
+    from mailcrew.records.base import Record
+
+    for name in PRELOADED:
+        importlib.import_module(name)
+    build(Record)
+    while order := sys.stdin.readline():
+        if (pid := os.fork()) == 0:
+            code = 70
+            try:
+                code = live(**json.loads(order))
+            except BaseException:  # noqa: BLE001
+                traceback.print_exc()
+            finally:
+                sys.stdout.flush()
+                os._exit(code)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+
+
+if __name__ == "__main__":
+    serve()
