@@ -1,0 +1,110 @@
+"""A file in the editor: its text without secrets, what validation finds in it, and what it would produce."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from pydantic import Field
+
+from mailcrew.checks import diagram
+from mailcrew.checks.config import check_config_text
+from mailcrew.checks.workflow import check_workflow_text
+from mailcrew.ops.views import masked
+from mailcrew.records.base import Record
+from mailcrew.records.finding import Finding
+from mailcrew.records.roles import CustomInstructions
+from mailcrew.records.team import Roster
+from mailcrew.settings import jsonc
+from mailcrew.settings.document import Document, findings_of, has_errors
+from mailcrew.settings.instructions import render_instructions
+from mailcrew.settings.shapes import build, report_extras
+from mailcrew.settings.workflows import read_workflow
+from mailcrew.system import secrets
+from mailcrew.web import files, hiding
+from mailcrew.web.files import Editable, Listed, Saved
+from mailcrew.web.markup import Element, drawing, markdown
+
+_SYNTAX_QUOTE = re.compile(r"(?<=column )(\d+): .*")
+
+
+class Draft(Record):
+    file: Listed
+    version: str
+    """Of the file on disk. A save must name it."""
+    text: str
+    findings: list[Finding] = Field(default_factory=list)
+    instructions: dict[str, Element] = Field(default_factory=dict)
+    """By agent, what the model would be told."""
+    data: dict[str, Any] | None = None
+    """A workflow's text, parsed."""
+    states: list[str] = Field(default_factory=list)
+    """In the order of the file and of the diagram."""
+    diagram: Element | None = None
+
+
+def examine(file: Editable, saved: Saved, edited: str | None = None) -> Draft:
+    """`edited` is the editor's text, in which secrets are hidden."""
+    text = saved.text if edited is None else hiding.restore(edited, saved.text)
+    shown = hiding.hide(text) if edited is None else edited
+    draft = Draft(file=file.listed, version=saved.version, text=shown)
+    match file.listed.kind:
+        case "config":
+            settings, draft.findings = check_config_text(text, file.path)
+            if settings:
+                draft.instructions[settings.config.agent_id] = markdown(secrets.mask(settings.instructions))
+        case "instructions":
+            _instructions(draft, file, text)
+        case "roster":
+            document = Document(file.path, text)
+            build(document, Roster)
+            draft.findings = findings_of(document)
+        case "workflow":
+            _workflow(draft, file, text)
+    hidden = list(hiding.hidden(saved.text).values())
+    draft.findings = [_shown(finding, file, hidden) for finding in draft.findings]
+    return draft
+
+
+def save(file: Editable, version: str, edited: str) -> Draft:
+    """Raises `Conflict` or `Invalid`, and then has written nothing."""
+    saved = files.unchanged(file, version)
+    findings = examine(file, saved, edited).findings
+    # A fault in another file must not keep this one from being mended.
+    files.stop_at_errors([finding for finding in findings if finding.file == file.listed.name])
+    files.write(file, saved, hiding.restore(edited, saved.text))
+    return examine(file, files.read(file))
+
+
+def _instructions(draft: Draft, file: Editable, text: str) -> None:
+    document = Document(file.path, text)
+    if custom := build(document, CustomInstructions):
+        report_extras(document, custom, typos_only=True)
+    draft.findings = findings_of(document)
+    if not has_errors(draft.findings) and (
+        shown := build(Document(file.path, draft.text), CustomInstructions)
+    ):
+        for reader in file.readers:
+            told = render_instructions(reader.config.agent.role, reader.role, shown)
+            draft.instructions[reader.config.agent_id] = markdown(secrets.mask(told))
+
+
+def _workflow(draft: Draft, file: Editable, text: str) -> None:
+    draft.findings = check_workflow_text(text, str(file.path))
+    document = Document(file.path, draft.text)
+    with suppress(jsonc.Malformed):  # it is among the findings
+        draft.data = jsonc.loads(draft.text) if document.data is not None else None
+    if draft.data and isinstance(states := draft.data.get("states"), dict):
+        draft.states = list(states)
+    flow = read_workflow(document)
+    if flow and not has_errors(document.findings):
+        draft.diagram = drawing(diagram.svg(flow))
+
+
+def _shown(finding: Finding, file: Editable, hidden: list[str]) -> Finding:
+    """Findings quote the text, and a broken config has not taught `secrets` what is in it."""
+    problem = _SYNTAX_QUOTE.sub(r"\1.", finding.problem) if hidden else finding.problem
+    fix = finding.fix
+    for secret in (secret[:60] for secret in hidden if len(secret) >= 8):
+        problem, fix = problem.replace(secret, secrets.MASK), fix.replace(secret, secrets.MASK)
+    name = file.listed.name if finding.file == str(file.path) else finding.file
+    return masked(finding.model_copy(update={"file": name, "problem": problem, "fix": fix}))

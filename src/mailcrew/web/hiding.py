@@ -1,0 +1,84 @@
+"""Takes the secrets out of a file's text for the editor, and puts them back into what it saves.
+
+It goes by the text and not by the parsed file, so it also covers a broken file and a key in a comment.
+A stand-in names the place of its secret in the saved text, and so says nothing about the secret.
+"""
+
+import re
+from collections.abc import Iterator
+
+from mailcrew.records.errors import Refused
+from mailcrew.system import secrets
+
+_STAND_IN = re.compile(r"\*\*\*hidden-(\d{1,9})\*\*\*")
+_TOKEN = re.compile(
+    r'"(?P<string>(?:[^"\\\n]|\\.)*+)"?(?P<colon>\s*+:)?'
+    r"|(?P<comment>//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z))"
+    r'|(?P<word>[^\s"\[\]{},:]++(?::[^\s"\[\]{},]++)?)(?P<label>[ \t]*+:)?'
+    r"|(?P<mark>[\[\]{},])"
+)
+_SECRET_NAME = re.compile(
+    r"(?:.key|token|webhook|webhookUrl)[\"'”]?$|secret|passw|credential|authorization|cookie", re.IGNORECASE
+)
+_IN_TEXT = re.compile(r"[?&-](?:api[_-]?key|key|(?:access_)?token|sig|secret|password)=[\w%]", re.IGNORECASE)
+_HOLDERS = ("env", "headers")
+
+
+def hide(text: str) -> str:
+    parts, place = [], 0
+    for start, end in _secrets(text, 0, len(text)):
+        parts += [text[place:start], f"***hidden-{start}***"]
+        place = end
+    return "".join([*parts, text[place:]])
+
+
+def hidden(text: str) -> dict[int, str]:
+    """The secrets, by their places."""
+    return {start: text[start:end] for start, end in _secrets(text, 0, len(text))}
+
+
+def restore(edited: str, saved: str) -> str:
+    """`edited` began as `hide(saved)`. Raises `Refused` for a stand-in that did not come from there."""
+    known = hidden(saved)
+
+    def secret(match: re.Match[str]) -> str:
+        if int(match[1]) in known:
+            return known[int(match[1])]
+        if match[0] in saved:
+            return match[0]
+        raise Refused(f"{match[0]} stands for no secret in this file. Type the value itself there.")
+
+    return _STAND_IN.sub(secret, edited)
+
+
+def _secrets(text: str, start: int, end: int, holder: str = "") -> Iterator[tuple[int, int]]:
+    """`holder` is the key of the list or object around a comment; only a comment has `start` above 0."""
+    holders, key, previous = [holder], "", ""
+    place = start
+    while match := _TOKEN.search(text, place, end):
+        place = match.end()
+        if match["comment"] and not start:
+            yield from _secrets(text, match.start() + 2, match.end(), holders[-1])
+        elif match["comment"]:
+            place = match.start() + 2
+        elif mark := match["mark"]:
+            if mark in "[{":
+                holders.append(key)
+            elif mark != "," and len(holders) > 1:
+                holders.pop()
+            key = ""
+        else:
+            part = "word" if match["word"] else "string"
+            value, names = match[part], bool(match["colon"] or match["label"])
+            plain = part == "word" and (len(value) < 8 or value.isdigit())
+            by_place = not (names or plain) and _is_place(key, holders[-1], previous, value)
+            if value and (by_place or _IN_TEXT.search(value) or secrets.mask(value) != value):
+                yield match.span(part)
+            key, previous = value if names else "", value
+
+
+def _is_place(key: str, holder: str, previous: str, value: str) -> bool:
+    if key:
+        return bool(_SECRET_NAME.search(key)) or holder in _HOLDERS or (key == "servers" and "@" in value)
+    after_flag = previous.startswith("-") and "=" not in previous and _SECRET_NAME.search(previous)
+    return bool(holder == "args" and after_flag) or (holder == "servers" and "@" in value)

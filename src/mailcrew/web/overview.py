@@ -1,0 +1,52 @@
+"""The first page, from one look at the team."""
+
+from mailcrew.ops import status, tasks
+from mailcrew.ops.survey import GLANCE, surveying
+from mailcrew.ops.views import ENDED, Agent, Need, Task, masked
+from mailcrew.records.base import Moment, Record
+from mailcrew.records.settings import Settings
+
+_LATEST = 8
+
+
+class Column(Record):
+    state: str
+    role: str
+
+
+class Overview(Record):
+    at: Moment
+    needs: list[Need]
+    agents: list[Agent]
+    columns: list[Column]
+    """The states of the team's workflows in which a task can stand."""
+    tasks: list[Task]
+    """Those that have not ended."""
+    ended: list[Task]
+    """The latest to end in the last day."""
+
+
+def overview(agents: list[Settings]) -> Overview:
+    with surveying(agents[0]) as survey:
+        since = survey.now - tasks.RECENT
+        board = tasks.board(survey, since=since, limit=GLANCE)
+        everyone = status.agents(survey, board)
+        needs = status.needs(survey, everyone, board, since)
+    roles = {
+        name: state.role
+        for flow in filter(None, (agent.workflow for agent in agents))
+        for name, state in flow.states.items()
+        if name not in flow.terminal_states
+    }
+    ended = sorted(
+        (task for task in board if task.status in ENDED), key=lambda task: task.since, reverse=True
+    )
+    view = Overview(
+        at=survey.now,
+        needs=needs,
+        agents=everyone,
+        columns=[Column(state=name, role=role) for name, role in roles.items()],
+        tasks=tasks.unended(board, survey.now),
+        ended=ended[:_LATEST],
+    )
+    return masked(view)

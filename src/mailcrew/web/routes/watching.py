@@ -1,0 +1,72 @@
+"""Routes that show the team as a whole."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import StreamingResponse
+
+from mailcrew.records.base import Record
+from mailcrew.web import backlog, changes, logs, overview
+from mailcrew.web.routes import TheTeam
+from mailcrew.web.spend import Day, Spending
+
+router = APIRouter(tags=["team"])
+
+
+class About(Record):
+    configured: bool
+    """False until there is a config."""
+    name: str
+    agents: list[str]
+    """Those on this machine whose configs can be read."""
+    workflows: dict[str, str]
+    """By id, the names of those that a task can start."""
+
+
+@router.get("/team")
+def get_team(team: TheTeam) -> About:
+    agents = team.usable_agents()
+    roster = agents[0].roster if agents else None
+    return About(
+        configured=team.entry() is not None,
+        name=roster.team.name if roster else team.folder.name,
+        agents=[agent.config.agent_id for agent in agents],
+        workflows={flow.id: flow.name or flow.id for agent in agents if (flow := agent.workflow)},
+    )
+
+
+@router.get("/overview")
+def get_overview(team: TheTeam) -> overview.Overview:
+    return overview.overview(team.agents())
+
+
+@router.get("/spend")
+def get_spend(team: TheTeam, request: Request) -> list[Day]:
+    """The last 14 days, oldest first."""
+    spending: Spending = request.app.state.spending
+    return spending.days(team.agents())
+
+
+@router.get("/manifests")
+def list_manifests(team: TheTeam) -> list[backlog.Backlog]:
+    return backlog.backlogs(team.agents())
+
+
+@router.get("/logs")
+def list_logs(
+    team: TheTeam,
+    agent: str = "",
+    task: str = "",
+    level: logs.Level = "info",
+    limit: Annotated[int, Query(ge=1, le=2000)] = 200,
+) -> list[logs.Line]:
+    """Newest first. `task` is any part of a task's id, and `level` the least."""
+    return logs.latest([team.agent(agent)] if agent else team.agents(), task=task, level=level, limit=limit)
+
+
+@router.get(
+    "/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}}
+)
+async def stream_events(team: TheTeam, request: Request) -> StreamingResponse:
+    """Server-sent events such as `{"changed": ["work", "logs", "files"]}`: what to fetch again."""
+    return StreamingResponse(changes.stream(team, request.app.state.stopping), media_type="text/event-stream")

@@ -1,0 +1,59 @@
+// The one live stream. It names what has changed, and whoever shows that fetches it again.
+
+import { request } from "./api.js";
+
+const RETRY_MS = 2000;
+const changes = new EventTarget();
+let connection;
+
+export const announce = (topic) => changes.dispatchEvent(new Event(topic));
+
+/** Runs `load` now and after each change, never twice at once. Returns a function that runs it again. */
+export function follow(topic, signal, load) {
+  let running = false;
+  let wanted = false;
+  async function run() {
+    wanted = true;
+    if (running) return;
+    running = true;
+    try {
+      while (wanted && !signal?.aborted) {
+        wanted = false;
+        await load();
+      }
+    } finally {
+      running = false;
+    }
+  }
+  changes.addEventListener(topic, run, { signal });
+  run();
+  return run;
+}
+
+/** A browser allows six connections to a server, so a hidden tab gives its own up. */
+export async function connect(show) {
+  connection?.abort();
+  document.onvisibilitychange = () => connect(show);
+  if (document.hidden) return;
+  const { signal } = (connection = new AbortController());
+  while (!signal.aborted) {
+    try {
+      const response = await request("GET", "/events", undefined, signal);
+      show(true);
+      await read(response.body.pipeThrough(new TextDecoderStream()).getReader());
+    } catch (error) {
+      if (error.status === 401) return show(false);
+    }
+    if (!signal.aborted) show(false);
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+  }
+}
+
+async function read(reader) {
+  let rest = "";
+  for (let part = await reader.read(); !part.done; part = await reader.read()) {
+    const events = (rest + part.value).split("\n\n");
+    rest = events.pop();
+    for (const event of events) JSON.parse(event.slice("data:".length)).changed.forEach(announce);
+  }
+}

@@ -1,0 +1,85 @@
+// Signs in, follows the address, and opens the page that it names.
+
+import { get, token } from "./lib/api.js";
+import { h, patch } from "./lib/dom.js";
+import { announce, connect, follow } from "./lib/live.js";
+import { link, problem } from "./parts/kit.js";
+import { drawSide } from "./parts/side.js";
+import { signIn } from "./parts/signin.js";
+import { logs } from "./pages/logs.js";
+import { mailbox } from "./pages/mailbox.js";
+import { overview } from "./pages/overview.js";
+import { settings } from "./pages/settings.js";
+import { task } from "./pages/task.js";
+import { tasks } from "./pages/tasks.js";
+import { team } from "./pages/team.js";
+import { wizard } from "./pages/wizard.js";
+import { workflow } from "./pages/workflow.js";
+import { workflows } from "./pages/workflows.js";
+
+// By section: its page, and the page of one named thing in it.
+const PAGES = new Map([
+  ["", [overview]], ["tasks", [tasks, task]], ["mailbox", [mailbox]], ["workflows", [workflows, workflow]],
+  ["team", [team]], ["logs", [logs]], ["settings", [settings]],
+]);
+const main = document.getElementById("page");
+let leaving;
+
+function address() {
+  const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
+  const [section, name = ""] = path.split("/");
+  return { section, name: new URLSearchParams(`name=${name}`).get("name"), query: new URLSearchParams(query) };
+}
+
+async function open() {
+  if (location.hash.startsWith("#token=")) {
+    token.set(new URLSearchParams(location.hash.slice(1)).get("token"));
+    history.replaceState(null, "", "/#/");
+    listen();
+  }
+  leaving?.abort();
+  const { signal } = (leaving = new AbortController());
+  const { section, name, query } = address();
+  const [root, trouble] = [h("div", { class: "page" }), h("div", { class: "trouble" })];
+  const page = {
+    root, name, query, signal,
+    title: (text) => signal.aborted || (document.title = `${text} · mailcrew`),
+    /** Keeps a choice in the address, for reloads and links, without opening the page again. */
+    remember(key, value) {
+      if (value) query.set(key, value);
+      else query.delete(key);
+      history.replaceState(null, "", `${location.hash.split("?")[0]}${query.size ? "?" : ""}${query}`);
+    },
+    follow: (topic, load) => follow(topic, signal, async () => {
+      try {
+        await load();
+        patch(trouble);
+      } catch (error) {
+        if (error.status === undefined) reportError(error);
+        const mend = error.findings?.length && section !== "settings" ? link("Open Settings", "#/settings") : null;
+        if (error.status !== 401) patch(trouble, problem(error, mend));
+      }
+    }),
+  };
+  main.replaceChildren(trouble, root);
+  scrollTo(0, 0);
+  if (document.activeElement !== document.body) main.focus({ preventScroll: true });
+  page.follow("files", async () => {
+    const first = !page.team;
+    page.team = await get("/team");
+    if (signal.aborted) return;
+    drawSide({ section, team: page.team });
+    const [whole, one] = PAGES.get(section) ?? PAGES.get("");
+    if (first) (page.team.configured ? (name && one) || whole : wizard)(page);
+  });
+}
+
+const listen = () => connect((live) => drawSide({ live }));
+
+addEventListener("locked", () => signIn(() => {
+  listen();
+  ["files", "work", "logs"].forEach(announce);
+}));
+addEventListener("hashchange", open);
+if (!location.hash.startsWith("#token=")) listen();
+open();

@@ -1,0 +1,96 @@
+// One task: where it stands and why, what was done, and the buttons that steer it.
+
+import { at, get } from "../lib/api.js";
+import { h, patch } from "../lib/dom.js";
+import { compact, cost, duration, sentence } from "../lib/words.js";
+import { backlogGraph } from "../parts/backlog.js";
+import { badge, diagram, fold, heading, meta, progress, prose, section, tabs, tone, when } from "../parts/kit.js";
+import { answers, asking } from "../parts/orders.js";
+import { transcript } from "../parts/transcript.js";
+import { commands, diffs, items, timeline, verdicts } from "../parts/visits.js";
+import { ENDED } from "./tasks.js";
+
+function head({ task, promptTree }) {
+  const open = !ENDED.includes(task.status);
+  const asked = task.answers.some((answer) => answer.action === "tell");
+  return [
+    heading(task.subject, meta(h("code", {}, task.id), task.agent, task.state, task.priority !== "NORMAL" && badge(task.priority), when(task.since)),
+      h("a", { class: "button plain", href: at`#/logs?task=${task.id}` }, "Logs"),
+      open && !asked && asking("Tell…", task, "tell"),
+      open && asking("Cancel…", task, "cancel")),
+    h("div", { class: `notice standing ${tone(task.status)}`, "data-key": "standing" },
+      badge(task.status),
+      h("p", { class: "verbatim" }, sentence(task.detail), task.until && [" (", when(task.until), ")"]),
+      open && progress(task),
+      h("div", { class: "actions" }, answers(task))),
+    fold({ class: "card brief" }, h("strong", {}, "What was asked"), prose(promptTree)),
+  ];
+}
+
+function aside({ task, visits, diagram: drawing }) {
+  const { spent } = task;
+  const facts = {
+    Cost: spent.unpriced && !spent.usd ? "unknown" : cost(spent),
+    "Model requests": spent.requests.toLocaleString("en"),
+    "Tokens in": compact(spent.inputTokens) + (spent.cachedTokens ? ` (${compact(spent.cachedTokens)} cached)` : ""),
+    "Tokens out": compact(spent.outputTokens),
+    "Working time": duration(visits.reduce((sum, visit) => sum + visit.activeMs, 0)),
+  };
+  return [
+    drawing && section("Workflow", null, h("div", { class: "card" }, diagram(drawing))),
+    section("Spent", null, h("dl", { class: "card facts" }, Object.entries(facts).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]))),
+  ];
+}
+
+export function task(page) {
+  const [top, bar, panel, side, below] = [h("div", { class: "stack" }), h("div"), h("div"), h("aside", { class: "stack" }), h("div")];
+  const turns = transcript();
+  const body = h("div", { class: "split", hidden: true },
+    h("div", { class: "card" }, bar, h("div", { class: "panel", role: "tabpanel" }, panel, turns.element)), side);
+  page.root.append(top, body, below);
+  const query = at`?agent=${page.query.get("agent") ?? ""}`;
+  let story, patches;
+
+  async function changes(visits) {
+    // A diff is made by git, so it is asked for only when the files have changed.
+    const key = JSON.stringify(visits.map((visit) => visit.files));
+    if (patches?.key !== key) patches = { key, list: await get(at`/tasks/${page.name}/diff` + query) };
+    return diffs(patches.list);
+  }
+
+  function choose(tab) {
+    page.remember("tab", tab);
+    drawTabs();
+    refresh();
+  }
+
+  function drawTabs() {
+    const { visits, report, reportTree } = story;
+    const number = (part) => visits.reduce((sum, visit) => sum + visit[part].length, 0);
+    const all = [
+      ["timeline", "Timeline", 0, timeline],
+      ["items", "Work items", number("items"), items],
+      ["transcript", "Transcript", 0, turns.extend],
+      ["commands", "Commands", number("commands"), commands],
+      ["verdicts", "Verdicts", number("verdicts"), verdicts],
+      ["diff", "Diff", number("files"), changes],
+      report && ["report", "Report", 0, () => prose(reportTree)],
+    ].filter(Boolean);
+    const [tab, , , show] = all.find(([name]) => name === page.query.get("tab")) ?? all[0];
+    patch(bar, tabs("About the task", all, tab, choose));
+    return [tab, show];
+  }
+
+  const refresh = page.follow("work", async () => {
+    const [found, backlogs] = await Promise.all([get(at`/tasks/${page.name}` + query), get("/manifests")]);
+    const { id, subject } = (story = found).task;
+    page.title(subject);
+    patch(top, head(story));
+    patch(side, aside(story));
+    patch(below, backlogs.filter((backlog) => backlog.tasks.some((each) => each.id === id)).map((backlog) => backlogGraph(backlog, id)));
+    const [tab, show] = drawTabs();
+    patch(panel, h("div", { "data-key": tab }, await show(story.visits)));
+    turns.element.hidden = tab !== "transcript";
+    body.hidden = false;
+  });
+}

@@ -1,0 +1,83 @@
+// The roster, with the agents on this machine under your control; and A2A peers.
+
+import { at, get, post } from "../lib/api.js";
+import { h, patch } from "../lib/dom.js";
+import { cost, duration, sentence } from "../lib/words.js";
+import { action, badge, empty, fold, heading, link, mark, meta, muted, pre, section, table, when } from "../parts/kit.js";
+import { agentOrder } from "../parts/orders.js";
+
+const running = (agent) => agent.pid !== null;
+
+function roster(agents) {
+  return table(["Agent", "State", "Queue", "Today", "Actions"], agents.map((agent) => ({
+    key: agent.id,
+    cells: [
+      [h("div", { class: "subject" }, agent.id),
+        meta(agent.role, agent.config ? running(agent) && `process ${agent.pid}` : "on another machine",
+          !running(agent) && agent.seenAt && ["seen ", when(agent.seenAt)], agent.task && h("a", { href: at`#/tasks/${agent.task}` }, agent.task))],
+      h("span", { title: sentence(agent.detail) }, badge(agent.activity)),
+      `${agent.queued} queued`,
+      h("span", { class: "figure" }, cost(agent.spentToday)),
+      agent.config && h("div", { class: "actions" },
+        agent.paused ? agentOrder("Resume", agent.id, "resume") : agentOrder("Pause", agent.id, "pause"),
+        running(agent) ? agentOrder("Stop", agent.id, "stop") : agentOrder("Start", agent.id, "start", "primary")),
+    ],
+  })));
+}
+
+function forAll(label, agents, verb, kind) {
+  return agents.length > 1 && action(label, () => Promise.all(agents.map((agent) => post(at`/agents/${agent.id}/${verb}`))), kind);
+}
+
+function peer({ id, url, member }, probe, look) {
+  const card = probe?.card;
+  const skills = Array.isArray(card?.skills) ? card.skills.map((skill) => String(skill?.name ?? "")) : [];
+  return h("li", { class: "peer", "data-key": id },
+    h("div", { class: "spread" },
+      h("div", { class: "grow" },
+        h("div", { class: "subject" }, card?.name ?? (member ? `${member.hostname}_${member.role}` : url)),
+        meta(url, card && duration(probe.durationMs), ...skills.slice(0, 6))),
+      badge(probe ? (card ? "reachable" : "unreachable") : "checking"),
+      action("Check", () => look(id))),
+    probe?.error && h("p", { class: "bad small" }, probe.error),
+    card && fold({}, muted("Card"), pre(JSON.stringify(card, null, 2))));
+}
+
+function call({ id, timestamp, agentId, direction, remoteAgent, method, status, durationMs, error, request, response }) {
+  const remote = typeof remoteAgent === "string" ? remoteAgent : JSON.stringify(remoteAgent);
+  return fold({ class: "letter", "data-key": id },
+    [mark(status === "success"),
+      h("div", { class: "grow" },
+        h("div", { class: "clamp" }, direction === "inbound" ? `${remote} → ${agentId}` : `${agentId} → ${remote}`),
+        meta(method, duration(durationMs), error)),
+      meta(when(timestamp))],
+    pre(JSON.stringify({ request, response }, null, 2)));
+}
+
+export function team(page) {
+  const probes = new Map();
+  async function look(id) {
+    probes.set(id, null);
+    probes.set(id, await post(at`/peers/${id}/probe`).catch((error) => ({ error: error.message })));
+    refresh();
+  }
+
+  page.title("Team");
+  const refresh = page.follow("work", async () => {
+    const [agents, peers, audit] = await Promise.all([get("/agents"), get("/peers"), get("/audit")]);
+    const local = agents.filter((agent) => agent.config);
+    for (const { id } of peers) if (!probes.has(id)) look(id);
+    patch(page.root,
+      heading("Team", "Agents that are started here keep running when the dashboard stops.",
+        link("Edit the roster", "#/settings/roster", "plain"),
+        forAll("Stop all", local.filter(running), "stop"),
+        forAll("Start all", local.filter((agent) => !running(agent)), "start", "primary")),
+      section("Roster", null, h("div", { class: "card" }, roster(agents))),
+      section("A2A peers", null, h("div", { class: "card" },
+        peers.length
+          ? h("ul", { class: "rows" }, peers.map((each) => peer(each, probes.get(each.id), look)))
+          : empty("No peers", "To reach an agent over the network, give it a uri in the roster, or list its address in communication.a2a.knownAgentUrls."))),
+      peers.length + audit.length > 0 && section("A2A audit log", null, h("div", { class: "card" },
+        audit.length ? audit.map(call) : empty("No calls yet", "Each call in either direction is listed here."))));
+  });
+}

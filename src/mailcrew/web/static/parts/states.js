@@ -1,0 +1,159 @@
+// Forms for a workflow and its states. Each change is an edit at a path in the file.
+
+import { h } from "../lib/dom.js";
+import { icon } from "./icons.js";
+import { button, field, muted, select, toast } from "./kit.js";
+
+const IN_JSON = ["score", "completionGates", "expect", "requiredOutputs", "permissions", "entryActions", "exitActions"];
+const set = (path, value) => ({ op: "set", path, value });
+const remove = (path) => ({ op: "remove", path });
+const list = (value) => (Array.isArray(value) ? value : []);
+const valueAt = (data, path) => path.reduce((inner, key) => inner?.[key], data);
+
+/** The same change in our copy of the data, so that the next one is worked out from the right place. */
+function applyTo(data, { op, path, value }) {
+  const key = path.at(-1);
+  const parent = path.slice(0, -1).reduce((inner, part, index) =>
+    (typeof inner[part] === "object" && inner[part]) || (inner[part] = typeof path[index + 1] === "number" ? [] : {}), data);
+  if (op === "set") parent[key] = structuredClone(value);
+  else if (Array.isArray(parent)) parent.splice(key, 1);
+  else {
+    if (op === "rename") parent[value] = parent[key];
+    delete parent[key];
+  }
+}
+
+export class StateForms {
+  /** `send` takes edits to the server, and `redraw` shows this again. */
+  constructor(send, redraw) {
+    Object.assign(this, { send, redraw, data: null, names: [], chosen: null });
+  }
+
+  load({ data, states }) {
+    Object.assign(this, { data: structuredClone(data), names: [...states] });
+    if (!states.includes(this.chosen)) this.chosen = states[0] ?? null;
+  }
+
+  change(...edits) {
+    for (const edit of edits) applyTo(this.data, edit);
+    this.send(...edits);
+    this.redraw();
+  }
+
+  /** Every place in the file that names a state, last first so that removals do not shift the rest. */
+  references(name) {
+    const ways = (state) => {
+      const path = ["states", state, "transitions"];
+      const branches = list(valueAt(this.data, [...path, "when"])).map((_, index) => [...path, "when", index, "to"]);
+      return [[...path, "onSuccess"], [...path, "onFailure"], ...branches];
+    };
+    const terminals = list(this.data.terminalStates).map((_, index) => ["terminalStates", index]);
+    return [["initialState"], ...terminals, ...this.names.flatMap(ways)].filter((path) => valueAt(this.data, path) === name).reverse();
+  }
+
+  /** The new state goes on the way out of the chosen one. */
+  add() {
+    let name = "NEW_STATE";
+    for (let number = 2; this.names.includes(name); number++) name = `NEW_STATE_${number}`;
+    const [after, ends] = [this.chosen, list(this.data.terminalStates)];
+    const before = ends.includes(after) ? null : this.data.states?.[after];
+    const transitions = { onSuccess: before?.transitions?.onSuccess ?? ends[0] ?? null, onFailure: ends.at(-1) ?? null };
+    this.names.push(name);
+    this.chosen = name;
+    const joined = before ? [set(["states", after, "transitions", "onSuccess"], name)] : [];
+    this.change(set(["states", name], { role: before?.role ?? "developer", prompt: "", transitions }), ...joined);
+  }
+
+  rename(name) {
+    const old = this.chosen;
+    if (name === old) return;
+    if (!name || this.names.includes(name)) {
+      toast(name ? `There is a state ${name} already.` : "A state needs a name.", "bad");
+      return this.redraw();
+    }
+    const edits = this.references(old).map((path) => set(path, name));
+    this.names[this.names.indexOf(old)] = this.chosen = name;
+    this.change(...edits, { op: "rename", path: ["states", old], value: name });
+  }
+
+  /** What led to it leads on to its successor. */
+  delete() {
+    const name = this.chosen;
+    const onward = this.data.states[name]?.transitions?.onSuccess;
+    const next = onward === name ? null : onward ?? null;
+    const edits = this.references(name).map((path) => (path[0] === "terminalStates" ? remove(path) : set(path, next)));
+    this.names = this.names.filter((other) => other !== name);
+    this.chosen = next ?? this.names[0] ?? null;
+    this.change(...edits, remove(["states", name]));
+  }
+
+  /** Left blank, it takes the key `holder` out of the file, if one is given. */
+  text(path, props = {}, holder = null) {
+    const oninput = ({ target: { value } }) =>
+      this.change(!value && holder ? remove(holder) : set(path, props.type === "number" ? Number(value) : value));
+    return h(props.rows ? "textarea" : "input", { ...props, value: valueAt(this.data, path) ?? "", autocomplete: "off", oninput });
+  }
+
+  target(path, props = {}) {
+    const value = valueAt(this.data, path) ?? "";
+    const names = [...new Set([...this.names, value])].filter(Boolean);
+    const onchange = (event) => this.change(set(path, event.target.value || null));
+    return select({ ...props, value, onchange }, [["", "Nowhere"], ...names.map((name) => [name, name])]);
+  }
+
+  rows(title, path, adding, blank, controls) {
+    const entries = list(valueAt(this.data, path));
+    return h("fieldset", { "data-key": title }, h("legend", {}, title),
+      entries.map((_, index) => h("div", { class: "entry" },
+        controls([...path, index], `${title} ${index + 1}`),
+        h("button", { type: "button", class: "button plain", "aria-label": `Remove: ${title} ${index + 1}`, onclick: () => this.change(remove([...path, index])) }, icon("fail")))),
+      button([icon("plus"), adding], () => this.change(entries.length ? set([...path, entries.length], blank) : set(path, [blank])), "plain"));
+  }
+
+  whole() {
+    return h("div", { class: "form" },
+      h("div", { class: "row" }, field("Title", this.text(["name"])), field("First state", this.target(["initialState"]))),
+      field("About", this.text(["description"], { rows: 3 })));
+  }
+
+  state() {
+    const name = this.chosen;
+    const at = (...path) => ["states", name, ...path];
+    const ends = list(this.data.terminalStates);
+    const onchange = ({ target }) => this.change(set(["terminalStates"], target.checked ? [...ends, name] : ends.filter((end) => end !== name)));
+    return h("div", { class: "form", "data-key": this.names.indexOf(name) },
+      h("div", { class: "row" },
+        field("State", h("input", { value: name, spellcheck: "false", onchange: ({ target }) => this.rename(target.value.trim()) })),
+        field("Role", this.text(at("role")))),
+      field("Description", this.text(at("description"))),
+      !ends.includes(name) && this.work(at),
+      h("div", { class: "spread", "data-key": "end" },
+        h("label", { class: "tick" }, h("input", { type: "checkbox", checked: ends.includes(name), onchange }), "A task ends here"),
+        button("Remove state", () => this.delete(), "danger")));
+  }
+
+  work(at) {
+    const optional = (key, props, ...inner) => this.text(at(key, ...inner), props, at(key));
+    const commands = (title, key) => this.rows(title, at(key), "Add a command", { command: "" }, (path, label) =>
+      this.text([...path, "command"], { rows: 1, class: "mono", spellcheck: "false", "aria-label": label }));
+    const others = IN_JSON.filter((key) => valueAt(this.data, at(key)));
+    return [
+      field("Prompt", this.text(at("prompt"), { rows: 5 }), "Left blank, the state runs only its commands, with no model."),
+      h("div", { class: "row", "data-key": "ways" },
+        field("On success", this.target(at("transitions", "onSuccess"))),
+        field("On failure", this.target(at("transitions", "onFailure")))),
+      this.rows("Branches", at("transitions", "when"), "Add a branch", { if: "score.combined < 0.8", to: this.chosen }, (path, label) => [
+        this.text([...path, "if"], { class: "mono", "aria-label": `${label}: condition` }),
+        this.target([...path, "to"], { "aria-label": `${label}: state` }),
+      ]),
+      commands("Commands on entry", "onEntryCommands"),
+      commands("Commands on exit", "onExitCommands"),
+      field("Approval", optional("approval", {}, "prompt"), "A question that a person must approve before the state runs."),
+      h("div", { class: "row", "data-key": "limits" },
+        field("Retries", optional("maxRetries", { type: "number", min: 0, placeholder: 2 })),
+        field("Most visits", optional("maxCycleVisits", { type: "number", min: 1, placeholder: 5 }))),
+      valueAt(this.data, at("exitEvaluation")) && field("Exit evaluation", this.text(at("exitEvaluation", "prompt"), { rows: 2 })),
+      others.length > 0 && h("p", {}, muted(`Also set, and edited as JSON: ${others.join(", ")}.`)),
+    ];
+  }
+}

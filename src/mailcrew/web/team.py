@@ -1,0 +1,87 @@
+"""The team that the dashboard shows. It may not exist yet, and its files may change or break at any time."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from mailcrew.ops import crew
+from mailcrew.ops.team import Plan
+from mailcrew.records.errors import Invalid, MailcrewError
+from mailcrew.records.settings import Settings
+from mailcrew.system import secrets
+from mailcrew.web.errors import Conflict, NotFound
+from mailcrew.workflow.text import line
+
+Stamp = tuple[int, int, int] | None
+_NAME = "config.json"
+
+
+def stamps(paths: Iterable[Path]) -> list[Stamp]:
+    found: list[Stamp] = []
+    for path in paths:
+        try:
+            status = path.stat()
+            found.append((status.st_ino, status.st_mtime_ns, status.st_size))
+        except OSError:
+            found.append(None)
+    return found
+
+
+class Team:
+    def __init__(self, config: Path) -> None:
+        self._config = Path(os.path.abspath(config / _NAME if config.is_dir() else config))  # noqa: PTH100
+        if not (self._config.exists() or (self._config.name == _NAME and self._config.parent.is_dir())):
+            raise MailcrewError(f"{config} does not exist. Name a config, or a team's folder.")
+        self.new_folder = self._config.parent / Plan.folder
+        """Where the wizard lays a team out: the place of `agent team init`."""
+        self._known: tuple[list[Path], list[Stamp], list[Settings]] = ([], [], [])
+
+    def entry(self) -> Path | None:
+        """What `-c` would be for the other commands. None until there is a team."""
+        if self._config.exists() or crew.team_configs(self._config):
+            return self._config
+        return self.new_folder / _NAME if crew.team_configs(self.new_folder) else None
+
+    @property
+    def folder(self) -> Path:
+        return (self.entry() or self._config).parent
+
+    def agents(self) -> list[Settings]:
+        """Those on this machine, the one that the dashboard acts as first. Raises `Invalid`, `Conflict`."""
+        if (entry := self.entry()) is None:
+            raise Conflict("There is no team yet. Set one up first.")
+        sources, seen, agents = self._known
+        configs = [entry, *crew.team_configs(entry), *crew.team_configs(entry.parent.parent)]
+        now = stamps(watched := [*configs, *sources])
+        if now != seen:
+            settings, whole = crew.locate(entry)
+            agents = crew.local_agents(settings)
+            for agent in agents:
+                secrets.learn(agent.config)
+            if whole:
+                agents.sort(key=lambda agent: agent.config.agent_id != agent.config.manager_id)
+            sources = [path for agent in agents for path in agent.sources]
+            # Stamps from before the reading, so that an edit during it is noticed next time.
+            self._known = sources, now if watched == [*configs, *sources] else [], agents
+        return agents
+
+    def usable_agents(self) -> list[Settings]:
+        """For what has to work with no team, or a broken one."""
+        with suppress(Invalid, Conflict):
+            return self.agents()
+        return []
+
+    def settings(self) -> Settings:
+        return self.agents()[0]
+
+    def agent(self, name: str) -> Settings:
+        if found := next((agent for agent in self.agents() if agent.config.agent_id == name), None):
+            return found
+        raise NotFound(f"There is no agent {line(name)!r} on this machine.")
+
+    def config_paths(self) -> list[Path]:
+        """Broken ones too, since those are the ones that need an editor."""
+        if (entry := self.entry()) is None:
+            return []
+        return crew.team_configs(entry) or [agent.path for agent in self.usable_agents()] or [entry]

@@ -1,0 +1,76 @@
+"""Lays out a first team from the wizard's answers, as `agent team init` does."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from mailcrew.ops import team as teams
+from mailcrew.ops.views import masked
+from mailcrew.records.base import Closed, Record
+from mailcrew.records.errors import Refused
+from mailcrew.records.finding import Finding
+from mailcrew.web import files, workflows
+from mailcrew.web.errors import Conflict
+from mailcrew.web.team import Team
+
+_Line = Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000, pattern=r"^[^\x00-\x1f]*$")]
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,99}")
+# git would take the first for an option, and the second for a program to run.
+_NO_REPOSITORY = re.compile(r"-|[\w+.-]+::")
+
+
+class Model(Closed):
+    provider: Literal["auto", "anthropic", "openai", "copilot", "local"] = "auto"
+    model: _Line = ""
+    base_url: _Line = ""
+    api_key_env: _Line = ""
+
+
+class Answers(Closed):
+    workflow: str
+    """A shipped workflow's name."""
+    name: _Line = "team"
+    repository: _Line = ""
+    test_command: _Line = ""
+    """This and the next two are saved in the custom instructions, for the workflow to use."""
+    build_command: _Line = ""
+    lint_command: _Line = ""
+    llm: Model = Field(default_factory=Model)
+
+
+class Created(Record):
+    agents: list[str]
+    findings: list[Finding]
+
+
+def set_up(team: Team, answers: Answers) -> Created:
+    """Starts nothing. Raises `MailcrewError`, and then has written nothing."""
+    template = workflows.template(answers.workflow)
+    if template.needs_repository and not answers.repository:
+        raise Refused("This workflow pushes a branch, so it needs a repository.")
+    if template.needs_tests and not answers.test_command:
+        raise Refused("This workflow runs the project's tests, so it needs a test command.")
+    if _NO_REPOSITORY.match(answers.repository):
+        raise Refused("Give the repository as a URL or a path that `git clone` takes.")
+    if answers.llm.api_key_env and not _VARIABLE.fullmatch(answers.llm.api_key_env):
+        raise Refused(
+            "Give the name of the variable that holds the key, such as OPENAI_API_KEY, not the key."
+        )
+    plan = teams.Plan(
+        workflow=template.id,
+        folder=team.new_folder,
+        name=answers.name,
+        repo=answers.repository or None,
+        llm=answers.llm.model_dump(exclude_defaults=True),
+        test_command=answers.test_command,
+        build_command=answers.build_command,
+        lint_command=answers.lint_command,
+    )
+    with files.saving:
+        if team.entry():
+            raise Conflict("There is a team here already. Change it under Settings.")
+        layout = teams.init(plan)
+    return masked(
+        Created(agents=[agent.config.agent_id for agent in team.agents()], findings=layout.findings)
+    )

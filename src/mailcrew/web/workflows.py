@@ -1,0 +1,91 @@
+"""The shipped workflows as starting points, and making one of the team's own the one that it follows."""
+
+import os
+import re
+from functools import cache
+
+from mailcrew.checks import diagram
+from mailcrew.checks.config import check_config_text
+from mailcrew.ops.team import shipped_workflows
+from mailcrew.ops.views import masked
+from mailcrew.records.base import Record
+from mailcrew.records.errors import Refused
+from mailcrew.records.finding import Finding
+from mailcrew.settings import jsonc
+from mailcrew.settings.workflows import load_workflow
+from mailcrew.system import durable
+from mailcrew.web import files
+from mailcrew.web.errors import Conflict, NotFound
+from mailcrew.web.files import Editable
+from mailcrew.web.markup import Element, drawing
+from mailcrew.web.team import Team
+from mailcrew.workflow.text import line
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}")
+
+
+class Template(Record):
+    id: str
+    name: str
+    description: str
+    roles: list[str]
+    needs_repository: bool
+    needs_tests: bool
+    diagram: Element
+
+
+@cache
+def templates() -> dict[str, Template]:
+    found = {}
+    for name, path in shipped_workflows().items():
+        flow = load_workflow(path)
+        working = [state for key, state in flow.states.items() if key not in flow.terminal_states]
+        commands = [
+            each.command for state in working for each in state.on_entry_commands + state.on_exit_commands
+        ]
+        found[name] = Template(
+            id=name,
+            name=flow.name,
+            description=flow.description,
+            roles=list(dict.fromkeys(state.role for state in working)),
+            needs_repository=any("git push" in command for command in commands),
+            needs_tests=any("{{testCommand}}" in command for command in commands),
+            diagram=drawing(diagram.svg(flow)),
+        )
+    return found
+
+
+def template(name: str) -> Template:
+    if name not in templates():
+        raise NotFound(f"There is no shipped workflow {line(name)!r}. Choose from: {', '.join(templates())}.")
+    return templates()[name]
+
+
+def create(team: Team, name: str, start_from: str) -> Editable:
+    if not _NAME.fullmatch(name):
+        raise Refused("Name it with up to 60 letters, digits, '-' and '_'.")
+    text = shipped_workflows()[template(start_from).id].read_text()
+    path = team.folder.resolve() / f"{name}{files.SUFFIX}"
+    with files.saving:
+        if os.path.lexists(path):
+            raise Conflict(f"{path.name} exists already. Choose another name.")
+        durable.write(path, jsonc.set_value(jsonc.set_value(text, ["id"], name), ["name"], name))
+    return next(file for file in files.editables(team).values() if file.path == path)
+
+
+def adopt(team: Team, workflow: Editable) -> list[Finding]:
+    """Name it in every config on this machine, or in none if one would be invalid. Returns the warnings."""
+    if workflow.listed.kind != "workflow":
+        raise Refused(f"{workflow.listed.name} is not a workflow.")
+    changes, findings = [], []
+    with files.saving:
+        for file in (file for file in files.editables(team).values() if file.listed.kind == "config"):
+            saved, relative = files.read(file), os.path.relpath(workflow.path, file.path.parent)
+            text = jsonc.set_value(saved.text, ["agent", "workflowFile"], relative)
+            changes.append((file, saved, text))
+            findings += check_config_text(text, file.path)[1]
+        findings = list({finding.problem: finding for finding in findings}.values())
+        files.stop_at_errors(findings)
+        for change in changes:
+            files.write(*change)
+    return [masked(finding) for finding in findings]
