@@ -1,0 +1,7 @@
+"""Mail over the Agent2Agent protocol. The SDK is imported only to serve or to deliver."""
+
+from mailcrew.transports.a2a.audit import AuditEntry, read_audit
+from mailcrew.transports.a2a.peers import Peer, Probe, known_peers, probe
+from mailcrew.transports.a2a.transport import A2aTransport, served_url
+
+__all__ = ["A2aTransport", "AuditEntry", "Peer", "Probe", "known_peers", "probe", "read_audit", "served_url"]

@@ -1,0 +1,135 @@
+"""Hands one message to one peer, in whichever version and binding its card offers."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+import httpx
+from a2a.client import ClientConfig, ClientFactory
+from a2a.client.card_resolver import parse_agent_card
+from a2a.client.errors import A2AClientError
+from a2a.types import a2a_pb2 as pb
+from a2a.utils import errors
+from google.protobuf.json_format import MessageToJson, ParseError
+
+from mailcrew.records.config.a2a import A2aConfig
+from mailcrew.records.errors import MailcrewError, Refused, Unavailable
+from mailcrew.records.message import Message
+from mailcrew.records.settings import Settings
+from mailcrew.transports.a2a import access, audit, peers, wire
+from mailcrew.transports.a2a.peers import Peer
+from mailcrew.workflow.text import line
+
+_DELIVERY_S = 300
+_TRY_AGAIN = (404, 408, 425, 429)
+
+
+class TakesNoOrders(Refused):
+    """The peer is not one of ours, and would read an order as a task."""
+
+
+def deliver(settings: Settings, peer: Peer, message: Message, files: Mapping[str, bytes]) -> None:
+    """Raises `Refused` if this message will never do, and `Unavailable` if none would just now."""
+    call = _Call(settings, peer, message, files)
+    began, error = time.monotonic(), None
+    try:
+        asyncio.run(call.make())
+    except MailcrewError as fault:
+        error = str(fault)
+        raise
+    finally:
+        remote, texts = message.to or "", {"request": call.request, "response": call.response}
+        audit.record(settings.config, "outbound", remote, "message/send", began=began, error=error, **texts)
+
+
+class _Call:
+    def __init__(self, settings: Settings, peer: Peer, message: Message, files: Mapping[str, bytes]) -> None:
+        self._settings = settings
+        self._a2a = access.block(settings.config)
+        self._peer = peer
+        self._message = message
+        self._files = files
+        self._last: httpx.Response | None = None
+        self.request = ""
+        self.response = ""
+
+    async def make(self) -> None:
+        url = self._peer.url
+        try:
+            async with asyncio.timeout(_DELIVERY_S), peers.connect(self._settings, url) as http:
+                card = parse_agent_card(await peers.read_card(http, url))
+                http.event_hooks["response"].append(self._note)
+                await self._send(http, card)
+        except (Refused, Unavailable):
+            raise
+        except MailcrewError as fault:
+            raise Unavailable("credentials", str(fault)) from fault
+        except errors.A2AError as fault:
+            raise self._judge(fault) from fault
+        except (TimeoutError, httpx.HTTPError, ParseError, ValueError) as fault:
+            problem = line(str(fault)) or "it timed out"
+            raise Unavailable("outage", f"{url} gave no usable answer ({problem}).") from fault
+
+    async def _send(self, http: httpx.AsyncClient, card: pb.AgentCard) -> None:
+        message, a2a = self._message, self._a2a
+        ours = any(extension.uri == access.EXTENSION for extension in card.capabilities.extensions)
+        if message.kind == "control" and not ours:
+            raise TakesNoOrders(f"{message.to} is not a mailcrew agent, and takes no orders.")
+        # The original advertises `localhost`, and no card may send our token elsewhere.
+        home = urlsplit(self._peer.url)
+        for interface in card.supported_interfaces:
+            interface.url = urlsplit(interface.url)._replace(scheme=home.scheme, netloc=home.netloc).geturl()
+        http.headers.update(_headers(a2a, self._peer, message, asked=bool(card.security_schemes)))
+        # The original answers a blocking call once the message is queued; others, once the work is done.
+        blocking = message.kind != "unstructured" and not card.capabilities.streaming
+        bindings = ["JSONRPC", "HTTP+JSON"]
+        options = ClientConfig(
+            httpx_client=http,
+            streaming=False,
+            polling=not blocking,
+            supported_protocol_bindings=bindings[::-1] if a2a.transport == "rest" else bindings,
+            use_client_preference=True,
+        )
+        sent = wire.from_mail(message, self._settings.config.agent_id, self._files, ours=ours)
+        self.request = MessageToJson(sent, indent=None)
+        async for reply in (
+            ClientFactory(options).create(card).send_message(pb.SendMessageRequest(message=sent))
+        ):
+            self.response = MessageToJson(reply, indent=None)
+            status = reply.task.status
+            # One of ours that says `failed` took the message before, and has reported by mail.
+            if status.state == pb.TASK_STATE_REJECTED or (status.state == pb.TASK_STATE_FAILED and not ours):
+                raise Refused(line(" ".join(part.text for part in status.message.parts), 500) or "Rejected.")
+            if status.state == pb.TASK_STATE_AUTH_REQUIRED:
+                raise Unavailable("credentials", f"{self._peer.url} asks for further authentication.")
+
+    async def _note(self, response: httpx.Response) -> None:
+        await response.aread()
+        self._last, self.response = response, response.text
+
+    def _judge(self, fault: errors.A2AError) -> MailcrewError:
+        status = self._last.status_code if self._last else 0
+        said = f"{self._peer.url} said: {line(str(fault), 500)}"
+        if self._last and not self._last.is_success:
+            said = f"{self._peer.url} answered HTTP {status}: {line(self._last.text, 500)}"
+        if status in (401, 403):
+            return Unavailable("credentials", f"{said} Check communication.a2a.peerAuthentication.")
+        lasting = 400 <= status < 500 and status not in _TRY_AGAIN
+        if lasting or (status == 200 and not isinstance(fault, A2AClientError | errors.InternalError)):
+            return Refused(said)
+        return Unavailable("outage", said)
+
+
+def _headers(a2a: A2aConfig, peer: Peer, message: Message, *, asked: bool) -> dict[str, str]:
+    """Our own secrets go only to a peer that a person named, and that has a use for them."""
+    named = peer.source != "mdns"
+    authentication = a2a.peer_authentication.get(message.to or "")
+    trusted = named or authentication is not None
+    if authentication is None and named and asked:
+        authentication = a2a.authentication
+    header = access.credential(authentication) if authentication else None
+    headers = dict([header]) if header else {}
+    if message.kind == "control" and trusted and (secret := access.team_token(a2a)):
+        headers[access.TEAM_HEADER] = secret
+    return headers

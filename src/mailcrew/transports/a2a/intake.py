@@ -1,0 +1,74 @@
+"""Takes a client's message: checks it, stores its files, and queues it."""
+
+import hmac
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Message, Order
+from mailcrew.system import clock
+from mailcrew.transports import letters
+from mailcrew.transports.a2a import access, wire
+from mailcrew.transports.a2a.inbox import task_id
+from mailcrew.transports.a2a.ledger import Subscription, Ticket
+from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.a2a.wire import Parcel
+from mailcrew.transports.folder import FolderTransport
+from mailcrew.workflow import mail
+
+_ANYONES_ORDERS = ("cancel", "tell")  # the protocol itself gives every client these two
+
+
+class Intake:
+    def __init__(
+        self, config: Config, reception: Reception, folder: FolderTransport, team: Callable[[], set[str]]
+    ) -> None:
+        self._config = config
+        self._reception = reception
+        self._folder = folder
+        self._team = team
+
+    def start(self, parcel: Parcel, context: str, team_token: str, push: Subscription | None) -> Ticket:
+        """Raises `Refused` for good, and `Unavailable` or `OSError` for now."""
+        if known := self._reception.ledger.find("id", task_id(parcel.id)):
+            return known
+        message = wire.to_mail(parcel, self._config.agent_id, lambda name: name in self._team(), clock.now())
+        if message.kind == "control":
+            self._check_order(message, team_token)
+        self._reception.check_room(message)
+        stored = [self._attach(name, content) for name, content in parcel.files]
+        # A peer also names the attachments that it no longer has, so that they show as missing.
+        renamed = {name: kept for (name, _), kept in zip(parcel.files, stored, strict=True)}
+        listed = [renamed.get(name, name) for name in message.attachments]
+        message.attachments = listed + [name for name in stored if name not in listed]
+        return self._reception.receive(parcel.id, context, message, push)
+
+    def answer(self, parcel: Parcel, ticket: Ticket) -> Ticket:
+        letters.check_size(2 * len(parcel.text.encode()))  # an order's text is escaped
+        files = [] if ticket.ended else parcel.files
+        paths = [self._folder.attachment(self._attach(name, content)) for name, content in files]
+        text = "\n".join([parcel.text, *(f"Attached: {path}" for path in paths)]).strip()
+        if not (text or ticket.ended):
+            raise Refused("The message is empty. Put your answer in a text part.")
+        return self._reception.answer(ticket.id, parcel.id, text)
+
+    def _check_order(self, message: Message, presented: str) -> None:
+        order = mail.payload(message)
+        assert isinstance(order, Order)
+        secret = access.team_token(access.block(self._config))
+        proven = secret and hmac.compare_digest(secret.encode(), presented.encode())
+        if order.action not in _ANYONES_ORDERS and not proven:
+            raise Refused(
+                f"'{order.action}' over A2A needs the team's secret. "
+                "Set communication.a2a.teamTokenEnv, with the same value, on both agents."
+            )
+
+    def _attach(self, name: str, content: bytes) -> str:
+        last = name.replace("\\", "/").rpartition("/")[2].replace("\0", "_")
+        plain = last.encode()[-200:].decode(errors="ignore")
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, plain if plain.strip(". ") else "file")
+            file.write_bytes(content)
+            return self._folder.attach(file)

@@ -1,0 +1,81 @@
+"""What a run, or a notice from another agent, means for the A2A task that asked for it."""
+
+from datetime import datetime
+
+from mailcrew.records.message import Message, Outcome
+from mailcrew.records.run import Run
+from mailcrew.transports.a2a.ledger import State, Ticket, Turn
+from mailcrew.workflow import mail, outbox
+from mailcrew.workflow.text import cut, line
+
+_KEPT_TURNS = 50
+_ENDINGS: dict[str, State] = {"done": "completed", "cancelled": "canceled"}
+
+
+def followed(ticket: Ticket, run: Run, now: datetime) -> Ticket:
+    work = None if run.plain else run.task.task_id
+    elsewhere = run.handed_to if run.handed_to != run.policy.agent else None
+    ticket = ticket.model_copy(update={"work": work, "holder": elsewhere})
+    if run.outcome:
+        return ended(ticket, run.outcome, run.reason, run.report, now)
+    asker = outbox.requester(run)[0]
+    if elsewhere and run.policy.agent not in (asker, run.policy.manager):
+        # Its end will not be heard here.
+        return passed_on(ticket, f"Handed to {elsewhere}. The report goes to {asker} by mail.", now)
+    if run.hold and run.hold.escalated and run.hold.cause != "side_effect" and not run.cancelled:
+        return moved(ticket, "input_required", run.hold.reason, now)
+    return moved(ticket, "working", _doing(run), now)
+
+
+def heard(ticket: Ticket, notice: Message, now: datetime) -> Ticket:
+    standing, text = mail.standing(notice), mail.readable(notice)
+    if standing is None:
+        return ticket
+    if standing in ("done", "failed", "escalated", "cancelled"):
+        return ended(ticket, standing, "" if standing == "done" else notice.subject, text, now)
+    ticket = ticket.model_copy(update={"holder": notice.sender or ticket.holder})
+    return moved(ticket, "input_required" if standing == "held" else "working", text, now)
+
+
+def ended(ticket: Ticket, outcome: Outcome, reason: str, report: str, now: datetime) -> Ticket:
+    ticket = ticket.model_copy(update={"report": report})
+    return moved(ticket, _ENDINGS.get(outcome, "failed"), reason or f"{outcome.capitalize()}.", now)
+
+
+def passed_on(ticket: Ticket, text: str, now: datetime) -> Ticket:
+    return moved(ticket.model_copy(update={"report": text, "receipt": True}), "completed", text, now)
+
+
+def moved(ticket: Ticket, state: State, text: str, now: datetime) -> Ticket:
+    text = cut(text, 20_000)
+    if (state, text) == (ticket.state, ticket.text):
+        return ticket
+    ticket = ticket.model_copy(update={"state": state, "text": text, "updated_at": now})
+    return said(ticket, Turn(id=status_id(ticket), role="agent", text=text)) if ticket.at_rest else ticket
+
+
+def said(ticket: Ticket, turn: Turn) -> Ticket:
+    turn = turn.model_copy(update={"text": cut(turn.text, 20_000)})
+    history = [*ticket.history, turn]
+    return ticket.model_copy(update={"history": history[:1] + history[1:][-_KEPT_TURNS:]})
+
+
+def status_id(ticket: Ticket) -> str:
+    return f"{ticket.id}-{ticket.updated_at.timestamp():.6f}"
+
+
+def _doing(run: Run) -> str:
+    if run.handed_to:
+        return f"Handed to {run.handed_to} for {run.next_state}."
+    if run.cancelled:
+        return "Being cancelled."
+    if run.hold:
+        return f"Held for a person: {run.hold.reason}"
+    if run.phase == "approval" and run.decision and run.decision.approved is None:
+        return f"Waiting for a person's approval: {run.decision.prompt}"
+    if run.delay:
+        return f"Waiting: {run.delay.reason}"
+    where = "" if run.plain else f"{run.state}: "
+    if run.phase == "work" and run.pending:
+        return f"{where}Work item {run.pending[0].number} of {len(run.items)}: {line(run.pending[0].title)}"
+    return f"{where}{'Finishing' if run.items else 'Starting'}."

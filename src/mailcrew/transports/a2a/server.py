@@ -1,0 +1,131 @@
+"""The HTTP server, on a loop of its own, so that it answers whatever the agent is doing."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import suppress
+
+import uvicorn
+from a2a.server.routes import create_jsonrpc_routes, create_rest_routes
+from starlette.applications import Starlette
+from starlette.routing import Route
+
+from mailcrew.records.config.a2a import A2aConfig
+from mailcrew.records.errors import MailcrewError
+from mailcrew.records.settings import Settings
+from mailcrew.system.loop_thread import LoopThread
+from mailcrew.transports.a2a import access
+from mailcrew.transports.a2a.card import REST_PATH, RPC_PATH
+from mailcrew.transports.a2a.guard import Guard
+from mailcrew.transports.a2a.handler import Handler
+from mailcrew.transports.a2a.intake import Intake
+from mailcrew.transports.a2a.pages import Pages
+from mailcrew.transports.a2a.push import Pusher
+from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.folder import FolderTransport
+
+_MOST_CONNECTIONS = 500
+_GRACE_S = 2
+
+
+class Server:
+    def __init__(
+        self,
+        settings: Callable[[], Settings],
+        folder: FolderTransport,
+        reception: Reception,
+        team: Callable[[], set[str]],
+    ) -> None:
+        """It takes connections on return. Raises `MailcrewError` if it cannot, or should not."""
+        config, a2a = settings().config, access.block(settings().config)
+        _check(a2a)
+        self._socket = _listen(a2a)
+        host = socket.gethostname() if a2a.host in ("0.0.0.0", "::") else a2a.host
+        self.port: int = self._socket.getsockname()[1]
+        scheme = "https" if a2a.tls.enabled else "http"
+        self.url = (a2a.public_url or access.origin(scheme, host, self.port)).rstrip("/")
+
+        webhook = access.webhook(a2a)
+        self._ledger = reception.ledger
+        self._pusher = Pusher(settings(), webhook) if webhook else None
+        self._handler = Handler(reception, Intake(config, reception, folder, team), webhook)
+        pages = Pages(settings, folder, reception.inbox, self.url)
+        rest = create_rest_routes(self._handler, enable_v0_3_compat=True, path_prefix=REST_PATH)
+        routes = [
+            *pages.routes(),
+            *create_jsonrpc_routes(self._handler, RPC_PATH, enable_v0_3_compat=True),
+            *(route for route in rest if isinstance(route, Route)),  # the rest is for tenants
+        ]
+        options = uvicorn.Config(
+            Guard(Starlette(routes=routes), config, pages.public),
+            interface="asgi3",
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            limit_concurrency=_MOST_CONNECTIONS,
+            timeout_graceful_shutdown=_GRACE_S,
+            ssl_certfile=a2a.tls.cert_path if a2a.tls.enabled else None,
+            ssl_keyfile=a2a.tls.key_path if a2a.tls.enabled else None,
+        )
+        self._uvicorn = uvicorn.Server(options)
+        self._thread = LoopThread("a2a-server")
+        self._serving = self._thread.submit(self._serve())
+
+    def problem(self) -> str | None:
+        fault = self._serving.done() and not self._serving.cancelled() and self._serving.exception()
+        return f"The A2A server has stopped ({fault!r}). Start the agent again." if fault else None
+
+    def close(self) -> None:
+        self._thread.loop.call_soon_threadsafe(self._handler.release)
+        self._uvicorn.should_exit = True
+        wait([self._serving], timeout=2 * _GRACE_S + 1)
+        self._thread.close(1)
+        self._socket.close()
+
+    async def _serve(self) -> None:
+        if (pusher := self._pusher) is None:
+            await self._uvicorn.serve([self._socket])
+            return
+        loop = asyncio.get_running_loop()
+        pushing = loop.create_task(pusher.run())
+        with self._ledger.watching(None, lambda ticket: loop.call_soon_threadsafe(pusher.changed, ticket)):
+            await self._uvicorn.serve([self._socket])
+        with suppress(TimeoutError):
+            await asyncio.wait_for(pusher.waiting.join(), _GRACE_S)
+        pushing.cancel()
+
+
+def _check(a2a: A2aConfig) -> None:
+    if a2a.transport == "grpc":
+        raise MailcrewError('gRPC is not supported. Set communication.a2a.transport to "jsonrpc" or "rest".')
+    if access.credential(a2a.authentication) is None and not access.is_loopback(a2a.host):
+        raise MailcrewError(f"Listening on {a2a.host} needs communication.a2a.authentication.")
+    if a2a.push_notifications.enabled and not a2a.push_notifications.webhook_url:
+        raise MailcrewError("communication.a2a.pushNotifications needs a webhookUrl.")
+    if a2a.tls.enabled:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(a2a.tls.cert_path or "", a2a.tls.key_path, password="")
+        except OSError as fault:
+            raise MailcrewError(
+                f"communication.a2a.tls cannot be used ({fault}). "
+                "certPath and keyPath must be a matching pair of PEM files, without a password."
+            ) from fault
+
+
+def _listen(a2a: A2aConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in a2a.host else socket.AF_INET
+    try:
+        listener = socket.create_server((a2a.host, a2a.server_port), family=family)
+    except OSError as fault:
+        raise MailcrewError(
+            f"The A2A server cannot listen on {a2a.host}, port {a2a.server_port}: {fault.strerror}. "
+            "Choose another communication.a2a.serverPort or host."
+        ) from fault
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,89 @@
+"""Unsent mail on disk: `a2a/outbox/<agent>/`, and `refused/` below it for what the peer would not take."""
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from pydantic import ValidationError
+
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Message
+from mailcrew.system import durable
+from mailcrew.workflow import mail
+
+
+class Spool:
+    """The daemon and one-off commands share it."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def put(self, message: Message) -> None:
+        """The same message has the same file."""
+        assert message.id and message.to
+        rank = "notice" if mail.is_notice(message) else "task"
+        name = f"{rank}_{hashlib.sha256(message.id.encode(errors='replace')).hexdigest()[:24]}.json"
+        text = json.dumps(message.model_dump(), default=datetime.isoformat, ensure_ascii=False, indent=1)
+        durable.write(self._folder(message.to) / name, text)
+
+    def addresses(self) -> list[str]:
+        return sorted(unquote(path.name[3:]) for path in self._root.glob("to_*"))
+
+    def waiting(self, address: str) -> list[tuple[Path, float]]:
+        """With the time of sending. Reports and orders lead, since a peer with a full queue takes them."""
+        found = []
+        for path in self._folder(address).glob("[!.]*.json"):
+            with suppress(FileNotFoundError):
+                found.append((path, path.stat().st_mtime))
+        return sorted(found, key=lambda pair: (pair[0].name.startswith("task"), pair[1]))
+
+    def any_waiting(self, address: str) -> bool:
+        return any(self._folder(address).glob("[!.]*.json"))
+
+    def backlog(self, address: str) -> int:
+        return sum(1 for _ in self._folder(address).glob("task_*.json"))
+
+    def read(self, path: Path) -> Message:
+        try:
+            return Message.model_validate_json(path.read_bytes())
+        except ValidationError:
+            raise Refused("Its file is damaged.") from None
+
+    def refuse(self, path: Path, reason: str) -> None:
+        kept = path.parent / "refused" / path.name
+        durable.write(kept.with_suffix(".txt"), f"{reason}\n")
+        durable.move(path, kept)
+
+    def refusal(self, address: str) -> str | None:
+        folder = self._folder(address) / "refused"
+        for path in sorted(folder.glob("[!.]*.json")):
+            with suppress(FileNotFoundError):
+                return (
+                    f"{path.with_suffix('.txt').read_text(errors='replace').strip()} What {address} refused "
+                    f"is kept in {folder}. It is tried again at the next start; delete it to give up."
+                )
+        return None
+
+    def retry_refused(self) -> None:
+        for path in list(self._root.glob("to_*/refused/[!.]*.json")):
+            durable.move(path, path.parents[1] / path.name)
+            durable.remove(path.with_suffix(".txt"))
+
+    @contextmanager
+    def claimed(self, address: str) -> Iterator[None]:
+        """Only one process at a time delivers to a peer, so nothing goes twice or out of order."""
+        descriptor = os.open(self._folder(address), os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _folder(self, address: str) -> Path:
+        return self._root / f"to_{quote(address, safe='')}"

@@ -1,0 +1,153 @@
+"""A2A as a transport. Without a `communication.a2a` block it only sends."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import structlog
+
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import MailcrewError, Refused
+from mailcrew.records.message import Delivery, Message
+from mailcrew.records.protocols import Transport
+from mailcrew.records.run import Run
+from mailcrew.records.settings import Settings
+from mailcrew.records.team import Member
+from mailcrew.system import durable
+from mailcrew.system.extras import needing
+from mailcrew.transports import letters
+from mailcrew.transports.a2a import access, peers
+from mailcrew.transports.a2a.courier import Courier
+from mailcrew.transports.a2a.directory import Directory
+from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.folder import FolderTransport
+
+if TYPE_CHECKING:
+    from mailcrew.transports.a2a.server import Server
+
+log = structlog.get_logger()
+
+
+class A2aTransport(Transport):
+    name = "a2a"
+    serving = True
+
+    def __init__(self, settings: Callable[[], Settings], folder: FolderTransport) -> None:
+        with needing("a2a"):
+            import_module("a2a")  # an empty package, so this costs nothing
+        self._settings = settings
+        self._folder = folder
+        self._directory = Directory(settings, folder.addresses)
+        self._courier = Courier(settings, folder, self._directory)
+        self._reception: Reception | None = None
+        self._server: Server | None = None
+        self._started = ExitStack()
+
+    def start(self, wake: Callable[[], None]) -> None:
+        config = self._settings().config
+        self._reception = Reception(config, wake, self._route, self._team)
+        self._started.callback(self._reception.ledger.close)
+        if not self.serving:
+            return
+        if access.block(config).listen:
+            self._serve(config, self._reception)
+        if access.block(config).mdns:
+            self._announce(config)
+        self._directory.start()
+        self._courier.start(wake)
+
+    def close(self) -> None:
+        try:
+            self._started.close()
+        finally:
+            self._directory.close()
+            self._courier.close()
+
+    def fetch(self, *, free: bool) -> list[Delivery]:
+        return self._receiving().fetch()
+
+    def ack(self, delivery: Delivery) -> None:
+        self._receiving().ack(delivery)
+
+    def set_aside(self, delivery: Delivery, reason: str) -> None:
+        self._receiving().ack(delivery, reason)
+
+    def follow(self, run: Run) -> None:
+        self._receiving().follow(run)
+
+    def heard(self, notice: Message) -> None:
+        self._receiving().heard(notice)
+
+    def send(self, message: Message) -> None:
+        if not self.reaches(message.to or ""):
+            raise Refused(f"{message.to} has no A2A address. Give it a uri in teamMembers.")
+        letters.render(message)
+        self._courier.send(message if message.id else message.model_copy(update={"id": uuid.uuid4().hex}))
+
+    def reaches(self, address: str) -> bool:
+        return address in self._directory.peers()
+
+    def members(self) -> Sequence[Member]:
+        return [peer.member for peer in self._directory.peers().values() if peer.member]
+
+    def backlog(self, address: str) -> int:
+        return self._courier.spool.backlog(address)
+
+    def settling(self) -> bool:
+        return self._courier.settling()
+
+    def problem(self) -> str | None:
+        return (self._server.problem() if self._server else None) or self._courier.problem()
+
+    def unpushed(self) -> str | None:
+        return self._courier.unpushed()
+
+    def _serve(self, config: Config, reception: Reception) -> None:
+        with needing("a2a"):
+            from mailcrew.transports.a2a.server import Server
+
+        self._server = server = Server(self._settings, self._folder, reception, self._team)
+        self._started.callback(server.close)
+        durable.write(
+            _notice(config), json.dumps({"url": server.url, "port": server.port, "pid": os.getpid()})
+        )
+        self._started.callback(_notice(config).unlink, missing_ok=True)
+        log.info("a2a_listening", text=f"A2A: {server.url}", url=server.url, port=server.port)
+
+    def _announce(self, config: Config) -> None:
+        with needing("a2a"):
+            from mailcrew.transports.a2a.mdns import Beacon
+
+        try:
+            beacon = Beacon(config, self._server.url if self._server else None, self._directory.sighted)
+        except (OSError, RuntimeError) as fault:
+            raise MailcrewError(f"mDNS cannot start ({fault}). Turn communication.a2a.mdns off.") from fault
+        self._started.callback(beacon.close)
+
+    def _team(self) -> set[str]:
+        written = {member.address for member in peers.declared(self._settings())}
+        return written | set(self._directory.peers()) | {seen.agent for seen in self._folder.presences()}
+
+    def _route(self, message: Message) -> None:
+        (self if self.reaches(message.to or "") else self._folder).send(message)
+
+    def _receiving(self) -> Reception:
+        if self._reception is None:
+            raise RuntimeError("The A2A transport receives only after start().")
+        return self._reception
+
+
+def served_url(config: Config) -> str | None:
+    """Where this agent's daemon last said that it listens. A clean stop takes that back."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads(_notice(config).read_bytes())["url"])
+    return None
+
+
+def _notice(config: Config) -> Path:
+    return access.home(config) / "server.json"
