@@ -60,7 +60,7 @@ def test_the_evaluation_is_shown_the_evidence_and_a_hedge_does_not_pass(crew, an
     dev.drop("TaskId: T-1\nSubject: Anything\n\nBody.")
     dev.once(code=code)
     plan, *_, evaluation = crew.model.requests
-    assert "As developer, do T-1." in plan.text and "- a test" in plan.text
+    assert "T-1 (Anything)" in plan.text and "As developer, do T-1." in plan.text and "- a test" in plan.text
     assert all(fact in evaluation.text for fact in ("All fine.", "exit 7", "made (added"))
     assert "send_message" not in [tool.name for tool in crew.model.requests[1].request.tools]
 
@@ -105,7 +105,7 @@ def test_a_held_run_gets_its_branch_and_its_work_back_after_another_used_the_fol
     blocked = {"finish": {"status": "blocked", "summary": "Which unit?"}}
     crew.model.play([
         {"purpose": "work", "since": "Metres", "replies": [{"shell": "git branch --show-current >> draft"}, {"finish": "ok"}]},
-        {"purpose": "work", "anywhere": "Task asks:", "replies": [{"shell": "echo begun > draft"}, blocked]},
+        {"purpose": "work", "anywhere": "Task asks (", "replies": [{"shell": "echo begun > draft"}, blocked]},
     ])  # fmt: skip
     entry = commands("git reset -q --hard && git clean -fdq && git checkout -qB dev/{{taskId}} origin/main")
     dev = crew.agent(
@@ -119,6 +119,17 @@ def test_a_held_run_gets_its_branch_and_its_work_back_after_another_used_the_fol
     dev.run("tell", "asks", "Metres")
     dev.once()
     assert (dev.project / "draft").read_text() == "begun\ndev/asks\n"
+
+
+def test_a_command_never_reaches_a_repository_that_encloses_the_workspace(crew):
+    dev = crew.agent(workflow=flow({"A": {"onEntryCommands": commands("git reset --hard")}}))
+    git(dev.folder, "init", "-q")
+    git(dev.folder, "add", "config.json")
+    git(dev.folder, "commit", "-qm", "Mine")
+    dev.configure(agent={"decompositionPrompt": "Not committed."})
+    dev.drop("# Task")
+    dev.once(code=1)
+    assert "Not committed." in dev.path.read_text()
 
 
 def test_each_task_can_have_its_own_clone(crew):

@@ -14,6 +14,7 @@ from mailcrew.daemon.desk import Desk, Duty
 from mailcrew.records.settings import Settings
 from mailcrew.settings.instructions import write_instructions
 from mailcrew.system import secrets
+from mailcrew.workflow.text import count
 
 log = structlog.get_logger()
 
@@ -74,8 +75,13 @@ class Reloader(Duty):
 
 
 def announce(settings: Settings, verb: str) -> None:
+    of_workflow = [warning for warning in settings.warnings if warning.code.startswith("W")]
     for warning in settings.warnings:
-        log.warning("config_warning", text=str(warning))
+        if warning not in of_workflow:
+            log.warning("config_warning", text=str(warning).replace(": warning ", ": ", 1), code=warning.code)
+    if of_workflow:
+        text = f"The workflow has {count(len(of_workflow), 'warning')}, which `agent validate-config` lists."
+        log.warning("workflow_warnings", text=text, warnings=[str(warning) for warning in of_workflow])
     log.info(
         f"config_{verb}",
         text=f"Config {verb} from {settings.path}",

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
+from pydantic_core import to_json
 
 Priority = Literal["HIGH", "NORMAL", "LOW"]
 RANK: dict[Priority, int] = {"HIGH": 0, "NORMAL": 1, "LOW": 2}
@@ -20,6 +21,13 @@ Moment = Annotated[datetime, AfterValidator(_aware)]
 def stamp(moment: datetime) -> str:
     """A time as the original writes it: UTC, with milliseconds."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def as_text(value: object) -> str:
+    """Any JSON value as a template shows it."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else to_json(value).decode()
 
 
 class Record(BaseModel):

@@ -3,9 +3,8 @@
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
-from pydantic_core import to_json
 
-from mailcrew.records.base import RANK, Moment, Open, Priority, Record
+from mailcrew.records.base import RANK, Moment, Open, Priority, Record, as_text
 from mailcrew.records.usage import Usage
 
 MAX_MESSAGE_BYTES = 5 * 1024 * 1024
@@ -86,13 +85,6 @@ class Note(Open):
     role: str = ""
     content: str = ""
     timestamp: str = ""
-
-
-def as_text(value: object) -> str:
-    """Any JSON value as a template shows it."""
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else to_json(value).decode()
 
 
 class TaskState(Open):

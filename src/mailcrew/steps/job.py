@@ -16,7 +16,7 @@ from mailcrew.records.workflow import State, Workflow
 from mailcrew.system import clock
 from mailcrew.system.checkout import Checkout
 from mailcrew.workflow import templates
-from mailcrew.workflow.commands import compose
+from mailcrew.workflow.commands import compose, shown
 from mailcrew.workflow.evidence import merged
 
 
@@ -71,7 +71,7 @@ class Job:
     def command(self, template: str, timeout_ms: int) -> Output:
         """Run a gate's command. Raises `Refused` if a value cannot reach it as data."""
         output = self.shell.run(compose(template, self.values), self.cwd, self.stop, timeout_ms=timeout_ms)
-        self.ran(template, output)
+        self.ran(shown(template, self.values), output)
         return output
 
     def changes(self) -> list[FileChange]:

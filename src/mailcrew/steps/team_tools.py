@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from mailcrew.records.base import RANK, stamp
+from mailcrew.records.base import RANK, as_text, stamp
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.errors import Refused, Unavailable
-from mailcrew.records.message import EVERYONE, Delivery, Message, as_text
+from mailcrew.records.message import EVERYONE, Delivery, Message
 from mailcrew.records.run import Run
 from mailcrew.records.team import Member, agent_id
 from mailcrew.records.work import Tool

@@ -14,7 +14,7 @@ from mailcrew.steps.job import Job
 from mailcrew.store.items import ItemFiles
 from mailcrew.system import secrets
 from mailcrew.system.resources import render
-from mailcrew.transports.letters.decode import decode
+from mailcrew.system.decoding import decode
 from mailcrew.transports.post import Post
 from mailcrew.workflow.endings import wanted_outputs
 from mailcrew.workflow.text import line
@@ -84,7 +84,8 @@ def _reports(run: Run) -> str:
 
 def _for_review(validation: Validation, run: Run, item: Item) -> bool:
     if validation.mode == "spot_check":
-        return (item.number - 1) % validation.review_every_nth_item == 0
+        # Shifted from run to run, or every one-item task would be picked.
+        return (int(run.id) + item.number - 2) % validation.review_every_nth_item == 0
     if validation.mode == "milestone":
         return int(run.id) * 1000 + item.number in validation.milestones
     return validation.mode == "always"

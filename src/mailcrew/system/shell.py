@@ -53,14 +53,6 @@ def open_shell(config: "Config", config_path: Path, *, confined: bool = True) ->
     return ConfinedShell(Sandbox(config, config_path))
 
 
-def syntax_error(script: str) -> str | None:
-    """What /bin/sh has against the script, found without running it."""
-    output = process.run(
-        ["/bin/sh", "-n"], Path("/"), timeout_ms=10_000, stdin=script.encode(errors="replace")
-    )
-    return None if output.ok else output.stderr.strip().removeprefix("/bin/sh: ")
-
-
 def _run(
     wrapper: Sequence[str], command: str, cwd: Path, stop: Stop, timeout_ms: int, env: Mapping[str, str]
 ) -> Output:
@@ -75,5 +67,7 @@ def _run(
     else:
         argument = f'{_WAIT}eval "{_NO_INPUT}$(command -p cat)"'
     argv = [*wrapper, "/bin/sh", "-c", argument]
-    env = {**secrets.environment(), "GIT_TERMINAL_PROMPT": "0", **env}
+    # In a project that is no repository, `git reset --hard` must not find the user's own further up.
+    git = {"GIT_TERMINAL_PROMPT": "0", "GIT_CEILING_DIRECTORIES": str(cwd.resolve().parent)}
+    env = {**secrets.environment(), **git, **env}
     return process.run(argv, cwd, stop, timeout_ms=timeout_ms, env=env, stdin=b"\n" + script)

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from mailcrew.records.message import Message, TaskState, as_text
+from mailcrew.records.base import as_text
+from mailcrew.records.message import Message, TaskState
 from mailcrew.records.steps import Seats
 from mailcrew.records.workflow import Action
 from mailcrew.workflow import outbox, templates

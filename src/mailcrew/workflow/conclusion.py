@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from mailcrew.records.base import stamp
-from mailcrew.records.message import Assignment, Hop, Message, Note, Order, TaskState, as_text
+from mailcrew.records.base import as_text, stamp
+from mailcrew.records.message import Assignment, Hop, Message, Note, Order, TaskState
 from mailcrew.records.steps import Seats
 from mailcrew.records.workflow import ESCALATED
 from mailcrew.workflow import actions, evidence, mail, outbox, reflexion, reports, transition

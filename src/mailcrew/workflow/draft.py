@@ -7,7 +7,9 @@ from typing import Literal
 from mailcrew.records.message import PlannedItem
 from mailcrew.records.run import CommandRecord, Failure, Hold, HoldCause, Item, Remark, Run
 from mailcrew.records.work import Output
-from mailcrew.records.workflow import State, Workflow
+from mailcrew.records.workflow import Command, State, Workflow
+from mailcrew.workflow import templates
+from mailcrew.workflow.commands import shown
 from mailcrew.workflow.text import cut, line
 
 _KEPT_FAILURES = 20
@@ -40,6 +42,9 @@ class Draft:
         return (
             0 if unasked and (self.run.side_effect or not self.state.idempotent) else self.state.max_retries
         )
+
+    def shown(self, command: Command) -> str:
+        return shown(command.command, templates.values(self.flow, self.run))
 
     def note(self, event: str, text: str) -> None:
         self.run.remarks.append(Remark(at=self.now, event=event, text=line(text, 600)))

@@ -133,20 +133,19 @@ def _marked(draft: Draft, marked: Marked) -> None:
 def _command(draft: Draft, output: Output, flight: Flight) -> None:
     run = draft.run
     command = phases.commands(draft.state, run)[run.index]
-    draft.record(
-        "entry" if run.phase == "entry" else "exit", command.command, output, effect=flight.side_effect
-    )
+    text = draft.shown(command)
+    draft.record("entry" if run.phase == "entry" else "exit", text, output, effect=flight.side_effect)
     ending = "timed out" if output.timed_out else f"exited {output.exit_code}"
     run.stalled_ms = 0
     if not output.ok and command.fail_on_error:
-        draft.fail(f"The {run.phase} command `{line(command.command)}` {ending}.", output.text)
+        draft.fail(f"The {run.phase} command `{line(text)}` {ending}.", output.text)
     elif output.ok and command.capture_as and output.truncated:
-        draft.fail(f"The output of `{line(command.command)}` is too long to capture as {command.capture_as}.")
+        draft.fail(f"The output of `{line(text)}` is too long to capture as {command.capture_as}.")
     else:
         if output.ok and command.capture_as:
             run.outputs[command.capture_as] = output.stdout.strip()
         if not output.ok:
-            draft.warn("command_failed", f"`{line(command.command)}` {ending}, which the workflow allows.")
+            draft.warn("command_failed", f"`{line(text)}` {ending}, which the workflow allows.")
         run.index += 1
 
 

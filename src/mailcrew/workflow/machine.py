@@ -19,8 +19,9 @@ from mailcrew.records.message import Order
 from mailcrew.records.run import Flight, Policy, Run
 from mailcrew.records.steps import Began, Done, Ended, Heard, Mailed, Ran, Result, Sent, Step, StepKind, Wait
 from mailcrew.records.usage import Usage
-from mailcrew.records.workflow import State, Workflow
-from mailcrew.workflow import endings, orders, outbox, phases, waits
+from mailcrew.records.workflow import Workflow
+from mailcrew.workflow import endings, orders, outbox, phases, templates, waits
+from mailcrew.workflow.commands import shown
 from mailcrew.workflow.draft import Draft
 from mailcrew.workflow.text import line
 
@@ -46,7 +47,7 @@ def next_step(flow: Workflow, run: Run, now: datetime) -> Step | Wait | Done:
         return wait
     if run.parked:
         return Step("resume", "resume")
-    return _working_step(state, run)
+    return _working_step(flow, run)
 
 
 def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
@@ -95,12 +96,14 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
     return run
 
 
-def _working_step(state: State, run: Run) -> Step:
+def _working_step(flow: Workflow, run: Run) -> Step:
+    state = flow.states[run.state]
     kind: StepKind
     command = None
     if run.phase in ("entry", "exit"):
         command = phases.commands(state, run)[run.index]
-        kind, name = "command", f"{run.phase} command {run.index + 1}: {line(command.command, 80)}"
+        text = shown(command.command, templates.values(flow, run))
+        kind, name = "command", f"{run.phase} command {run.index + 1}: {line(text, 80)}"
     elif run.phase == "work":
         item = run.pending[0]
         kind, name = "work", f"work item {item.number} of {len(run.items)}: {line(item.title, 80)}"

@@ -91,7 +91,7 @@ def _release(draft: Draft, order: Order) -> None:
         item = run.pending[0]
         item.status, item.summary = "done", f"Interrupted; {order.by} said that it was done."
     elif order.decision == "done":
-        command = phases.commands(draft.state, run)[run.index].command
+        command = draft.shown(phases.commands(draft.state, run)[run.index])
         draft.warn("side_effect_confirmed", f"Interrupted; {order.by} said that it was done: {line(command)}")
         run.index += 1
     elif in_effect:

@@ -103,7 +103,7 @@ def _exited(draft: Draft) -> bool:
         and run.index < len(listed)
         and not (listed[run.index].idempotent and draft.state.idempotent)
     ):
-        draft.warn("command_skipped", f"Not run, as the state has failed: {listed[run.index].command}")
+        draft.warn("command_skipped", f"Not run, as the state has failed: {draft.shown(listed[run.index])}")
         run.index += 1
     if run.index < len(listed):
         return False

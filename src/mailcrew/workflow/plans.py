@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from mailcrew.records.message import PlannedItem, as_text
+from mailcrew.records.base import as_text
+from mailcrew.records.message import PlannedItem
 from mailcrew.workflow.replies import find_json
 from mailcrew.workflow.text import line
 

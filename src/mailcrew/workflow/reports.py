@@ -146,10 +146,13 @@ def _warnings(run: Run) -> list[str]:
 
 def _hop(hop: Hop) -> str:
     facts = [hop.agent or hop.role, hop.result, hop.changes, hop.commit and f"at commit {hop.commit[:10]}"]
+    remarks = hop.remarks or []
+    # A gate's reason is in its verdict already.
+    gate = (hop.reason or "").partition(":")[0]
+    told = any(remark.startswith(f"{gate} failed") for remark in remarks)
+    reasons = [hop.reason] if hop.reason and not told else []
     head = f"{hop.from_state} -> {hop.to_state} ({', '.join(fact for fact in facts if fact)})"
-    return "\n  - ".join(
-        line(text, 1000) for text in [head, *([hop.reason] if hop.reason else []), *(hop.remarks or [])]
-    )
+    return "\n  - ".join(line(text, 1000) for text in [head, *reasons, *remarks])
 
 
 def _section(title: str, lines: list[str], otherwise: str = "") -> str:

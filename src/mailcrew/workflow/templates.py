@@ -3,10 +3,14 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from mailcrew.records.message import TaskState, as_text
-from mailcrew.records.run import Run
+from mailcrew.records.base import as_text
 from mailcrew.records.workflow import Workflow
+
+if TYPE_CHECKING:  # validation uses this module, and has no need of runs
+    from mailcrew.records.message import TaskState
+    from mailcrew.records.run import Run
 
 PLACEHOLDER = re.compile(r"\{\{(\w+(?:\.\w+)*)\}\}", re.ASCII)
 BUILT_IN = ("taskId", "role", "state", "taskDescription", "minWorkItems", "maxWorkItems")
@@ -38,7 +42,7 @@ def declared(flow: Workflow, state: str | None = None) -> dict[str, str]:
     return {str(name): as_text(value) for name, value in (defaults | flow.global_context).items()}
 
 
-def values(flow: Workflow, run: Run, task: TaskState | None = None) -> Values:
+def values(flow: Workflow, run: "Run", task: "TaskState | None" = None) -> Values:
     """What templates see in a run, or in the state that `task` is about to enter."""
     outputs = {} if task else {name: as_text(value) for name, value in run.outputs.items()}
     task = task or run.task
