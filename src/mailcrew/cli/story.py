@@ -5,8 +5,8 @@ from datetime import datetime
 from mailcrew.cli import screens
 from mailcrew.cli.layout import Cell, Page, dim, toned, when
 from mailcrew.ops.views import Conversation, Detail, Patch, Visit
+from mailcrew.records.base import as_text
 from mailcrew.records.gates import Verdict
-from mailcrew.records.message import as_text
 from mailcrew.records.run import CommandRecord
 from mailcrew.workflow.reports import duration
 
