@@ -23,6 +23,10 @@ class LLM(Protocol):
 class Meter(Protocol):
     """One task's account with the quota."""
 
+    @property
+    def capped(self) -> bool:
+        """Whether any limit applies, so that a back end should report its usage early."""
+
     def approve(self, model: str | None) -> str | None:
         """Before a call: the model to use. Raises `Unavailable` or `OverBudget`."""
 

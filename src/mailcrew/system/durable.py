@@ -23,6 +23,12 @@ def make_folder(folder: Path) -> None:
 
 def write(path: Path, content: str | bytes, mode: int | None = None) -> None:
     """Replace the file as a whole: a reader sees the old content or the new, never a part."""
+    swap(path, content, mode)
+    sync_folder(path.parent)
+
+
+def swap(path: Path, content: str | bytes, mode: int | None = None) -> None:
+    """`write` at half the cost. It survives a kill, but a power cut may bring the old content back, whole."""
     make_folder(path.parent)
     temporary = path.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
@@ -31,7 +37,6 @@ def write(path: Path, content: str | bytes, mode: int | None = None) -> None:
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise
-    sync_folder(path.parent)
 
 
 def append(path: Path, content: str | bytes) -> None:
