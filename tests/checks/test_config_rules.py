@@ -71,6 +71,11 @@ CASES = [
     ("C12", {"llm.baseUrl": "localhost:8000"}, {"llm.baseUrl": "http://localhost:8000/v1"}),
     ("C12", {"llm.fallbacks": [{"provider": "copilot"}]}, {"llm.fallbacks": [{"provider": "anthropic"}]}),
     ("C13", {f"{A2A}.host": "0.0.0.0"}, {f"{A2A}.host": "0.0.0.0", f"{A2A}.authentication": BEARER}),
+    (
+        "C09",
+        {"quota": {"enabled": True, "overrides": {"limits": {"dayly": 5}}}},
+        {"quota": {"enabled": True, "overrides": {"limits": {"daily": 5}}}},
+    ),
     ("C15", {"quota": {"enabled": True, "preset": "nope"}}, {"quota": {"enabled": True, "preset": "budget"}}),
     ("C16", {"mailbox.teamRosterFile": "flow.json"}, {"mailbox.teamRosterFile": "team.json"}),
     ("T03", {"agent.workflowFile": "qa.json"}, {"agent.workflowFile": "qa.json", "teamMembers": [QA]}),

@@ -222,3 +222,19 @@ def test_a_long_chain_of_states_is_followed_to_its_end():
 def test_the_originals_workflows_draw_no_errors(name):
     findings = check_workflow(reference(f"original/samples/workflows/{name}.workflow.json"))
     assert {finding.severity for finding in findings} == {"warning"}
+
+
+def test_an_outside_value_that_a_run_would_refuse_is_found_beforehand():
+    def found(command):
+        flow = workflow({"BUILD.onEntryCommands": [{"command": command}]})
+        return codes(check_workflow_text(json.dumps(flow), "flow.json"))
+
+    assert found("echo ${x:{{taskId}}}") == [Rule.VALUE_AS_CODE.code]
+    assert found("echo $(({{taskId}} + 1))") == []
+
+
+def test_a_flood_of_warnings_is_cut_short_and_hides_no_error():
+    flow = workflow({"BUILD.allowedTools": ["nope"] * 3000, "CHECK.expect": {"type": "nope"}})
+    findings = check_workflow_text(json.dumps(flow), "flow.json")
+    assert [finding.severity for finding in findings] == ["warning"] * 1000 + ["error"]
+    assert findings[999].fix.endswith("Further warnings in this file are left out.")

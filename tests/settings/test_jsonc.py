@@ -51,6 +51,12 @@ def test_a_syntax_error_names_its_line_and_cause(text, line, cause):
     assert caught.value.line == line
 
 
+@pytest.mark.parametrize("part", ["1,", '"",', "[],", "/**/", "]"])
+def test_a_flood_of_small_parts_is_refused(part):
+    with pytest.raises(jsonc.TooBig, match="more than 200,000"):
+        jsonc.loads(f"[{part * jsonc.MAX_PARTS}]")
+
+
 def test_nesting_up_to_the_limit_is_read():
     assert json.dumps(jsonc.parse("[" * 100 + "]" * 100)[0]).count("[") == 100
 

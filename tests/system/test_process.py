@@ -9,7 +9,7 @@ import pytest
 from mailcrew.records.errors import Refused, Stopped
 from mailcrew.records.stop import Stop
 from mailcrew.system import process
-from mailcrew.system.shell import PlainShell, syntax_error
+from mailcrew.system.shell import PlainShell
 from tests.support.helpers import program, until
 
 # Writes its pid once it has got away, and stays.
@@ -135,12 +135,6 @@ def test_a_system_without_pidfd_works_too(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "pidfd_open", raising=False)
     assert sh(f"{STAY} & {WAIT}; exit 5", tmp_path).exit_code == 5
     assert not alive(pid_in(tmp_path))
-
-
-def test_syntax_is_checked_without_running(tmp_path):
-    assert syntax_error(f"touch {tmp_path}/ran") is None
-    assert "yntax error" in syntax_error("if true; then")
-    assert not (tmp_path / "ran").exists()
 
 
 def daemon(code, folder):

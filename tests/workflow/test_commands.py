@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from mailcrew.records.errors import Refused
 from mailcrew.records.stop import Stop
-from mailcrew.system.shell import PlainShell, syntax_error
+from mailcrew.system.shell import PlainShell
 from mailcrew.workflow.commands import Reading, compose, read, shown
 from mailcrew.workflow.templates import PLACEHOLDER, Values
 from tests.support.helpers import program, reference
@@ -201,7 +201,7 @@ def test_what_no_command_can_take_is_refused(value):
 
 @pytest.mark.parametrize("rest", ["'", '"', "$(a", "`a", "${a", "$((1", ")", "$(" * 5000])
 def test_a_broken_template_is_named(rest):
-    assert read("echo {{v}} " + rest).error
+    assert read("{{v}} " + rest) == Reading()
     with pytest.raises(Refused, match="not valid shell"):
         outside("echo {{v}} " + rest)
 
@@ -247,7 +247,7 @@ def test_every_command_of_the_originals_workflows_composes():
         assert all(name.endswith("Command") for name in reading.in_command)
         names = PLACEHOLDER.findall(template)
         values = Values(dict.fromkeys(reading.in_command, "true"), dict.fromkeys(names, AWKWARD))
-        assert syntax_error(compose(template, values)) is None
+        subprocess.run(["/bin/sh", "-n"], input=compose(template, values).encode(), check=True)
 
 
 def test_people_are_shown_the_command_with_its_values():

@@ -18,7 +18,8 @@ from mailcrew.awp.shapes import AgentFile, Budget, Delegation, Node
 from mailcrew.records.errors import Invalid, MailcrewError
 from mailcrew.records.finding import Finding
 from mailcrew.records.workflow import ESCALATED, FAILING_TERMINALS
-from mailcrew.settings.document import MAX_BYTES, has_errors
+from mailcrew.settings.document import has_errors
+from mailcrew.settings.reading import MAX_BYTES
 from mailcrew.system.resources import render
 from mailcrew.workflow.templates import BUILT_IN, PLACEHOLDER
 from mailcrew.workflow.text import fenced, line, slug

@@ -1,9 +1,7 @@
 """The files of a package, read within limits, and findings about them. Nothing outside it is read."""
 
 import ast
-import json
 import os
-import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +13,9 @@ from pydantic import BaseModel, ValidationError
 from mailcrew.awp import bounded_yaml
 from mailcrew.records.finding import Finding
 from mailcrew.settings import jsonc
-from mailcrew.settings.document import MAX_BYTES, dotted
+from mailcrew.settings.document import dotted
 from mailcrew.settings.jsonc import KeyPath
+from mailcrew.settings.reading import read_text
 from mailcrew.settings.rules import Rule
 from mailcrew.workflow.text import line
 
@@ -83,7 +82,7 @@ class Source:
         try:
             data, outline = jsonc.parse(text)
         except jsonc.Malformed as error:
-            rule = Rule.TOO_BIG.code if isinstance(error, jsonc.TooDeep) else code
+            rule = Rule.TOO_BIG.code if isinstance(error, jsonc.TooBig) else code
             self.report(rule, error.line, error.problem, error.fix)
             return None
         self.line_of = lambda path: text.count("\n", 0, outline.descend(path)[0].key_start) + 1
@@ -128,31 +127,14 @@ class Folder:
 
     def read(self, name: str) -> Source:
         source = Source(self.root / name, None, self.findings)
+
+        def report(rule: Rule, problem: str, fix: str) -> None:
+            source.report(rule.code, 1, problem, fix, rule.severity)
+
         if absence := self.absence(name, "file"):
-            source.report(Rule.UNREADABLE.code, 1, f"The file {absence}.", "Check the path.")
-            return source
-        try:
-            with source.path.open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            source.report(Rule.UNREADABLE.code, 1, f"It cannot be read: {error.strerror}.")
-            return source
-        if len(data) > MAX_BYTES:
-            source.report(Rule.TOO_BIG.code, 1, "The file is larger than 5 MB.")
-            return source
-        encoding = json.detect_encoding(data)
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
-            if "\0" not in text:
-                source.report(
-                    Rule.ENCODING.code, 1, "The file is not valid UTF-8.", "Save it as UTF-8.", "warning"
-                )
-        if "\0" in text:
-            source.report(Rule.UNREADABLE.code, 1, "This is not a text file.", "Save it as UTF-8.")
+            report(Rule.UNREADABLE, f"The file {absence}.", "Check the path.")
         else:
-            source.text = re.sub(r"\r++\n?", "\n", text)
+            source.text = read_text(source.path, report)
         return source
 
     def python_files(self, name: str) -> list[str]:

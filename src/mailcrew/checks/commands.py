@@ -2,7 +2,7 @@
 
 import re
 import subprocess
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -101,24 +101,31 @@ def _values(flow: Workflow, listed: list[_Command], given: Collection[str]) -> I
     outside = {*_NEVER_LOCAL, *FROM_MAIL, *given, *set_later}
     local = declared(flow)
 
-    def foreign(names: Iterable[str]) -> list[str]:
-        return [f"{{{{{name}}}}}" for name in names if name in outside or name.startswith("score.")]
-
     for command in listed:
+        names = PLACEHOLDER.findall(command.template)
+        foreign = {name for name in names if name in outside or name.startswith("score.")}
+        if not foreign:
+            continue
         reading = commands.read(command.template)
-        for name in foreign(name for name in reading.in_command if name not in local):
-            problem = f"{name} is set while the task runs, so it is refused as a command."
-            yield Rule.VALUE_AS_CODE, command.path, problem, 'Put the command in "globalContext".'
-        for name in foreign(reading.in_script):
-            problem = (
-                f"{name} comes from outside and would be read as code, so only a plain word is accepted."
-            )
-            yield (
-                Rule.VALUE_AS_CODE,
-                command.path,
-                problem,
-                f"""Pass it as an argument: sh -c '... "$1"' sh {name}""",
-            )
+        for used, problem, fix in (
+            (
+                [name for name in reading.in_command if name not in local],
+                "is set while the task runs, so it is refused as a command.",
+                'Put the command in "globalContext".',
+            ),
+            (
+                reading.in_script,
+                "comes from outside and would be read as code, so only a plain word is accepted.",
+                """Pass it as an argument: sh -c '... "$1"' sh NAME""",
+            ),
+            (
+                reading.unsure,
+                "comes from outside and stands where shells differ on quoting, so it is refused.",
+                "Assign it to a variable first, and use that.",
+            ),
+        ):
+            for name in (f"{{{{{name}}}}}" for name in used if name in foreign):
+                yield Rule.VALUE_AS_CODE, command.path, f"{name} {problem}", fix.replace("NAME", name)
 
 
 def _pushes(flow: Workflow, listed: list[_Command]) -> Iterator[Fault]:

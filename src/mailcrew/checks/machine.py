@@ -152,10 +152,18 @@ def _quota(config: Config) -> Iterator[Fault]:
                 'Add "enabled": true.',
             )
         return
-    from mailcrew.llm.presets import load_preset
+    from mailcrew.llm.presets import idle_overrides, load_preset
 
     try:
-        load_preset(quota)
+        idle = idle_overrides(quota, load_preset(quota))
     except MailcrewError as error:
         problem, _, fix = str(error).rpartition(". ")
         yield Rule.BAD_PRESET, ("quota", "preset"), f"{problem}." if problem else fix, fix if problem else ""
+        return
+    for key in idle:
+        yield (
+            Rule.NO_EFFECT,
+            tuple(key.split(".")),
+            "This key has no effect.",
+            "Check its spelling, or remove it.",
+        )

@@ -13,8 +13,8 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.message import MAX_MESSAGE_BYTES
 from mailcrew.settings.load import load
 from mailcrew.system import logs
+from mailcrew.system.decoding import decode
 from mailcrew.transports.letters import check_size
-from mailcrew.transports.letters.decode import decode
 from mailcrew.workflow.admission import task_id_for
 
 

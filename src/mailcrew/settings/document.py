@@ -3,6 +3,7 @@
 import json
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import cached_property
@@ -13,12 +14,13 @@ from mailcrew.records.errors import Invalid
 from mailcrew.records.finding import Finding
 from mailcrew.settings import jsonc
 from mailcrew.settings.jsonc import KeyPath
+from mailcrew.settings.reading import read_text, text_of
 from mailcrew.settings.rules import Rule
 from mailcrew.workflow.text import line
 
 T = TypeVar("T")
-MAX_BYTES = 5 * 1024 * 1024
 MAX_SUGGESTIONS = 50
+MAX_FINDINGS = 1000
 
 
 class Document:
@@ -30,17 +32,22 @@ class Document:
         self.data: dict[str, Any] | None = None
         self._outline: jsonc.Node | None = None
         self._suggestions = 0
+        self._reported: Counter[str] = Counter()
         if text is None:
-            text = self._read()
-        elif len(text) > MAX_BYTES:
-            text = self._decode(b" " * (MAX_BYTES + 1))
+            text = read_text(path, self._report_file)
         else:
-            text = text.encode(errors="replace").decode()
-        self._text = re.sub(r"\r+\n?", "\n", text or "")
+            text = text_of(text.encode(errors="replace"), self._report_file)
+        self._text = text or ""
         if text is not None:
             self._parse()
 
     def report(self, rule: Rule, path: KeyPath, problem: str, fix: str, *, at: int | None = None) -> None:
+        # Counted by severity, so that no flood of warnings hides an error.
+        self._reported[rule.severity] += 1
+        if self._reported[rule.severity] > MAX_FINDINGS:
+            return
+        if self._reported[rule.severity] == MAX_FINDINGS:
+            fix = f"{fix} Further {rule.severity}s in this file are left out.".strip()
         if at is None and self._outline:
             at = bisect_left(self._line_ends, self._outline.descend(path)[0].key_start) + 1
         self.findings.append(
@@ -68,43 +75,14 @@ class Document:
     def _line_ends(self) -> list[int]:
         return [match.start() for match in re.finditer("\n", self._text)]
 
-    def _read(self) -> str | None:
-        try:
-            # Opening a pipe would wait for ever.
-            if not self.path.is_file():
-                problem = "This is not a file." if self.path.exists() else "The file does not exist."
-                self.report(Rule.UNREADABLE, (), problem, "Check the path.")
-                return None
-            with self.path.open("rb") as file:
-                return self._decode(file.read(MAX_BYTES + 1))
-        except OSError as error:
-            self.report(
-                Rule.UNREADABLE, (), f"It cannot be read: {error.strerror}.", "Check its permissions."
-            )
-            return None
-
-    def _decode(self, data: bytes) -> str | None:
-        if len(data) > MAX_BYTES:
-            self.report(Rule.TOO_BIG, (), "The file is larger than 5 MB.", "Check that it is the right one.")
-            return None
-        encoding = json.detect_encoding(data)
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
-            if "\0" not in text:
-                problem = "The file is not valid UTF-8, so some letters may be misread."
-                self.report(Rule.ENCODING, (), problem, "Save it as UTF-8.")
-        if "\0" in text:
-            self.report(Rule.UNREADABLE, (), "This is not a text file.", "Save it as plain text, in UTF-8.")
-            return None
-        return text
+    def _report_file(self, rule: Rule, problem: str, fix: str) -> None:
+        self.report(rule, (), problem, fix)
 
     def _parse(self) -> None:
         try:
             data, self._outline = jsonc.parse(self._text)
         except jsonc.Malformed as error:
-            rule = Rule.TOO_BIG if isinstance(error, jsonc.TooDeep) else Rule.SYNTAX
+            rule = Rule.TOO_BIG if isinstance(error, jsonc.TooBig) else Rule.SYNTAX
             self.report(rule, (), error.problem, error.fix, at=error.line)
             return
         if not isinstance(data, dict):

@@ -8,18 +8,21 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from mailcrew.records.errors import MailcrewError
 
 KeyPath = tuple[str | int, ...]
 MAX_DEPTH = 100
+MAX_PARTS = 200_000
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _ODD_SPACE = r"[\u00a0\u2000-\u200b\u202f\u3000\ufeff\f\x1a]"
 _IGNORED = re.compile(rf"({_STRING})|//[^\r\n]*|/\*(?s:.*?)(?:\*/|(\Z))|{_ODD_SPACE}")
 _STRUCTURE = re.compile(rf"{_STRING}|[\[\]{{}}]|,(?=\s*+[\]}}])|-?Infinity|NaN|-?\d[\d.eE+-]*+")
 _TOKEN = re.compile(rf'{_STRING}|[\[\]{{}}]|[^\s"\[\]{{}},:]+')
+_PART = re.compile(rf'{_IGNORED.pattern}|[\[\]{{}}]|[^\s"\[\]{{}},:/]++')
 _ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..|\\u0000)|\\.", re.IGNORECASE)
 
 
@@ -30,8 +33,8 @@ class Malformed(MailcrewError):
         super().__init__(f"Line {self.line}: {problem} {fix}")
 
 
-class TooDeep(Malformed):
-    """Nested past `MAX_DEPTH`."""
+class TooBig(Malformed):
+    """Past `MAX_DEPTH` or `MAX_PARTS`."""
 
 
 @dataclass(slots=True)
@@ -113,6 +116,9 @@ def _dump(value: object) -> str:
 
 
 def _plain(text: str) -> str:
+    if excess := next(islice(_PART.finditer(text), MAX_PARTS, None), None):
+        problem = f"It has more than {MAX_PARTS:,} keys, values, brackets and comments."
+        raise TooBig(text, excess.start(), problem, "Check that it is the right file.")
     depth = 0
 
     def blank(match: re.Match[str]) -> str:
@@ -126,7 +132,7 @@ def _plain(text: str) -> str:
         if token in "[]{}":
             depth += 1 if token in "[{" else -1
             if depth > MAX_DEPTH:
-                raise TooDeep(text, offset, f"It is nested more than {MAX_DEPTH} deep.", "Flatten it.")
+                raise TooBig(text, offset, f"It is nested more than {MAX_DEPTH} deep.", "Flatten it.")
         elif token[0] == '"':
             if "\\" in token and (bad := next(filter(None, _ESCAPE.findall(token)), None)):
                 raise Malformed(text, offset, f"{bad} is not a character of text.", "Remove it.")

@@ -13,7 +13,7 @@ class Rule(Enum):
         self.explanation = explanation
 
     UNREADABLE = "F01", "error", "A file is missing, cannot be read, or is not text."
-    TOO_BIG = "F02", "error", "A file is over 5 MB, or is nested more than 100 deep."
+    TOO_BIG = "F02", "error", "A file is over 5 MB or 200,000 JSON tokens, or is nested more than 100 deep."
     SYNTAX = "F03", "error", "A file is not JSON. Comments and trailing commas are allowed."
     REPEATED_KEY = "F04", "warning", "A key occurs twice in one object. Only the last value counts."
     ENCODING = "F05", "warning", "A file is not UTF-8, UTF-16 or UTF-32. It is read as Windows-1252."
@@ -112,7 +112,7 @@ class Rule(Enum):
     VALUE_AS_CODE = (
         "W13",
         "warning",
-        "A value from mail, a model or a capture is handed to `eval` or `sh -c`, or is used as a command.",
+        "A value from mail, a model or a capture is run as code, or stands where shells differ on quoting.",
     )
     LOST_PUSH = (
         "W14",

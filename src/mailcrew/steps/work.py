@@ -13,8 +13,8 @@ from mailcrew.steps import briefing
 from mailcrew.steps.job import Job
 from mailcrew.store.items import ItemFiles
 from mailcrew.system import secrets
-from mailcrew.system.resources import render
 from mailcrew.system.decoding import decode
+from mailcrew.system.resources import render
 from mailcrew.transports.post import Post
 from mailcrew.workflow.endings import wanted_outputs
 from mailcrew.workflow.text import line

@@ -25,29 +25,28 @@ _REFERENCES = {"bare": '"${%s}"', "double": "${%s}", "single": "'\"${%s}\"'", "c
 class Reading:
     """What a validator can say about a template before any value is known."""
 
-    error: str | None = None
-    """A quote, bracket or substitution that is not closed."""
     in_command: tuple[str, ...] = ()
     """Placeholders in command position, which take only a local value."""
     in_script: tuple[str, ...] = ()
     """Placeholders in the text given to `eval`, `sh -c` and the like, which take only a plain token."""
     unsure: tuple[str, ...] = ()
-    """Placeholders where an outside value is refused, or taken only as a number."""
+    """Placeholders where an outside value is refused, because shells differ on the quoting."""
 
 
 def read(template: str) -> Reading:
+    """Nothing can be said about a template that is not valid shell."""
     if _UNFIT.search(template):
-        return Reading("it holds a NUL or half of a character")
+        return Reading()
     try:
         holes = Script(PLACEHOLDER.sub(HOLE, template)).holes
-    except Malformed as error:
-        return Reading(str(error))
+    except Malformed:
+        return Reading()
 
     def used(*uses: str) -> tuple[str, ...]:
         pairs = zip(PLACEHOLDER.findall(template), holes, strict=True)
         return tuple(dict.fromkeys(name for name, hole in pairs if hole.use in uses))
 
-    return Reading(None, used("command"), used("script"), used("unsure", "number"))
+    return Reading(used("command"), used("script"), used("unsure"))
 
 
 def compose(template: str, values: Values) -> str:

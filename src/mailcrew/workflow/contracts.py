@@ -1,5 +1,6 @@
 """JSON Schema contracts, with violations named by their path. No `$ref` is ever fetched."""
 
+import json
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,10 @@ def check(schema: dict[str, Any]) -> None:
     """Raises `Refused` unless this is a JSON Schema. It is read as 2020-12 unless `$schema` says."""
     from jsonschema import SchemaError
 
+    # The library matches keys itself for `unevaluatedProperties`, and with no time limit.
+    spelled = json.dumps(schema)
+    if '"patternProperties":' in spelled and '"unevaluatedProperties":' in spelled:
+        raise Refused("patternProperties cannot go with unevaluatedProperties. Use additionalProperties.")
     try:
         _dialect(schema).check_schema(schema)
     except SchemaError as error:
@@ -53,6 +58,35 @@ def _pattern(validator: object, pattern: str, value: object, schema: object) -> 
         yield ValidationError(f"{line(repr(value), 80)} does not match /{pattern}/")
 
 
+def _pattern_properties(
+    validator: Any, patterns: Mapping[str, object], value: object, schema: object
+) -> Iterator["ValidationError"]:
+    for key, item in value.items() if isinstance(value, dict) else ():
+        for pattern, inner in patterns.items():
+            if matches(pattern, key):
+                yield from validator.descend(item, inner, path=key, schema_path=pattern)
+
+
+def _additional_properties(
+    validator: object, allowed: object, value: object, schema: Mapping[str, Any]
+) -> Iterator["ValidationError"]:
+    """The library's own, which is the same in every draft, once the patterns have been applied."""
+    from jsonschema import Draft7Validator
+
+    if isinstance(value, dict):
+        patterns = schema.get("patternProperties", ())
+        rest = {key: item for key, item in value.items() if not any(matches(each, key) for each in patterns)}
+        named = {"properties": schema.get("properties", {})}
+        yield from Draft7Validator.VALIDATORS["additionalProperties"](validator, allowed, rest, named)
+
+
+_TIMED = {
+    "pattern": _pattern,
+    "patternProperties": _pattern_properties,
+    "additionalProperties": _additional_properties,
+}
+
+
 def violations(schema: dict[str, Any], value: object) -> list[str]:
     """Such as `$.done: required key is missing`. Raises `Refused` if the schema cannot be applied."""
     from jsonschema import validators
@@ -60,7 +94,7 @@ def violations(schema: dict[str, Any], value: object) -> list[str]:
     from referencing.exceptions import Unresolvable
 
     check(schema)
-    bounded = validators.extend(_dialect(schema), {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    bounded = validators.extend(_dialect(schema), _TIMED)  # type: ignore[no-untyped-call]
     # With `$schema` left in, a reference to the root would go back to the dialect's own `pattern`.
     validator = bounded({key: part for key, part in schema.items() if key != "$schema"}, registry=Registry())
     try:

@@ -52,6 +52,36 @@ def test_a_pattern_that_runs_out_of_time_fails_even_when_negated(bench, monkeypa
     assert "took over" in scored(bench, f'"{text}"', DONE | {"schema": {"pattern": slow}}).reasons[0]
 
 
+@pytest.mark.parametrize("first", ["patternProperties", "additionalProperties"])
+def test_a_pattern_for_keys_runs_out_of_time_too(bench, monkeypatch, first):
+    monkeypatch.setattr(contracts, "MATCH_SECONDS", 0.05)
+    schema = {first: None} | {"patternProperties": {"^(a|aa)+$": {}}, "additionalProperties": False}
+    target = json.dumps({"a" * 80 + "!": 1})
+    assert "took over" in scored(bench, target, DONE | {"schema": schema}).reasons[0]
+
+
+def test_keys_answer_to_their_name_or_pattern_and_others_are_refused(bench):
+    patterns = {"patternProperties": {"^n_": {"type": "number"}}}
+    scorer = DONE | {"schema": {"properties": {"id": {}}, **patterns, "additionalProperties": False}}
+    assert scored(bench, '{"id": 1, "n_a": 2}', scorer).passed
+    reason = scored(bench, '{"id": 1, "n_a": "2", "other": 3}', scorer).reasons[0]
+    assert "$.n_a: '2' is not of type 'number'" in reason
+    assert "('other' was unexpected)" in reason
+    untimed = DONE | {"schema": {**patterns, "unevaluatedProperties": False}}
+    assert "Use additionalProperties" in scored(bench, "{}", untimed).reasons[0]
+
+
+def test_a_failed_command_is_named_as_it_ran(bench):
+    state = {"score": {"scorers": [{"type": "command", "command": "{{check}} {{taskId}}"}]}}
+    assert "`false t1` exited 1" in score(bench.job(state, local={"check": "false"})).reasons[0]
+
+
+def test_the_judge_is_told_the_subject_of_the_task(bench):
+    state = {"score": {"scorers": [HAS], "judge": JUDGE}}
+    score(bench.job(state, ruling("pass", 1), subject="Rename tide to surge"))
+    assert "Rename tide to surge" in (bench.folder / "transcript.jsonl").read_text()
+
+
 def test_a_reference_outside_the_schema_is_not_followed(bench, tmp_path):
     (tmp_path / "anything.json").write_text("{}")
     verdict = scored(bench, "{}", DONE | {"schema": {"$ref": (tmp_path / "anything.json").as_uri()}})

@@ -1,6 +1,6 @@
 """The evidence that a model is shown about a run. All that others wrote is fenced."""
 
-from mailcrew.records.message import as_text
+from mailcrew.records.base import as_text
 from mailcrew.records.run import CommandRecord
 from mailcrew.steps.job import Job
 from mailcrew.system.resources import render
@@ -12,7 +12,9 @@ _MOST_SECTION = 6000
 
 
 def task(job: Job) -> str:
-    return cut(job.run.prompt, _MOST_SECTION)
+    """With its subject, which may be all that says what is wanted."""
+    subject, prompt = job.run.subject, job.run.prompt
+    return cut(prompt if prompt.startswith(subject) else f"{subject}\n\n{prompt}", _MOST_SECTION)
 
 
 def observed(job: Job, *, diff: bool = False) -> str:

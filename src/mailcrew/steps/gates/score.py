@@ -17,6 +17,7 @@ from mailcrew.steps.gates.syntax import is_source, syntax_fault
 from mailcrew.steps.job import Job
 from mailcrew.system import secrets
 from mailcrew.workflow import expressions, scorers, scoring
+from mailcrew.workflow.commands import shown
 from mailcrew.workflow.text import cut, line
 
 _COMMAND_MS = 3_600_000
@@ -79,8 +80,9 @@ def _fault(job: Job, scorer: Scorer, target: str, file: str) -> str | None:
             return syntax_fault(language, target, job.cwd, job.stop, bare=is_source(language, file))
         case CommandPasses(command=command):
             output = job.command(command, _COMMAND_MS)
+            ran = line(shown(command, job.values))
             ending = "timed out" if output.timed_out else f"exited {output.exit_code}"
-            return None if output.ok else f"`{line(command)}` {ending}\n{cut(output.text, 1500)}".strip()
+            return None if output.ok else f"`{ran}` {ending}\n{cut(output.text, 1500)}".strip()
         case Expression(expr=expr):
             holds = expressions.holds(expr, job.run.outputs, job.run.task.context)
             return None if holds else f"`{line(expr)}` is false"

@@ -8,8 +8,8 @@ from typing import get_args
 from mailcrew.records.base import Priority
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Kind, Message, Standing
+from mailcrew.system.decoding import decode
 from mailcrew.transports.letters import headers, values
-from mailcrew.transports.letters.decode import decode
 from mailcrew.transports.letters.headers import Sheet
 from mailcrew.transports.letters.write import RULE, check_size
 from mailcrew.workflow.text import line
