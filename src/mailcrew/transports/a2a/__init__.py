@@ -2,6 +2,16 @@
 
 from mailcrew.transports.a2a.audit import AuditEntry, read_audit
 from mailcrew.transports.a2a.peers import Peer, Probe, known_peers, probe
-from mailcrew.transports.a2a.transport import A2aTransport, served_url
+from mailcrew.transports.a2a.transport import A2aTransport, in_transit, served_url
 
-__all__ = ["A2aTransport", "AuditEntry", "Peer", "Probe", "known_peers", "probe", "read_audit", "served_url"]
+__all__ = [
+    "A2aTransport",
+    "AuditEntry",
+    "Peer",
+    "Probe",
+    "in_transit",
+    "known_peers",
+    "probe",
+    "read_audit",
+    "served_url",
+]

@@ -13,7 +13,6 @@ from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Message
 from mailcrew.records.settings import Settings
 from mailcrew.system import clock, durable, secrets
-from mailcrew.transports.a2a import access
 from mailcrew.transports.a2a.directory import Directory
 from mailcrew.transports.a2a.spool import Spool
 from mailcrew.transports.folder import FolderTransport
@@ -42,7 +41,7 @@ class Courier:
     def __init__(
         self, settings: Callable[[], Settings], folder: FolderTransport, directory: Directory
     ) -> None:
-        self.spool = Spool(access.home(settings().config) / "outbox")
+        self.spool = Spool(settings().config)
         self._settings = settings
         self._folder = folder
         self._directory = directory
@@ -138,7 +137,7 @@ class Courier:
             with self.spool.claimed(address):
                 while waiting := self.spool.waiting(address):
                     for path, sent_at in waiting:  # noqa: B007
-                        with suppress(FileNotFoundError):  # a person has withdrawn it
+                        if path.exists():  # else a person has withdrawn it
                             self._deliver(address, path)
                         if self._outages.pop(address, None):
                             log.info("a2a_peer_back", text=f"{address} takes mail again.", to=address)

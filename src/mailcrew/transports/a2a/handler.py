@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from a2a.server.context import ServerCallContext
 from a2a.server.events.event_queue import Event
@@ -171,7 +171,7 @@ class Handler(RequestHandler):
 
     async def _events(self, told: Ticket) -> AsyncGenerator[Event]:
         """Each change since `told`, until the task ends or asks for input."""
-        ids = {"task_id": told.id, "context_id": told.context}
+        ids: dict[str, Any] = {"task_id": told.id, "context_id": told.context}
         with self._listening(told.id) as changes:
             ticket: Ticket | None = await self._find(told.id)
             while ticket:

@@ -48,7 +48,8 @@ class Beacon:
             parsed_addresses=addresses,
             server=f"{name}.local.",
         )
-        self._zeroconf.register_service(info, cooperating_responders=True)
+        # The original's service name is one letter longer than the standard allows.
+        self._zeroconf.register_service(info, cooperating_responders=True, strict=False)
 
     def _changed(
         self, zeroconf: Zeroconf, service_type: str, name: str, state_change: ServiceStateChange

@@ -182,8 +182,8 @@ def is_name(text: str) -> bool:
 async def _bound(response: "httpx.Response") -> None:
     import httpx
 
+    assert isinstance(response.stream, httpx.AsyncByteStream)
     stream = response.stream
-    assert isinstance(stream, httpx.AsyncByteStream)
 
     class Bounded(httpx.AsyncByteStream):
         async def __aiter__(self) -> AsyncIterator[bytes]:

@@ -12,17 +12,19 @@ from urllib.parse import quote, unquote
 
 from pydantic import ValidationError
 
+from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Message
 from mailcrew.system import durable
+from mailcrew.transports.a2a import access
 from mailcrew.workflow import mail
 
 
 class Spool:
     """The daemon and one-off commands share it."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, config: Config) -> None:
+        self._root = access.home(config) / "outbox"
 
     def put(self, message: Message) -> None:
         """The same message has the same file."""

@@ -18,19 +18,22 @@ from mailcrew.records.protocols import Transport
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Member
-from mailcrew.system import durable
+from mailcrew.system import clock, durable
 from mailcrew.system.extras import needing
 from mailcrew.transports import letters
-from mailcrew.transports.a2a import access, peers
+from mailcrew.transports.a2a import access, inbox, peers
 from mailcrew.transports.a2a.courier import Courier
 from mailcrew.transports.a2a.directory import Directory
 from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.a2a.spool import Spool
 from mailcrew.transports.folder import FolderTransport
 
 if TYPE_CHECKING:
     from mailcrew.transports.a2a.server import Server
 
 log = structlog.get_logger()
+
+_FRESH_S = 30
 
 
 class A2aTransport(Transport):
@@ -98,6 +101,12 @@ class A2aTransport(Transport):
     def backlog(self, address: str) -> int:
         return self._courier.spool.backlog(address)
 
+    def waiting(self, address: str, limit: int) -> list[Delivery]:
+        """A look at this agent's own queue, which changes nothing."""
+        config = self._settings().config
+        queue = inbox.Inbox(config.workspace.path).folder
+        return inbox.latest(queue, limit) if address == config.agent_id else []
+
     def settling(self) -> bool:
         return self._courier.settling()
 
@@ -147,6 +156,13 @@ def served_url(config: Config) -> str | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         return str(json.loads(_notice(config).read_bytes())["url"])
     return None
+
+
+def in_transit(config: Config) -> tuple[bool, bool]:
+    """From outside the daemon: whether mail waits in its inbox, and whether fresh mail is still leaving."""
+    spool, fresh = Spool(config), clock.now().timestamp() - _FRESH_S
+    leaving = any(sent > fresh for address in spool.addresses() for _, sent in spool.waiting(address))
+    return bool(inbox.latest(inbox.Inbox(config.workspace.path).folder, 1)), leaving
 
 
 def _notice(config: Config) -> Path:
