@@ -31,6 +31,7 @@ def test_a_dropped_task_is_planned_done_reported_and_archived(crew):
         "5 model requests",
     ):
         assert fact in report.body and fact in printed
+    assert "the model's last command failed" in report.body.split("## ")[0]
     assert [message.body for message in crew.mail("ann")] == [report.body]
     assert dev.items("completed") == ["001_001_write_it.md", "001_002_run_it.md"]
     assert (dev.inbox / "archive" / "greeting.md").read_text() == TASK

@@ -82,7 +82,7 @@ def test_a_timeout_fails_the_state(crew, state, command):
     dev = crew.agent(workflow=flow({"A": state | {"onEntryCommands": commands("sleep 600", **command)}}))
     dev.drop("# Slow")
     dev.once(code=1)
-    assert "time" in crew.told("escalated").body
+    assert "timed out: sleep 600 (entry)" in crew.told("escalated").body
 
 
 def test_work_that_the_next_entry_would_destroy_is_kept_under_a_ref(crew):

@@ -21,7 +21,7 @@ _SEED = Path(__file__).parent / "seed" / "hello.md"
 _STATE = (
     "runs", "clones", "scratch", "children", "history.*", "notebook.json", "session_context*.json*",
     "quota_state.*", "timeout_events.json", "copilot-instructions.md", "a2a_inbox", "a2a_archive",
-    "broadcasts_read.txt", "backlog.json", "agent.lock",
+    "broadcasts_read.txt", "backlog.json", "a2a", "agent.lock",
 )  # fmt: skip
 
 

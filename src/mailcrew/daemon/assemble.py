@@ -85,6 +85,8 @@ def open_daemon(
             _set_up_project(settings)
 
         stack.callback(desk.post.close)
+        for transport in desk.post.transports:
+            transport.serving = working
         desk.post.start(desk.wake)
         desk.duties = [wip, *team.duties(desk, working=working), *upkeep.duties(desk, working=working)]
         if working:

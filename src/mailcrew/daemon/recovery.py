@@ -55,7 +55,7 @@ def _remade(desk: Desk, run_id: str, damage: str) -> tuple[Workflow, Run]:
         key=origin.key,
         name=origin.name,
         message=message,
-        hold=hold if begun else None,
+        hold=hold if begun else origin.hold,
     )
     flow, run = admission.admit(intake.arrival(desk, delivery, run_id), flow)
     if run.hold and begun:

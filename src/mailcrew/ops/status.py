@@ -92,6 +92,9 @@ def _from_workspace(survey: Survey, site: Site, agent: Agent, board: list[Task])
 def needs(survey: Survey, everyone: list[Agent], board: list[Task], since: datetime) -> list[Need]:
     """Agents' troubles first, then tasks', oldest first."""
     found = [need for agent in everyone for need in _of_agent(survey, agent)]
+    if survey.outage:
+        own, subject = survey.settings.config.agent_id, "Queues and agents elsewhere cannot be seen"
+        found.append(Need(kind="alert", agent=own, subject=subject, reason=survey.outage, since=survey.now))
     open_tasks = {task.id: task for task in board if task.status not in ENDED}
     for row in sorted(board, key=lambda row: row.since):
         if row.status in ("approval", "held", "failed", "escalated") or row.answers:

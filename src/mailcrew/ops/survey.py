@@ -10,7 +10,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from mailcrew.ops.crew import local_agents
-from mailcrew.records.errors import Refused
+from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Delivery, Message
 from mailcrew.records.notebook import Notebook, Summary
 from mailcrew.records.run import Run
@@ -87,6 +87,8 @@ class Survey:
         self.sites = {site.id: site for site in sites}
         self.now = clock.now()
         self._mailbox = settings.config.mailbox.repo_path / "mailbox"
+        self.outage: str | None = None
+        """Why what is on the team's server cannot be seen."""
         self._files: dict[str, list[tuple[float, str]]] = {}
         self._read: dict[str, Delivery | None] = {}
 
@@ -101,6 +103,15 @@ class Survey:
         roles.pop(self.settings.config.manager_id, None)
         roles |= {agent: seen.role for agent, seen in self.presences.items()}
         return roles | {site.id: site.settings.config.agent.role for site in self.sites.values()}
+
+    @cached_property
+    def addresses(self) -> list[str]:
+        """Wherever a task may be queued: the agents, and the roles' pools."""
+        try:
+            return [*self.roles, *self.post.pools()]
+        except Unavailable as outage:
+            self.outage = str(outage)
+            return list(self.roles)
 
     def config_for(self, agent: str) -> Path:
         return (self.sites[agent].settings if agent in self.sites else self.settings).path
@@ -122,6 +133,7 @@ class Survey:
     def queue(self, agent: str, limit: int = GLANCE) -> list[Delivery]:
         """The tasks that wait for an agent, in the order in which it will take them."""
         waiting = self.inbox(agent, limit=limit)  # first, or a task that is being taken is in neither
+        waiting += self._on_server(agent, limit)
         taken = {run.origin.key for run in self.sites[agent].live} if agent in self.sites else set()
         tasks = (each for each in waiting if each.key not in taken and not mail.is_notice(each.message))
         return sorted(tasks, key=lambda delivery: delivery.order)
@@ -141,6 +153,13 @@ class Survey:
         # The manager and the sender each get a copy.
         once = {(each.sender, each.task_id, each.standing, each.date): each for each in wanted}
         return sorted((each for each in once.values() if each.date >= since), key=lambda each: each.date)
+
+    def _on_server(self, address: str, limit: int) -> list[Delivery]:
+        try:
+            return [] if self.outage else self.post.waiting(address, limit)
+        except Unavailable as outage:
+            self.outage = str(outage)
+            return []
 
     def _letter(self, path: str) -> Delivery | None:
         if path not in self._read:

@@ -45,7 +45,7 @@ def board(survey: Survey, *, task: str | None = None, since: datetime = EVER, li
     # Read in the order in which a task moves, so that one on its way is seen twice and not missed.
     queued = [
         rows.of_delivery(survey, agent, delivery)
-        for agent in survey.roles
+        for agent in survey.addresses
         for delivery in survey.queue(agent, -1 if task and limit < 0 else GLANCE)
     ]
     live: list[Task] = []
@@ -178,7 +178,7 @@ def _numbered(survey: Survey, name: str, *, own: bool) -> list[Task]:
 def _filed(survey: Survey, name: str) -> list[Task]:
     found = (
         rows.of_delivery(survey, agent, delivery)
-        for agent in survey.roles
+        for agent in survey.addresses
         for delivery in survey.queue(agent, -1 if "." in name else GLANCE)
         if name in (delivery.key, delivery.name.rpartition("/")[2])
     )

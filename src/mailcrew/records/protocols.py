@@ -63,6 +63,8 @@ class Transport(Protocol):
     """
 
     name: str
+    serving: bool = True
+    """False: a one-off command stands in for the daemon, so `start` opens no port."""
 
     def fetch(self, *, free: bool) -> list[Delivery]:
         """Every waiting notice, and at least the most urgent task; each again until it is acked.
@@ -116,6 +118,10 @@ class Transport(Protocol):
     def backlog(self, address: str) -> int:
         """How many tasks wait for an agent."""
         return 0
+
+    def waiting(self, address: str, limit: int) -> list[Delivery]:
+        """The tasks that wait on a server for an agent or a pool; all of them with a limit of -1."""
+        return []
 
     def announce(self, presence: Presence) -> None:
         return

@@ -31,6 +31,8 @@ class Origin(Record):
     date: Moment
     hops: int = 0
     attachments: list[str] = Field(default_factory=list)
+    hold: str | None = None
+    """Why it came held, for a run that has to be made again."""
 
 
 class Policy(Record):

@@ -132,8 +132,8 @@ def _variables(config: "Config") -> Iterator[str]:
             yield endpoint.api_key_env
         if endpoint.provider in ("auto", "copilot"):
             yield from _GITHUB
-    if (a2a := config.communication.a2a) and a2a.authentication.token_env:
-        yield a2a.authentication.token_env
+    if a2a := config.communication.a2a:
+        yield from a2a.token_variables
     for server in config.mcp_servers.values():
         for name, value in (server.env | server.headers).items():
             if _SECRET_NAME.search(name):

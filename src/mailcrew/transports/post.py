@@ -47,6 +47,16 @@ class Post:
     def backlog(self, address: str) -> int:
         return self._route(address).backlog(address)
 
+    def waiting(self, address: str, limit: int) -> list[Delivery]:
+        """The tasks that wait outside the folder. Raises `Unavailable`."""
+        return [each for transport in self.transports for each in transport.waiting(address, limit)]
+
+    def pools(self) -> list[str]:
+        flow = self.settings.workflow
+        roles = {member.role for member in self.members()}
+        roles |= {state.role for state in flow.states.values()} if flow else set()
+        return sorted({pool for role in roles if (pool := self._pool(role))})
+
     def announce(self, presence: Presence) -> None:
         for transport in self.transports:
             with suppress(Unavailable):  # the next one replaces it, and the outage is reported by `fetch`
@@ -85,12 +95,10 @@ class Post:
     def address(self, name: str) -> str:
         """Raises `Refused`, listing the known agents, unless mail to `name` would be read."""
         known = sorted({member.address for member in self.members()})
-        pools = {pool for member in self.members() if (pool := self._pool(member.role))}
+        pools = self.pools()
         if name in (*known, *pools, EVERYONE) or name in self.folder.addresses():
             return name
-        raise Refused(
-            f"There is no agent {name[:200]!r}. Known agents: {', '.join([*known, *sorted(pools)])}."
-        )
+        raise Refused(f"There is no agent {name[:200]!r}. Known agents: {', '.join([*known, *pools])}.")
 
     def seats(self, roles: Iterable[str]) -> dict[str, Seats]:
         """For each role, its agents: those in `teamMembers`, else those written down or seen running."""

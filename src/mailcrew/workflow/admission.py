@@ -196,6 +196,7 @@ def _draft(arrival: Arrival, flow: Workflow, task: TaskState, prompt: str) -> Dr
             date=message.date,
             hops=message.hops,
             attachments=message.attachments,
+            hold=delivery.hold,
         ),
         subject=line(message.subject),
         priority=message.priority,

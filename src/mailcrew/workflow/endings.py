@@ -1,5 +1,6 @@
 """What each way of ending a step does to the run."""
 
+import signal
 from typing import Any, assert_never
 
 from mailcrew.records.message import PlannedItem
@@ -130,11 +131,17 @@ def _marked(draft: Draft, marked: Marked) -> None:
         _progress(draft)
 
 
+def _record(draft: Draft, output: Output, flight: Flight) -> str:
+    run = draft.run
+    text = draft.shown(phases.commands(draft.state, run)[run.index])
+    draft.record("entry" if run.phase == "entry" else "exit", text, output, effect=flight.side_effect)
+    return text
+
+
 def _command(draft: Draft, output: Output, flight: Flight) -> None:
     run = draft.run
     command = phases.commands(draft.state, run)[run.index]
-    text = draft.shown(command)
-    draft.record("entry" if run.phase == "entry" else "exit", text, output, effect=flight.side_effect)
+    text = _record(draft, output, flight)
     ending = "timed out" if output.timed_out else f"exited {output.exit_code}"
     run.stalled_ms = 0
     if not output.ok and command.fail_on_error:
@@ -256,6 +263,8 @@ def _interrupted(draft: Draft, interrupted: Interrupted, flight: Flight) -> None
     if interrupted.reason == "timeout":
         limit = reports.duration(draft.state.timeout_ms or 0)
         draft.run.delay = None
+        if draft.run.phase in ("entry", "exit") and not draft.run.parked:
+            _record(draft, Output(exit_code=-signal.SIGTERM, timed_out=True), flight)
         draft.fail(f"The state ran past its timeout of {limit}, during {flight.step}.", code="timeout")
         return
     _cut_short(draft, flight)

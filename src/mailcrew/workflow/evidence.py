@@ -54,4 +54,4 @@ def verdict_line(verdict: Verdict) -> str:
     score = "" if verdict.score is None else f" ({verdict.score:.2f})"
     checks = ", ".join(f"{check.name} {'passed' if check.passed else 'failed'}" for check in verdict.checks)
     parts = [f"{verdict.gate} {'passed' if verdict.passed else 'failed'}{score}", checks, *verdict.reasons]
-    return line("; ".join(part for part in parts if part), 1000)
+    return line("; ".join(part.rstrip(".") for part in parts if part), 1000)

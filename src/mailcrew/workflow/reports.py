@@ -1,6 +1,7 @@
 """Reports and escalations. They say what was observed; the model's words appear as its summaries."""
 
 import shlex
+from collections import Counter
 
 from mailcrew.records.base import stamp
 from mailcrew.records.message import Hop, TaskState
@@ -26,14 +27,14 @@ def final(run: Run, task: TaskState) -> str:
         if run.outcome == "done"
         else f"Task {run.task.task_id} is not done: {run.outcome}."
     )
-    output = fenced(run.failure.output) if run.failure and run.failure.output else ""
+    output = f"Output:\n\n{fenced(run.failure.output)}" if run.failure and run.failure.output else ""
     can_retry = run.outcome in ("failed", "escalated") and not (run.failure and run.failure.code == "refused")
     closing = (
         _answers(run, "To go on from the step that failed, once the cause is put right:", "retry {}")
         if can_retry
         else ""
     )
-    return _report(run, task, [opening, run.reason, output], closing)
+    return _report(run, task, [opening, run.reason or _doubt(run), output], closing)
 
 
 def held(run: Run) -> str:
@@ -77,7 +78,7 @@ def question(run: Run, issue: str, context: str) -> str:
 
 def noteworthy(run: Run) -> list[str]:
     """What the task's story should keep of this run."""
-    lines = [evidence.verdict_line(verdict) for verdict in run.verdicts]
+    lines = _verdicts(run)
     lines += [
         evidence.command_line(record)
         for record in run.commands
@@ -126,11 +127,11 @@ def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
             "Delegated",
             [f"{line(d.subject)} ({d.to}): {d.standing or 'no report yet'}" for d in run.delegations],
         ),
-        _section(f"Files changed{place}", evidence.file_lines(run.changes), no_files if worked else ""),
+        _section(f"Files changed{place}", evidence.file_lines(run.changes), no_files if run.items else ""),
         _section(f"Commands{place}", commands, "None." if worked else ""),
         _section(
             "Verdicts",
-            [evidence.verdict_line(verdict) for verdict in run.verdicts] if task is run.task else [],
+            _verdicts(run) if task is run.task else [],
         ),
         _section("Warnings", _warnings(run) if run.plain or task is run.task else []),
         f"Agent {run.policy.agent}, run {run.id}: {duration(run.active_ms)} of work.",
@@ -138,6 +139,28 @@ def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
         closing,
     ]
     return "\n\n".join(part for part in parts if part)
+
+
+def _doubt(run: Run) -> str:
+    """What a reader who stops at "done" should know."""
+    last = run.commands[-1] if run.commands else None
+    if run.plain and last and not last.ok:
+        return (
+            f"No gate checked the work, and the model's last command failed ({evidence.command_line(last)})."
+        )
+    if run.plain and not (run.commands or run.changes or run.mailed):
+        return "No gate checked the work, and the model ran no command and changed no file."
+    return ""
+
+
+def _verdicts(run: Run) -> list[str]:
+    rounds: Counter[str] = Counter()
+    lines = []
+    for verdict in run.verdicts:
+        rounds[verdict.gate] += 1
+        again = f"try {rounds[verdict.gate]}: " if rounds[verdict.gate] > 1 else ""
+        lines.append(again + evidence.verdict_line(verdict))
+    return lines
 
 
 def _warnings(run: Run) -> list[str]:

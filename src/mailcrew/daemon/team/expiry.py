@@ -53,9 +53,8 @@ class Expiry(Duty):
             if not resting[name]
         }
         late = [name for name, moment in self._traced.items() if moment < cutoff]
-        queued = (
-            {name for agent in presences for name in silence.queued_tasks(desk.post, agent)} if late else ()
-        )
+        places = [*presences, *desk.post.pools()] if late else []
+        queued = {name for place in places for name in silence.queued_tasks(desk.post, place)}
         for name in late:
             self._traced[name] = now
             if name not in queued:

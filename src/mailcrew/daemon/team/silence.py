@@ -132,7 +132,7 @@ def look_gap(stuck: float) -> float:
 
 
 def queued_tasks(post: Post, agent: str) -> list[str]:
-    messages = (delivery.message for delivery in post.folder.listing(agent))
+    messages = (delivery.message for delivery in (*post.folder.listing(agent), *post.waiting(agent, -1)))
     return [
         line(task_named(message) or message.subject) for message in messages if not mail.is_notice(message)
     ]
