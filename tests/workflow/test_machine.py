@@ -115,6 +115,10 @@ def test_exhaustion_escalates_in_a_workflow_whose_only_terminal_is_done():
     assert team.path == ["A", "B"] * 5 + ["ESCALATED"]
 
 
+def test_a_task_keeps_its_priority_from_agent_to_agent():
+    assert Team(flow({"A": {}, "B": {"role": "qa"}})).send(priority="HIGH").priority == "HIGH"
+
+
 def test_a_role_that_nobody_has_escalates():
     run = Team(flow({"A": {}, "B": {"role": "security"}})).send()
     assert run.outcome == "escalated" and "'security'" in run.report

@@ -39,6 +39,9 @@ class Duty:
     def alerted(self, alert: Message) -> None:
         """A lasting fault has been reported."""
 
+    def retrying(self) -> None:
+        """A person has said retry, perhaps a moment after mending the config."""
+
     def holds_back(self, run: Run, step: Step) -> str | None:
         """Why the step may not start yet."""
         return None

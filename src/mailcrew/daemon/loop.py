@@ -23,6 +23,7 @@ log = structlog.get_logger()
 _LONGEST_SLEEP_S = 1.0
 _SHUTDOWN_S = 10.0
 _ONCE_PATIENCE = timedelta(seconds=20)
+_MAIL_PATIENCE = timedelta(minutes=1)
 
 
 class Daemon:
@@ -152,10 +153,20 @@ class Daemon:
             self.failed |= run.outcome in ("failed", "escalated")
             self._touched.discard(run.id)
             desk.wake()
+        self._watch_outboxes()
         if worker:
             worker.confirm()
             if worker.started is None and worker.card.followed and not self._stop_by:
                 worker.start(self.perform)
+
+    def _watch_outboxes(self) -> None:
+        desk = self.desk
+        stuck = next((card for card in desk.board if card.trouble and card.run.outbox), None)
+        if stuck is None:
+            desk.clear("unsent")
+        elif FAULT not in desk.notebook.alerts and clock.now() - stuck.run.outbox[0].date > _MAIL_PATIENCE:
+            subject = f"{desk.policy.agent} cannot send to {stuck.run.outbox[0].to}"
+            desk.alert("unsent", subject, stuck.trouble or "", stuck.run.task.task_id)
 
     def _supervise(self) -> float | None:
         """Stop the step in flight if it should not go on."""

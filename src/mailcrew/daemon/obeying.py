@@ -24,6 +24,9 @@ def obey(desk: Desk, order: Order) -> None:
         desk.notebook.paused = order if order.action == "pause" else None
         log.info(f"{order.action}d", text=f"{order.action.capitalize()}d by {order.by}.")
         return
+    if order.action == "retry":
+        for duty in desk.duties:
+            duty.retrying()
     cards = [card for card in desk.board if orders.concerns(card.run, order.task)]
     unended = [card for card in cards if card.run.phase != "ended"]
     if order.action == "retry" and not cards and (reopened := _reopened(desk, order)):

@@ -44,6 +44,12 @@ class Reloader(Duty):
             self._due = time.monotonic() + (_POLL_S if self._seen == self._loaded else _SETTLE_S)
         return self._due - time.monotonic()
 
+    def retrying(self) -> None:
+        self._seen = _stamps(self._desk.settings.sources)
+        if self._seen != self._loaded:
+            self._reload()
+            self._loaded = self._seen
+
     def _reload(self) -> None:
         desk, old = self._desk, self._desk.settings
         new, findings = check_config(old.path)

@@ -37,6 +37,8 @@ def choose(
     waiting = [run for run in runs if run.delay and all(start.run is not run for start in ready)]
     if any(run.delay and run.delay.cause != "quota" for run in waiting):
         return None  # whatever came next would meet the same outage
+    if any(run.delay and run.delay.cause != "quota" for run in runs):
+        offered = None  # the run that met it finds out whether it is over
     bar = min(
         (RANK[run.priority] for run in waiting), default=len(RANK)
     )  # a quota may let urgent work through

@@ -1,5 +1,6 @@
 """A conversation with a model, in no provider's dialect."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import Field
@@ -49,6 +50,8 @@ class Request(Record):
     max_tokens: int | None = None
     timeout_ms: int = 300_000
     """How long the reply may go without progress."""
+    charge: Callable[[str, Usage], object] = Field(lambda model, usage: None, exclude=True)
+    """Takes the model and the cost of each reply that is not returned, such as one that broke off."""
 
 
 class Reply(Record):

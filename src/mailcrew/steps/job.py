@@ -58,6 +58,7 @@ class Job:
             answer_schema=schema,
             model=self.meter.approve(chosen or self.state.model),
             timeout_ms=config.agent.sdk_timeout_ms,
+            charge=self.meter.charge,
         )
         reply = self.llm.complete(request, self.stop)
         self.meter.charge(reply.model, reply.usage)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 
-from mailcrew.records.base import stamp
+from mailcrew.records.base import RANK, stamp
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Assignment, Delivery, Hop, Message, OutOfBand, PlannedItem, TaskState
 from mailcrew.records.run import Origin, Policy, Run
@@ -68,6 +68,7 @@ def new_task(
     """A task about to enter its first state, which remembers who asked for it."""
     state = state or flow.initial_state
     asked = {mail.REQUESTER: message.sender, mail.REQUEST_ID: message.id, mail.SUBJECT: line(message.subject)}
+    asked[mail.PRIORITY] = message.priority
     prompts = {"_taskPrompt": message.body, "_originalTaskPrompt": message.body}
     return TaskState(
         task_id=task_id,
@@ -157,6 +158,7 @@ def _handed_over(arrival: Arrival, flow: Workflow | None, assignment: Assignment
         task.context.get(mail.SUBJECT) or task.task_id,
         assignment.work_items or None,
     )
+    run.priority = next((level for level in RANK if level == task.context.get(mail.PRIORITY)), run.priority)
     if arrival.policy.delegates and draft.state.role != arrival.policy.role:
         run.forward, run.phase = True, "conclude"
     elif task.context.pop(mail.UNENTERED, None):

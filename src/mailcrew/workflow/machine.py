@@ -61,7 +61,8 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
             endings.take(draft, how, ms)
         case Usage():
             run.usage += result
-            run.delay = None  # the model has answered, so the next outage is a new one
+            if result.requests:
+                run.delay = None  # the model has answered, so the next outage is a new one
         case Ran(command, output):
             draft.record("model" if run.phase == "work" else "gate", command, output)
         case Mailed(message):

@@ -12,6 +12,7 @@ from mailcrew.records.workflow import Workflow
 
 # Our keys in a task's context, which the original passes on and never shows to a model.
 REQUESTER, REQUEST_ID, SUBJECT = "_requester", "_requestId", "_subject"
+PRIORITY = "_priority"  # a hand-off stays NORMAL, as a HIGH one would make the original drop its task
 REFLEXION, REFLEXION_STATE = "_reflexion", "_reflexionState"
 UNENTERED = "_unentered"  # sent from outside the workflow, so nobody has run the state's entry actions
 

@@ -82,6 +82,13 @@ def _at_rest(config: Config, started: datetime) -> object:
     if presence is None or presence.seen_at < started or presence.activity in ("working", "stopped"):
         return None
     queued = folder.backlog(me)
+    if (config.workspace.path / "a2a").is_dir():
+        from mailcrew.transports.a2a import in_transit
+
+        waiting, leaving = in_transit(config)
+        if leaving:
+            return None
+        queued += waiting
     with closing(Store(config.workspace)) as store:
         runs, ended = [store.run(run_id) for run_id in store.live()], store.history.last_number()
     if sorted(presence.tasks) != sorted(run.task.task_id for run in runs):

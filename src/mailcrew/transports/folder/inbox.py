@@ -115,8 +115,11 @@ class Inbox:
             return False
 
     def _make_folders(self) -> None:
+        """Never the mailbox itself: if that has just been moved away, a new one would hide it."""
         for folder in self._folders:
-            durable.make_folder(self._mailbox / folder)
+            if not (path := self._mailbox / folder).is_dir():
+                path.mkdir(exist_ok=True)
+                durable.sync_folder(path.parent)
 
     def _update(self) -> None:
         ready = self.arrivals.ready()

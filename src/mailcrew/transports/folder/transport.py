@@ -92,7 +92,7 @@ class FolderTransport(Transport):
         folder = self._folder_for(message)
         text, name = letters.render(message), letters.file_name(message)
         self.make()
-        with self._present():
+        with self._present(own=False):
             # In the order in which a file moves, so that one on its way is not missed.
             places = (".", *QUEUES.values(), "control", "archive", "control/archive", "rejected")
             home = self._home(message.to)
@@ -211,7 +211,8 @@ class FolderTransport(Transport):
             self._made = True
 
     @contextmanager
-    def _present(self) -> Iterator[None]:
+    def _present(self, *, own: bool = True) -> Iterator[None]:
+        """Trouble with somebody else's inbox holds up that mail, but is no outage of the mailbox."""
         try:
             self._mailbox.stat()
             yield
@@ -220,7 +221,7 @@ class FolderTransport(Transport):
                 f"The mailbox {self._mailbox} cannot be used ({error}). "
                 "Mount it, put it back or free some space: mail waits until then."
             )
-            if self._inbox:
+            if self._inbox and (own or not os.access(self._mailbox, os.F_OK)):
                 self._inbox.arrivals.lose_track()
                 if not self._outage:
                     log.warning("mailbox_away", text=problem)
