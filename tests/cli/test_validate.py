@@ -82,6 +82,8 @@ def test_a_folder_is_checked_as_an_awp_package(tmp_path):
 
 
 def test_rules_are_explained():
+    assert call(validate.validate_workflow, "--explain", "w7")[1].startswith("W07: ")
+    assert call(validate.validate_workflow, "--explain", "R07")[1].startswith("R7: ")
     assert "git reset --hard" in call(validate.validate_workflow, "--explain", "w14")[1]
     assert json.loads(call(validate.validate_workflow, "--explain", "R1", "--json")[1])["explanation"]
     with pytest.raises(MailcrewError, match="no rule X9"):
@@ -110,3 +112,16 @@ def test_the_pre_commit_hooks_pick_their_own_files():
         for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     }
     assert picked == {"validate-config": names[:2], "validate-workflow": names[-1:]}
+
+
+def test_a_folder_of_workflows_is_checked_and_drawn(tmp_path):
+    with pytest.raises(MailcrewError, match="Name the files"):
+        call(validate.diagram, "--all")
+    for name in "ab":
+        save(tmp_path / "workflows" / f"{name}.workflow.json", workflow())
+    assert call(validate.validate_workflow, "workflows") == (0, "2 files: valid\n")
+    drawn = call(validate.diagram, "--all")[1]
+    assert re.findall(r"%% workflows/(\w).*\nflowchart", drawn) == ["a", "b"]
+    assert call(validate.diagram, "workflows/a.workflow.json", "workflows/b.workflow.json")[1] == drawn
+    with pytest.raises(MailcrewError, match="one workflow"):
+        call(validate.diagram, "--all", "--format", "svg")

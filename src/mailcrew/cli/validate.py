@@ -1,5 +1,7 @@
 """Commands for authors: validate, draw, print schemas and generate instructions."""
 
+import os
+import re
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
@@ -9,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from mailcrew.records.errors import MailcrewError
+from mailcrew.workflow.text import count, line
 
 if TYPE_CHECKING:
     from mailcrew.records.finding import Finding
@@ -64,7 +68,7 @@ def validate_workflow(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[PATH]...", help="Workflows, manifests or AWP packages. Default: the config's."
+            metavar="[PATH]...", help="Workflows, manifests, folders or AWP packages. Default: the config's."
         ),
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
@@ -77,26 +81,36 @@ def validate_workflow(
     style = Format.JSON if as_json else style
     if explain:
         return _explain(explain, style)
-    files = paths or [_configured_workflow(config)]
+    files = [file for path in paths or [_configured_workflow(config)] for file in _meant_by(path)]
     return _report(files, [finding for path in files for finding in _check_path(path)], style, strict)
 
 
 def diagram(
-    path: Annotated[Path | None, typer.Argument(metavar="[WORKFLOW]", help="Default: the config's.")] = None,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[WORKFLOW]...", help="Default: the config's.")
+    ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     style: Annotated[Drawing, typer.Option("--format", help="What to print.")] = Drawing.MERMAID,
+    every: Annotated[bool, typer.Option("--all", help="Every workflow in ./workflows.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a workflow as Mermaid or SVG."""
+    """Print workflows as Mermaid, or one as SVG."""
     from mailcrew.checks.diagram import mermaid, svg
     from mailcrew.settings.workflows import load_workflow
 
-    flow = load_workflow(path or _configured_workflow(config))
-    drawing = svg(flow) if style is Drawing.SVG else mermaid(flow)
+    found = _workflows_in(Path("workflows")) if every else []
+    if every and not found:
+        raise MailcrewError("There is no workflows/*.workflow.json here. Name the files.")
+    files = [*(paths or []), *found] or [_configured_workflow(config)]
+    if len(files) > 1 and style is Drawing.SVG:
+        raise MailcrewError("An SVG shows one workflow. Name one file.")
+    drawings = [(svg if style is Drawing.SVG else mermaid)(load_workflow(path)) for path in files]
+    if len(files) > 1:
+        drawings = [f"%% {line(str(path))}\n{each}" for path, each in zip(files, drawings, strict=True)]
     if as_json:
-        print_json({"format": style.value, "diagram": drawing})
+        print_json({"format": style.value, "diagram": "\n".join(drawings)})
     else:
-        sys.stdout.write(drawing)
+        sys.stdout.write("\n".join(drawings))
 
 
 def schema(
@@ -108,7 +122,6 @@ def schema(
 ) -> None:
     """Print a file's JSON Schema, for your editor."""
     from mailcrew.checks.schemas import MODELS, schema_text
-    from mailcrew.records.errors import MailcrewError
 
     if name not in MODELS:
         raise MailcrewError(f"There is no schema '{name}'. Choose one of {', '.join(MODELS)}.")
@@ -138,7 +151,6 @@ def generate_instructions(
 
 
 def _configured_workflow(config: Path) -> Path:
-    from mailcrew.records.errors import MailcrewError
     from mailcrew.settings.load import load_config
 
     if config.exists() and (path := load_config(config).agent.workflow_file):
@@ -146,8 +158,19 @@ def _configured_workflow(config: Path) -> Path:
     raise MailcrewError(f"Name a workflow file: there is no agent.workflowFile in {config}.")
 
 
+def _workflows_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*.workflow.json"))
+
+
+def _meant_by(path: Path) -> list[Path]:
+    """A folder that is no AWP package stands for the workflows in it."""
+    if not os.path.isdir(path) or os.path.lexists(path / "workflow.awp.yaml"):  # noqa: PTH112 (never raises)
+        return [path]
+    return _workflows_in(path) or [path]
+
+
 def _check_path(path: Path) -> "list[Finding]":
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112
         from mailcrew.awp.rules import check_package
 
         return check_package(path)
@@ -158,16 +181,16 @@ def _check_path(path: Path) -> "list[Finding]":
 
 def _explain(code: str, style: Format) -> None:
     from mailcrew.awp.rules import RULES
-    from mailcrew.records.errors import MailcrewError
     from mailcrew.settings.rules import Rule
 
     explanations = {
         rule.code: f"{rule.explanation} This is {'an' if rule.severity == 'error' else 'a'} {rule.severity}."
         for rule in Rule
     } | RULES
-    code = code.upper()
+    spellings = {re.sub(r"(?<=\D)0", "", known): known for known in explanations}
+    code = spellings.get(re.sub(r"(?<=\D)0", "", code.upper()), code.upper())
     if code not in explanations:
-        raise MailcrewError(f"There is no rule {code}. The codes are {', '.join(explanations)}.")
+        raise MailcrewError(f"There is no rule {code}. A code is one of F, C, T, W, M or R, and a number.")
     if style is Format.JSON:
         print_json({"code": code, "explanation": explanations[code]})
     else:
@@ -175,8 +198,6 @@ def _explain(code: str, style: Format) -> None:
 
 
 def _report(files: Sequence[Path], findings: "list[Finding]", style: Format, strict: bool) -> None:
-    from mailcrew.workflow.text import count
-
     for finding in findings:
         finding.file = _nearby(finding.file)
     # Configs share workflows, and a manifest may be named as well as found.
