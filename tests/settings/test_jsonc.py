@@ -37,6 +37,7 @@ def test_whole_numbers_may_be_spelled_as_in_javascript():
         ("{\n/* open", 2, "never closed"),
         ("{\n# note\n}", 2, "Comments start with //"),
         ("{\n<<<<<<< HEAD\n}", 2, "merge conflict"),
+        ("```json\n{}\n```", 1, "Markdown fence"),
         ('{"a": NaN}', 1, "not a usable number"),
         ('{"a": 1e999}', 1, "not a usable number"),
         pytest.param("9" * 5000, 1, "not a usable number", id="digits"),

@@ -90,3 +90,17 @@ def test_the_mapping_decides():
 def test_nothing_passes_without_saying_yes(reply):
     letters = "".join(filter(str.isalpha, reply.casefold()))
     assert not judged(BOOLEAN, reply).passed or "true" in letters or "yes" in letters
+
+
+@pytest.mark.parametrize(
+    ("doubtful", "sound"),
+    [
+        ("True. No tests were run.", "True. All tests were run."),
+        ("true (3/5 tests pass)", "true (5/5 tests pass)"),
+        ("True. pytest exited with code 1.", "True. pytest exited with code 0."),
+        ('{"answer": true, "tests_failed": 3}', '{"answer": true, "tests_failed": 0}'),
+        ("true\nThe build has an error.", "true\nThe error handling was added."),
+    ],
+)
+def test_a_success_is_taken_back_by_the_facts_given_for_it(doubtful, sound):
+    assert (read_answer(BOOLEAN, doubtful), read_answer(BOOLEAN, sound)) == (None, "true")

@@ -172,6 +172,8 @@ def _diagnose(plain: str, error: json.JSONDecodeError) -> tuple[str, str]:
         return "The JSON ends too early.", "Close each quote, { and [, or restore the rest of the file."
     if rest[0] in "“”„‘’«»" or (error.msg.startswith("Invalid control") and "”" in line):
         return "Curly quotes are not JSON.", 'Replace them with straight quotes (").'
+    if rest.startswith("```"):
+        return "A Markdown fence is not JSON.", "Remove the lines that start with ```."
     if rest.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         return "A merge conflict is left in the file.", "Resolve it."
     if error.msg.startswith("Invalid control"):

@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 
+from mailcrew.records.base import as_text
 from mailcrew.records.gates import ExitEvaluation, Verdict
-from mailcrew.records.message import as_text
 from mailcrew.workflow.replies import decode, without_reasoning
 from mailcrew.workflow.text import line
 
@@ -28,7 +28,12 @@ _HEDGE = re.compile(
     r"|could|should be|seems?|appears?|unclear|unsure|uncertain|not sure|think|guess|believe|technically)\b"
     r"|\?"
 )
-_TROUBLE = re.compile(r"\b(?:fail\w*+|missing|broken|incomplete|errors?)\b")
+_TROUBLE = re.compile(
+    r"\b(?:fail\w*+|missing|broken|incomplete|crash(?:ed|es)|timed out"
+    r"|errors?(?! (?:handling|message|path|case))"
+    r"|exit(?:ed|s)?(?: with)?(?: code| status)?:? [1-9]\d*+|no tests? (?:ran|(?:was|were) (?:run|found)))\b"
+)
+_SHARE = re.compile(r"\b(\d{1,9})(?:/| of | out of )(\d{1,9}) (?:\w++ )?pass")
 _NO_TROUBLE = re.compile(
     r"\b(?:no|0|zero|none|nothing|without) (?:\w++ ){0,3}?(?:fail\w*+|missing|broken|errors?)\b"
 )
@@ -98,7 +103,10 @@ def _unwrapped(reply: str) -> str:
         value = decode(reply.strip("`").removeprefix("json"))
         if isinstance(value, dict) and any(key in value for key in _KEYS):
             ordered = sorted(value, key=lambda key: key not in _KEYS)
-            return "\n".join(as_text(value[k]) for k in ordered if k in _KEYS or isinstance(value[k], str))
+            said = [as_text(value[k]) for k in ordered if k in _KEYS or isinstance(value[k], str)]
+            # As in `"tests_failed": 3`, where the key is what speaks.
+            counted = [key for key, each in value.items() if each and not isinstance(each, str)]
+            return "\n".join([*said, *(key for key in counted if _TROUBLE.search(_plain(key)))])
     return reply
 
 
@@ -111,9 +119,9 @@ def _in_doubt(spec: ExitEvaluation, answer: str, text: str, mention: re.Match[st
         return False
     # The reasons for a failure may say anything. Those for a success must not take it back.
     rest = _NO_TROUBLE.sub("", f"{before}\n{after}")
-    return bool(
-        _HEDGE.search(rest) or (answer != "false" and (_NEGATION.search(rest) or _TROUBLE.search(rest)))
-    )
+    short = any(int(some) < int(every) for some, every in _SHARE.findall(rest))
+    taken_back = short or _NEGATION.search(rest) or _TROUBLE.search(rest)
+    return bool(_HEDGE.search(rest) or (answer != "false" and taken_back))
 
 
 def judged(spec: ExitEvaluation, reply: str) -> Verdict:

@@ -100,6 +100,24 @@ def test_what_stands_among_the_headers_is_kept(text, body):
     assert (message.subject, message.body, message.standing) == ("S", body, None)
 
 
+@pytest.mark.parametrize(
+    ("text", "body"),
+    [
+        ("# S\n\nFrom: staging\nTo: production\n\nMove it.", "From: staging\nTo: production\n\nMove it."),
+        ("Subject: S\nTo: be done by Friday\n\nGo.", "Go.\n\nTo: be done by Friday"),
+    ],
+)
+def test_a_from_or_to_that_names_nobody_is_part_of_the_task(text, body):
+    message, _ = read(text)
+    assert (message.subject, message.body, message.sender, message.to) == ("S", body, None, None)
+
+
+@pytest.mark.parametrize("title", ["Title: S", "**Title:** S"])
+def test_a_title_header_stands_in_for_the_subject(title):
+    message, _ = read(f"{title}\nPriority: HIGH\n\nGo.")
+    assert (message.subject, message.priority, message.body) == ("S", "HIGH", "Go.")
+
+
 def test_an_unknown_header_does_not_spoil_a_json_body():
     message, warnings = read('MessageType: oob\nCc: ash_qa\n---\n{"a": 1}')
     assert message.body == '{"a": 1}'

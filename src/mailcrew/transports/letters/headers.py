@@ -126,6 +126,8 @@ def _header_block(lines: list[str], sheet: Sheet) -> bool:
     block = _paragraph(lines)
     if not block or not (_header(block[0]) or block[0].startswith("|")) or not any(map(_is_sure, block)):
         return False
+    if _is_a_move(block):
+        return False
     while True:
         del lines[: len(block)]
         left = _take(block, sheet)
@@ -195,6 +197,12 @@ def _is_sure(line: str) -> bool:
             "_" in value or value.isalpha() or "@" in value
         )
     return key == "subject" or (key in ("messagetype", "messageid", "taskid") and len(value.split()) == 1)
+
+
+def _is_a_move(block: list[str]) -> bool:
+    """`From: staging` and `To: production`, with no other header, say what the task is to do."""
+    known = {header[0]: header[1] for header in map(_header, block) if header and header[0] in _KEYS}
+    return known.keys() == {"from", "to"} and not any(map(values.is_address, known.values()))
 
 
 def _is_new(line: str, sheet: Sheet) -> bool:

@@ -82,13 +82,15 @@ def _anyones(data: bytes, name: str) -> tuple[Sheet, list[str]]:
     text, warnings = decode(data)
     sheet = headers.split(text)
     fields = sheet.fields
-    subject = fields.get("subject") or sheet.title
+    subject = fields.get("subject") or sheet.title or _take_title(sheet)
     if not (subject or sheet.body.strip() or sheet.prose or sheet.unknown):
         raise Refused("It is empty. Write the task in it and put it in the inbox again.")
     fields["subject"] = subject or _subject_from(name)
     # People use these words too: `Outcome: the tests pass` is part of the task.
     if fields.get("outcome") and not (fields["outcome"] in _STANDINGS and "messageid" in fields):
         sheet.unknown.append(f"Outcome: {fields.pop('outcome')}")
+    if " " in fields.get("to", "") and not values.is_address(fields["to"]):
+        sheet.unknown.append(f"To: {fields.pop('to')}")
     above = [sheet.title if sheet.title != subject else "", "\n".join(sheet.prose)]
     below = "\n".join(sheet.unknown)
     body = sheet.body.rstrip()
@@ -99,6 +101,15 @@ def _anyones(data: bytes, name: str) -> tuple[Sheet, list[str]]:
     else:
         sheet.body = "\n\n".join(part for part in (*above, body, below) if part)
     return sheet, warnings
+
+
+def _take_title(sheet: Sheet) -> str:
+    """A `Title:` header, which stands in for a missing subject."""
+    for header in sheet.unknown:
+        if title := re.fullmatch(r"\W{0,4}title\**:\** *(\S.*)", header, re.I):
+            sheet.unknown.remove(header)
+            return title[1].strip()
+    return ""
 
 
 def _subject_from(name: str) -> str:

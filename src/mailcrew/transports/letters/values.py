@@ -44,6 +44,10 @@ def priority(value: str) -> Priority | None:
     return _PRIORITIES.get(word[0].lower()) if word else None
 
 
+def is_address(value: str) -> bool:
+    return value == "all" or "_" in value or "@" in value
+
+
 def date(value: str) -> datetime | None:
     """A time with no zone is UTC, so that every machine puts the queue in the same order."""
     if len(value) > 100:
