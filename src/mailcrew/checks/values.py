@@ -151,7 +151,7 @@ def _a2a(config: Config) -> Iterator[Fault]:
         yield Rule.UNSUPPORTED, (*path, "transport"), "gRPC is not supported.", 'Use "jsonrpc" or "rest".'
     if 0 < a2a.server_port < 1024:
         yield Rule.BAD_VALUE, (*path, "serverPort"), "This port is reserved.", "Use 0, or 1024 to 65535."
-    if authentication.scheme == "none" and not _is_loopback(a2a.host):
+    if a2a.listen and authentication.scheme == "none" and not _is_loopback(a2a.host):
         problem = f"Anybody who reaches {quoted(a2a.host)} could have commands run here."
         fix = 'Add "authentication": {"scheme": "bearer", "tokenEnv": "A2A_TOKEN"}, or use 127.0.0.1.'
         yield Rule.OPEN_SERVER, (*path, "host"), problem, fix
@@ -162,7 +162,7 @@ def _a2a(config: Config) -> Iterator[Fault]:
             "There is no token.",
             'Add "tokenEnv" or "token".',
         )
-    if a2a.tls.enabled and not (a2a.tls.cert_path and a2a.tls.key_path):
+    if a2a.listen and a2a.tls.enabled and not (a2a.tls.cert_path and a2a.tls.key_path):
         yield Rule.CONTRADICTION, (*path, "tls"), "TLS needs a certificate.", 'Add "certPath" and "keyPath".'
 
 

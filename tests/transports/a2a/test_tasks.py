@@ -126,3 +126,21 @@ def test_a_task_that_moves_to_another_machine_is_answered_cancelled_and_complete
 
     dev.run("send", "--to", "qa_qa", "-s", "Beside the daemon", "-b", "Take blue.")
     until(lambda: any("Beside the daemon" in mail.subject for mail in crew.mail(repo=qa.folder / "own")))
+
+
+def test_commands_see_and_cancel_a_queued_task_of_a_stopped_agent_without_its_token(crew, monkeypatch):
+    a2a = {"serverPort": 0, "authentication": {"scheme": "apiKey", "tokenEnv": "A2A_TOKEN"}}
+    dev, token = crew.agent(communication={"a2a": a2a}), "t0ken-4711-for-tests"
+    dev.run("pause")
+    monkeypatch.setenv("A2A_TOKEN", token)
+    key, asked = {"X-API-Key": token}, message(metadata={"subject": "Paint"})
+    task = rpc(started(dev), "message/send", asked, **key)["result"]
+    dev.stop()
+
+    monkeypatch.delenv("A2A_TOKEN")
+    dev.run("cancel", "paint")
+    dev.run("resume")
+    monkeypatch.setenv("A2A_TOKEN", token)
+    url = started(dev)
+    until(lambda: rpc(url, "tasks/get", {"id": task["id"]}, **key)["result"]["status"]["state"] == "canceled")
+    assert not crew.model.requests

@@ -38,7 +38,6 @@ _FRESH_S = 30
 
 class A2aTransport(Transport):
     name = "a2a"
-    serving = True
 
     def __init__(self, settings: Callable[[], Settings], folder: FolderTransport) -> None:
         with needing("a2a"):
