@@ -1,0 +1,171 @@
+"""Real daemons on a real server, each with a mailbox folder of its own."""
+
+import signal
+
+import pytest
+
+from tests.support.agents import MANAGER, flow
+from tests.support.helpers import until
+from tests.support.jetstream import Cluster
+
+MAIL = "mailcrew_team_mail"
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Cluster(tmp_path / "nats") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def join(server, crew):
+    def join(role, hostname=None, workflow=None, takeover=600_000):
+        nats = {"servers": server.urls, "takeoverMs": takeover}
+        mailbox = {"repoPath": "post"}
+        return crew.agent(role, hostname, workflow, mailbox=mailbox, communication={"nats": nats})
+
+    yield join
+    crew.close()  # while the server is still there
+
+
+def start(*agents):
+    for agent in agents:
+        agent.start()
+        until((agent.workspace / "session_context.json").exists, "its first presence")
+
+
+def reports(crew):
+    """With no daemon, the manager's mail stays in the folder of whoever wrote it."""
+    found = (message for agent in crew.agents for message in crew.mail(MANAGER, agent.folder / "post"))
+    return [message for message in found if message.standing]
+
+
+def running(command, **fields):
+    return {"onEntryCommands": [{"command": command, **fields}]}
+
+
+def gated(folder, **fields):
+    """Notes each start in `began`, and then waits for `go`."""
+    wait = f"until [ -e {folder}/go ]; do sleep 0.1; done"
+    return running(f'echo "$PWD" >> {folder}/began; {wait}', **fields)
+
+
+def began(folder):
+    return (folder / "began").read_text().split() if (folder / "began").exists() else []
+
+
+def holder(folder, agents, number):
+    until(lambda: len(began(folder)) >= number, f"start {number}")
+    return next(agent for agent in agents if began(folder)[number - 1] == str(agent.project))
+
+
+def test_a_task_crosses_pools_with_its_attachment_and_rework_returns_to_its_author(
+    crew, join, server, tmp_path
+):
+    once = running(f"test -e {tmp_path}/seen || {{ touch {tmp_path}/seen; exit 1; }}")
+    review = once | {"role": "qa", "transitions": {"onFailure": "BUILD"}}
+    workflow = flow({"BUILD": running("true"), "REVIEW": review})
+    developers = [join("developer", name, workflow) for name in ("elm.example", "oak")]
+    qa, lead = join("qa", workflow=workflow), join("manager", workflow=workflow)
+    start(lead, *developers)
+    (tmp_path / "spec.txt").write_text("The spec.")
+    lead.run("send", "--workflow", "-s", "Build it", "--attach", tmp_path / "spec.txt", input="x" * 1_500_000)
+    until(lambda: any(run.handed_to == "any_qa" for each in developers for run in each.runs()), "a hand-off")
+    start(qa)
+
+    ended = until(lambda: [each for each in lead.events("notice") if "DONE: build-it" in each["text"]])
+    assert len(ended) == 1
+    assert sorted(len(each.runs()) for each in developers) == [0, 2]
+    assert [len(run.prompt) for run in qa.runs()] == [1_500_000] * 2
+    assert [path.read_text() for path in qa.folder.glob("post/attachments/*/spec.txt")] == ["The spec."]
+    until(lambda: server.stored(MAIL) == 0, "an empty stream")
+
+
+def test_a_person_sees_and_steers_the_team_from_another_machine(crew, join, tmp_path):
+    workflow = flow({"BUILD": gated(tmp_path)})
+    dev, person = join("developer", workflow=workflow), join("manager", workflow=workflow)
+    start(dev)
+    person.run("send", "--to", "any_developer", "-s", "First", "-b", "Go.")
+    holder(tmp_path, [dev], 1)
+    person.run("send", "--to", "any_developer", "-s", "Second", "-b", "Go.")
+    until(lambda: '"task": "first"' in (dev.workspace / "session_context.json").read_text())
+
+    status = person.json("status", "--team")
+    assert {agent["id"]: agent["activity"] for agent in status["agents"]}[dev.id] == "working"
+    assert {task["id"]: task["status"] for task in status["tasks"]} == {
+        "first": "working",
+        "second": "queued",
+    }
+    assert "any_developer" in person.run("send", "--to", "any_cook", "-s", "Soup", code=1).stderr
+
+    person.run("cancel", "second")
+    person.run("cancel", "first")
+    until(lambda: len(reports(crew)) == 2, "both to end")
+    assert [report.standing for report in reports(crew)] == ["cancelled"] * 2 and len(began(tmp_path)) == 1
+    person.run("pause", "--team")
+    until(lambda: dev.events("paused"))
+
+
+def test_a_frozen_holders_task_moves_and_its_late_result_is_dropped(crew, join, server, tmp_path):
+    workflow = flow({"BUILD": gated(tmp_path)})
+    pair = [join("developer", name, workflow, takeover=3000) for name in ("elm", "oak")]
+    start(*pair)
+    pair[0].run("send", "--to", "any_developer", "-s", "Build", "-b", "Go.")
+    first = holder(tmp_path, pair, 1)
+    first.process.send_signal(signal.SIGSTOP)
+    try:
+        second = holder(tmp_path, pair, 2)
+        (tmp_path / "go").touch()
+        until(lambda: reports(crew), "the report")
+    finally:
+        first.process.send_signal(signal.SIGCONT)
+    until(lambda: first.events("run_superseded"))
+    until(lambda: server.stored(MAIL) == 0, "an empty stream")
+    assert [(report.standing, report.sender) for report in reports(crew)] == [("done", second.id)]
+
+
+def test_a_side_effect_is_held_and_what_waited_behind_it_moves(crew, join, tmp_path):
+    workflow = flow({"SHIP": gated(tmp_path, idempotent=False)})
+    elm, oak = (join("developer", name, workflow, takeover=2000) for name in ("elm", "oak"))
+    start(elm)
+    elm.run("send", "-s", "Ship", "-b", "Go.")
+    holder(tmp_path, [elm], 1)
+    elm.run("send", "-s", "Next", "-b", "Go.")
+    elm.kill()
+    (tmp_path / "go").touch()
+    start(oak)
+    until(lambda: len(reports(crew)) == 2, "both reports")
+    told = {report.task_id: report for report in reports(crew)}
+    assert (told["ship"].standing, told["next"].standing) == ("held", "done")
+    assert "elm_developer began a side effect of SHIP" in told["ship"].body
+    assert len(began(tmp_path)) == 2
+
+    oak.run("retry", "ship")
+    until(lambda: [report.standing for report in reports(crew)].count("done") == 2, "the retry")
+
+
+def test_a_restart_resumes_its_own_run_and_a_server_that_is_away_is_a_wait(crew, join, server, tmp_path):
+    workflow = flow({"BUILD": gated(tmp_path)})
+    dev = join("developer", workflow=workflow)
+    start(dev)
+    dev.run("send", "--to", "any_developer", "-s", "Build", "-b", "Go.")
+    holder(tmp_path, [dev], 1)
+    dev.kill()
+    server.nodes[0].kill()
+    refusal = dev.run("send", "--to", "any_developer", "-s", "More", "-b", "Go.", code=1).stderr
+    assert "NATS cannot be used" in refusal and server.urls[0] in refusal
+    assert any("NATS cannot be used" in need["reason"] for need in dev.json("status")["needs"])
+
+    (tmp_path / "go").touch()
+    dev.start()
+    until(lambda: dev.runs()[0].phase == "ended", "the work, which needs no server")
+    assert dev.runs()[0].outbox and not reports(crew)
+    server.nodes[0].start()
+    until(lambda: reports(crew) and server.stored(MAIL) == 0, "the report")
+    assert len(dev.runs()) == len(reports(crew)) == 1
+
+    dev.stop()
+    for subject in ("One", "Two"):
+        dev.run("send", "--to", "any_developer", "-s", subject, "-b", "Go.")
+    dev.once()
+    assert [report.standing for report in reports(crew)] == ["done"] * 3
