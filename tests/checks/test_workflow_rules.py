@@ -238,3 +238,40 @@ def test_a_flood_of_warnings_is_cut_short_and_hides_no_error():
     findings = check_workflow_text(json.dumps(flow), "flow.json")
     assert [finding.severity for finding in findings] == ["warning"] * 1000 + ["error"]
     assert findings[999].fix.endswith("Further warnings in this file are left out.")
+
+
+@pytest.mark.parametrize(
+    ("change", "severity", "said"),
+    [
+        ({"BUILD.score.scorers": [{"type": "contains", "value": "x", "negate": True}]}, "error", "another"),
+        ({"BUILD.expect": {"items": {"$ref": "other.json"}}}, "error", "nothing is fetched"),
+        ({"BUILD.completionGates.protectedPaths": ["{{branch}}/x"]}, "error", "cannot run"),
+        ({"BUILD.maxRetries": -1}, "warning", "at least 0"),
+        (
+            {
+                "BUILD.exitEvaluation": {
+                    "prompt": "Done?",
+                    "mapping": {"true": "success", "false": "failure"},
+                    "defaultOutcome": "fail",
+                }
+            },
+            "warning",
+            'Did you mean "failure"',
+        ),
+    ],
+)
+def test_a_gate_that_cannot_run_is_an_error_and_what_the_original_runs_is_not(change, severity, said):
+    [finding] = check_workflow_text(json.dumps(workflow(change)), "flow.json")
+    assert finding.severity == severity
+    assert said in str(finding)
+
+
+def test_a_gate_may_refer_to_what_the_workflow_holds():
+    flow = workflow(
+        {
+            "globalContext": {"tests": "spec"},
+            "BUILD.completionGates.protectedPaths": ["{{tests}}/**"],
+            "BUILD.expect": {"$defs": {"a": {}}, "items": {"$ref": "#/$defs/a"}},
+        }
+    )
+    assert check_workflow_text(json.dumps(flow), "flow.json") == []

@@ -1,7 +1,10 @@
 """Rules that look at one state at a time: outputs, evaluations, tools, actions, gates and idle fields."""
 
+import json
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from mailcrew.checks.variables import FROM_MAIL
 from mailcrew.coders.policy import KNOWN_TOOLS
@@ -27,6 +30,7 @@ _FOR_A_RUN = (
     ),
     *("expect", "completion_gates", "score", "approval"),
 )
+_FAR_REFERENCE = re.compile(r'"\$ref": "(?!#|https?://json-schema\.org/)([^"]{1,200})"')
 _BOOLEANS = {"yes": "true", "no": "false"}
 
 
@@ -136,12 +140,12 @@ def _gate_contents(state: State) -> Iterator[tuple[KeyPath, Callable[[], object]
     for index, branch in enumerate(state.transitions.when):
         yield ("transitions", "when", index, "if"), partial(expressions.parse, branch.condition)
     if state.expect is not None:
-        yield ("expect",), partial(contracts.check, state.expect)
+        yield ("expect",), partial(_check_schema, state.expect)
     for index, scorer in enumerate(state.score.scorers if state.score else ()):
         if isinstance(scorer, Expression):
             yield ("score", "scorers", index, "expr"), partial(expressions.parse, scorer.expr)
         elif isinstance(scorer, JsonSchema):
-            yield ("score", "scorers", index, "schema"), partial(contracts.check, scorer.contract)
+            yield ("score", "scorers", index, "schema"), partial(_check_schema, scorer.contract)
     gates = state.completion_gates
     for index, metric in enumerate(gates.eval.metrics if gates and gates.eval else ()):
         path = ("completionGates", "eval", "metrics", index, "params")
@@ -149,6 +153,14 @@ def _gate_contents(state: State) -> Iterator[tuple[KeyPath, Callable[[], object]
             yield (*path, "expr"), partial(expressions.parse, metric.params.expr)
         for position, assertion in enumerate(metric.params.assertions or ()):
             yield (*path, "assertions", position), partial(expressions.parse, assertion)
+
+
+def _check_schema(schema: dict[str, Any]) -> None:
+    contracts.check(schema)
+    spelled = json.dumps(schema)
+    # With an `$id`, a part of the schema itself may go by such a name.
+    if '"$id":' not in spelled and (far := _FAR_REFERENCE.search(spelled)):
+        raise Refused(f"The $ref {quoted(far[1])} leads out of the schema, and nothing is fetched.")
 
 
 def _nothing(path: KeyPath, where: str, fix: str = "Remove it.") -> Fault:

@@ -89,7 +89,8 @@ def check_variables(
     used = {name: list(uses(state)) for name, state in flow.states.items()}
     names = dict.fromkeys(use.sets for state in used.values() for use in state if use.sets)
     bits = {name: 1 << index for index, name in enumerate(names)}
-    everywhere = {*_ALWAYS, *given, *declared(flow)}
+    fixed = {"role", "state", *declared(flow)}
+    everywhere = {*_ALWAYS, *given, *fixed}
     terminals = set(flow.terminal_states)
     for name, known in _known_on_entry(flow, used, bits).items():
         state = flow.states[name]
@@ -100,6 +101,11 @@ def check_variables(
                 break
             for variable in dict.fromkeys(PLACEHOLDER.findall(use.template)):
                 bit = bits.get(_SCORE if variable.startswith("score.") else variable, 0)
+                if use.path[1:2] == ("protectedPaths",) and variable not in local and variable not in fixed:
+                    problem = f"{{{{{variable}}}}} is not the workflow's own value, so the gate cannot run."
+                    fix = 'Write the path out, or put the value in "globalContext".'
+                    document.report(Rule.GATE_CONTENT, ("states", name, *use.path), problem, fix)
+                    continue
                 if variable in everywhere or variable in local or known & bit:
                     continue
                 if bit:

@@ -144,6 +144,8 @@ def _explain(
     if kind == "extra_forbidden":
         key = str(path[-1])
         known = [key for inner in _models_at(model, path[:-1]) for key in _keys(inner)]
+        if key in known:
+            return 'This key belongs to another "type".', "Remove it, or change the type."
         elsewhere = next((f"Move it into {quoted(home)}." for home in _homes(model, key)), "Remove it.")
         return "This key is not known here.", document.suggest(key, known, elsewhere)
     if kind in ("value_error", "assertion_error"):

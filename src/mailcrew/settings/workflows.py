@@ -14,16 +14,16 @@ from mailcrew.workflow.text import line
 
 MANIFEST_SUFFIX = ".task-manifest.json"
 _GATES = {"score", "completionGates", "expect", "approval"}
-# The original runs a workflow whatever these hold, and none of them decides where a task goes.
+# The original runs a workflow whatever these hold, and the default is a safe reading of a bad value.
 _ADVISORY = {
     "$schema",
     "name",
     "description",
     "version",
-    "reason",
     "allowedTools",
     "timeoutMs",
     "maxCycleVisits",
+    "maxRetries",
 }
 
 
@@ -80,7 +80,11 @@ def _rule_at(path: KeyPath, kind: str) -> Rule | None:
     inner = path[2:] if path[:1] == ("states",) else path
     if inner and (inner[0] in _GATES or inner[:2] == ("transitions", "when")):
         return Rule.GATE_CONTENT if kind == "value_error" and path[-1] == "pattern" else Rule.GATE_SHAPE
-    return Rule.IGNORED if inner and (inner[0] in _ADVISORY or inner[-1] == "reason") else None
+    return (
+        Rule.IGNORED
+        if inner and (inner[0] in _ADVISORY or inner[-1] in ("reason", "defaultOutcome"))
+        else None
+    )
 
 
 def manifest_beside(workflow: Path) -> Path:
