@@ -34,7 +34,6 @@ class Rig:
     def __init__(self, name, server, llm, folder):
         self.name, self.server, self.llm = name, server, llm
         self.config = Desk(folder, **llm, maxTurns=12).config
-        self.config.quota.per_task.tokens = 10**9
         self.backend = open_backend(self.config)
 
     def restart(self, config=None):
@@ -164,6 +163,13 @@ def test_a_refusal_reaches_the_model_with_its_reason(rig, desk, tmp_path):
         assert reason in rig.heard
     assert not (desk.project / "a").exists()
     assert not (tmp_path / "out").exists()
+
+
+def test_a_projects_own_password_is_not_masked_for_the_model(rig, desk):
+    (desk.project / "settings").write_text("db://app:not-ours@host/db\n")
+    rig.play(call("read_file", path="settings"), FINISH)
+    rig.work(desk)
+    assert "db://app:not-ours@host/db" in rig.heard
 
 
 def test_restricted_tools_are_not_offered(rig, desk):

@@ -44,7 +44,7 @@ class Rig(Desk):
         return reply() if callable(reply) else reply
 
     def restart(self):
-        self.coder, self.stop = BuiltinCoder(self.llm, self.config), Stop()
+        self.coder, self.stop = BuiltinCoder(self.llm, self.config.llm), Stop()
 
     def work(self, **fields):
         return self.coder.work(self.brief(**fields), self.project, self.stop)

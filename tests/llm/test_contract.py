@@ -140,9 +140,17 @@ def test_a_bad_key_or_spent_credit_is_a_wait_and_is_not_retried(talk, status, me
 
 
 def test_a_short_outage_is_retried_and_what_broke_off_is_charged(talk):
+    charged = []
     with talk({"status": 529}, {"text": "half of it", "drop": True}, "whole") as (_, llm):
-        reply = ask(llm)
-    assert (reply.turn.text, reply.usage.requests) == ("whole", 2)
+        reply = ask(llm, charge=lambda model, usage: charged.append((model, usage)))
+    [(model, broken)] = charged
+    assert (reply.turn.text, reply.usage.requests) == ("whole", 1)
+    assert (model, broken.requests, broken.input_tokens > 0, broken.output_tokens > 0) == (
+        "scripted",
+        0,
+        True,
+        True,
+    )
 
 
 def test_a_lasting_outage_is_a_wait(talk):

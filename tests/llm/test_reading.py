@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailcrew.llm import anthropic, history, openai, responses, stream
+from mailcrew.llm import anthropic, history, responses, stream
 from mailcrew.llm.calls import read_call, recover, split_reasoning
+from mailcrew.llm.chat_draft import ChatDraft
 from mailcrew.llm.faults import LONGEST_WAIT, Fault
 from mailcrew.records.chat import Reply, ToolCall, Turn
 from mailcrew.records.errors import ContextOverflow, ModelError
@@ -190,9 +191,9 @@ OUTPUT = [
 @pytest.mark.parametrize(
     ("draft", "whole"),
     [
-        (openai._Draft, {"choices": [{"message": MESSAGE, "finish_reason": "stop"}]}),
+        (ChatDraft, {"choices": [{"message": MESSAGE, "finish_reason": "stop"}]}),
         (
-            anthropic._Draft,
+            anthropic.MessagesDraft,
             {"content": [THOUGHT, {"type": "text", "text": "a"}, USE], "stop_reason": "tool_use"},
         ),
         (responses.ResponsesDraft, {"output": OUTPUT, "status": "completed", "incomplete_details": None}),

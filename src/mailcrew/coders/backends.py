@@ -47,10 +47,10 @@ def open_backend(config: Config) -> Backend:
             llm, coder = _drive(agent, config, on_failure)
         else:
             model = endpoint.model
-            llm = open_llm(endpoint, config)
+            llm, sized = _open(endpoint, config)
             on_failure.callback(llm.close)
             llm = with_fallbacks(llm, config)
-            coder = BuiltinCoder(llm, config)
+            coder = BuiltinCoder(llm, config.llm.model_copy(update=sized))
         if config.mcp_servers:
             with needing("mcp"):
                 from mailcrew.coders.mcp_tools import WithMcp
@@ -71,6 +71,15 @@ def copilot_ready(config: Config) -> bool:
     elif is_original:
         log.warning("copilot_not_logged_in", text=f"Copilot is not logged in. {login.ADVICE}")
     return has_extra and logged_in
+
+
+def _open(endpoint: Endpoint, config: Config) -> tuple[LLM, dict[str, int]]:
+    """The model, and the sizes that are known only once it is loaded."""
+    if endpoint.provider != "local":
+        return open_llm(endpoint, config), {}
+    from mailcrew.llm.local import load
+
+    return load(endpoint)
 
 
 def _agent(endpoint: Endpoint, config: Config) -> "Agent":
@@ -97,4 +106,4 @@ def _drive(agent: "Agent", config: Config, on_failure: ExitStack) -> tuple[LLM, 
     llm, coder = AgentLLM(driver), AgentCoder(driver, config.llm.max_turns)
     if not fallbacks:
         return llm, coder
-    return Fallbacks([llm, *fallbacks]), WithStandby(coder, fallbacks, config)
+    return Fallbacks([llm, *fallbacks]), WithStandby(coder, fallbacks, config.llm)

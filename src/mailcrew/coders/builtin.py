@@ -4,8 +4,6 @@ A reply is saved before its calls run, and each result before the next call or r
 the transcript says which calls are in doubt.
 """
 
-import hashlib
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,32 +12,23 @@ import structlog
 
 from mailcrew.coders import compaction, prompting
 from mailcrew.coders.conversation import HEAD, Conversation, Marks, interrupted, size
-from mailcrew.coders.policy import Policy
+from mailcrew.coders.loop import NO_REPLY, Loop, command_failed, describe, digest, missed_twice, out_of_turns
 from mailcrew.coders.prompting import Note, note
-from mailcrew.coders.tools import OUTPUT_LIMIT, finish_tool, lent_tools, work_tools
+from mailcrew.coders.tools import OUTPUT_LIMIT
 from mailcrew.records.chat import Entry, Reply, Request, ToolCall, Turn
-from mailcrew.records.config.root import Config
+from mailcrew.records.config.models import LlmConfig
 from mailcrew.records.errors import ContextOverflow, Refused, Unavailable
-from mailcrew.records.message import Order
 from mailcrew.records.protocols import LLM
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Brief, Finish
-from mailcrew.system import clock, secrets
-from mailcrew.workflow.text import count, cut, line
+from mailcrew.system import clock
+from mailcrew.workflow.text import line
 
 log = structlog.get_logger()
 
 WARN_AT_REPEAT = 3
 STOP_AT_REPEAT = 5
 MAX_OVERFLOWS = 3
-
-_EMPTY = "(no reply)"
-"""Providers refuse a history that holds an empty turn."""
-_MISSES: dict[Note, str] = {
-    "no_call": "The model stopped without calling finish",
-    "cut_off": "The model's reply was cut off again; llm.maxTokens may be too low",
-    "refused": "The model refused to answer",
-}
 
 
 @dataclass
@@ -54,9 +43,9 @@ class _Memory:
 class BuiltinCoder:
     """Remembers only the run that it last worked on. Any other is read back from its transcript."""
 
-    def __init__(self, llm: LLM, config: Config) -> None:
+    def __init__(self, llm: LLM, config: LlmConfig) -> None:
         self._llm = llm
-        self._config = config.llm
+        self._config = config
         self._memory: _Memory | None = None
 
     def work(self, brief: Brief, cwd: Path, stop: Stop) -> Finish:
@@ -78,25 +67,21 @@ class BuiltinCoder:
         self._memory = None
 
 
-class _Loop:
+class _Loop(Loop):
     def __init__(
         self, llm: LLM, memory: _Memory, brief: Brief, cwd: Path, stop: Stop, max_turns: int
     ) -> None:
-        self.llm, self.brief, self.cwd, self.stop, self.max_turns = llm, brief, cwd, stop, max_turns
-        self.conversation, self.window = memory.conversation, memory.window
-        self.limit = max(1000, min(OUTPUT_LIMIT, self.window.tokens // 2))
-        tools = [*work_tools(brief, cwd, stop, self.limit), finish_tool(self.accept), *lent_tools(brief, cwd)]
-        self.tools = {tool.spec.name: tool for tool in tools}
-        self.failed_in_reply = False
+        limit = max(1000, min(OUTPUT_LIMIT, memory.window.tokens // 2))
+        super().__init__(brief, cwd, stop, memory.conversation, limit)
+        self.llm, self.window, self.max_turns = llm, memory.window, max_turns
         self.stuck_on: str | None = None
-        self.accepted: Finish | None = None
 
     def run(self, resumed: bool) -> Finish:
         self.open(resumed)
         attempt = self.conversation.attempt
         while not attempt.finish:
             if attempt.turns >= self.max_turns:
-                self.give_up(f"Not finished after {count(attempt.turns, 'model turn')} (llm.maxTurns).")
+                self.give_up(out_of_turns(attempt.turns))
             else:
                 self.pass_on_orders()
                 self.answer(self.ask())
@@ -106,30 +91,19 @@ class _Loop:
         brief, conversation = self.brief, self.conversation
         for call in list(conversation.unanswered):
             self.add(interrupted(call))
-        task = _digest(brief.task)
-        if conversation.task != task or len(conversation.turns) < HEAD:
+        if conversation.task != self.task_key or len(conversation.turns) < HEAD:
             rules = prompting.system_prompt(brief, self.cwd, min(prompting.AGENTS_LIMIT, self.limit))
-            self.add(Turn(role="system", text=rules), Marks(opens=task))
+            self.add(Turn(role="system", text=rules), Marks(opens=self.task_key))
             self.say(prompting.task_prompt(brief))
-        key = f"{brief.item}/{brief.attempt}/{_digest(brief.title, brief.content)}"
-        if conversation.attempt.key != key:
+        if conversation.attempt.key != self.attempt_key:
             recap = len(conversation.turns) == HEAD
-            self.say(prompting.item_prompt(brief, recap=recap), Marks(attempt=key))
+            self.say(prompting.item_prompt(brief, recap=recap), Marks(attempt=self.attempt_key))
         elif conversation.attempt.finish:
             # It stands, unless a person has spoken since.
             self.pass_on_orders()
             return
         if resumed and not conversation.attempt.knows_resumed:
             self.say(note("resumed"), Marks(resumed=True))
-
-    def add(self, turn: Turn, marks: Marks | None = None) -> None:
-        self.conversation.add(self.brief.item, turn, marks)
-
-    def say(self, text: str, marks: Marks | None = None) -> None:
-        self.add(Turn(role="user", text=text), marks)
-
-    def unheard(self) -> list[Order]:
-        return [order for order in self.brief.told() if order.text and order.id not in self.conversation.told]
 
     def pass_on_orders(self) -> None:
         if orders := self.unheard():
@@ -155,9 +129,9 @@ class _Loop:
 
     def complete(self, request: Request) -> Reply:
         self.stop.check()
-        self.conversation.save(self.brief.transcript)
+        self.save()
         request.model = self.brief.meter.approve(self.brief.model)
-        request.timeout_ms = self.brief.timeout_ms
+        request.timeout_ms, request.charge = self.brief.timeout_ms, self.brief.meter.charge
         reply = self.llm.complete(request, self.stop)
         self.brief.meter.charge(reply.model, reply.usage)
         if request.purpose != "work":
@@ -187,7 +161,7 @@ class _Loop:
         self.add(turn)
         self.failed_in_reply = False
         for call in turn.calls:
-            self.perform(call, last=call is turn.calls[-1])
+            self.perform(call)
         if attempt.finish:
             return
         if self.stuck_on:
@@ -197,79 +171,44 @@ class _Loop:
 
     def miss(self, turn: Turn, kind: Note) -> None:
         empty = not turn.text.strip() and not turn.calls
-        self.add(Turn(role="assistant", text=_EMPTY) if empty else turn, Marks(missed=True))
+        self.add(Turn(role="assistant", text=NO_REPLY) if empty else turn, Marks(missed=True))
         for call in turn.calls:
             self.add(Turn(role="tool", call_id=call.id, text=f"Error: {note(kind)}"))
         if self.conversation.attempt.misses > 1:
-            self.give_up(f"{_MISSES[kind]}. Its last words: {line(turn.text, 500) or _EMPTY}")
+            self.give_up(missed_twice(kind, turn.text))
         elif not turn.calls:
             self.say(note(kind))
 
-    def perform(self, call: ToolCall, *, last: bool) -> None:
+    def perform(self, call: ToolCall) -> None:
         self.accepted = None
         try:
-            text = self.call(call, last=last)
-            failed = call.name == "shell" and not text.startswith("exit 0")
+            tool = self.tool(call.name)
+            if call.error:
+                raise Refused(f"The call was not run: {call.error}")
+            text = self.use(tool, call.arguments)
+            failed = command_failed(call.name, text)
             polling = failed and bool(re.search(r"\bsleep\s", call.arguments["command"]))
         except (Refused, Unavailable) as error:
             text, failed, polling = f"Error: {error}", True, False
         self.failed_in_reply |= failed
-        text = cut(_without_secrets(text), self.limit + 1000) or "Done."
+        text = self.shown(text) or "Done."
         marks = Marks(finish=self.accepted)
+        if marks.finish:
+            marks.finish.said = self.said()
         if failed and not polling:
-            marks.failure = _digest(call.name, call.arguments, text)
+            marks.failure = digest(call.name, call.arguments, text)
             times = self.conversation.attempt.failures[marks.failure] + 1
             if times >= STOP_AT_REPEAT and not self.stuck_on:
-                self.stuck_on = f"{_describe(call)}: {line(text, 300)}"
+                self.stuck_on = f"{describe(call.name, call.arguments)}: {line(text, 300)}"
             if times >= WARN_AT_REPEAT:
                 text += f"\n{note('repeating')}"
         else:
             marks.progress = call.name not in ("read_file", "search", "finish")
         self.add(Turn(role="tool", call_id=call.id, text=text), marks)
 
-    def call(self, call: ToolCall, *, last: bool) -> str:
-        if call.name not in self.tools:
-            policy = Policy(self.brief, self.cwd)
-            lent = any(tool.spec.name == call.name for tool in self.brief.tools)
-            refusal = policy.custom_tool(call.name) if lent else policy.tool(call.name)
-            raise Refused(refusal or f"There is no tool {line(call.name)}. Use {', '.join(self.tools)}.")
-        if call.error:
-            raise Refused(f"The call was not run: {call.error}")
-        if call.name != "finish":
-            self.stop.check()
-            self.conversation.save(self.brief.transcript)
-            log.info("tool_called", text=_describe(call), tool=call.name)
-        elif not last:
-            raise Refused(note("finish_not_last"))
-        return self.tools[call.name].call(call.arguments)
-
-    def accept(self, finish: Finish) -> None:
-        if finish.status == "done" and self.failed_in_reply:
-            raise Refused(note("finish_after_failure"))
-        if self.unheard():
-            raise Refused(note("finish_before_told"))
-        self.accepted = finish.model_copy(update={"said": self.said()})
+    def calls_follow(self) -> bool:
+        return len(self.conversation.unanswered) > 1
 
     def give_up(self, reason: str) -> None:
         finish = Finish(status="failed", summary=reason, said=self.said())
         self.say(f"This attempt is over. {reason}", Marks(finish=finish))
-
-    def said(self) -> str:
-        texts = (text.strip() for text in self.conversation.attempt.said if text != _EMPTY)
-        return "\n\n".join(filter(None, texts))
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _without_secrets(text: str) -> str:
-    """Ours only. A project's own `db://user:password@host` must stay, or the model writes the mask back."""
-    return secrets.mask_known(text.encode(errors="replace").decode())
-
-
-def _describe(call: ToolCall) -> str:
-    subject = next(
-        (call.arguments[key] for key in ("command", "pattern", "path") if key in call.arguments), ""
-    )
-    return line(secrets.mask(f"{call.name} {subject}"), 120)

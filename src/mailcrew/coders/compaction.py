@@ -8,6 +8,7 @@ import structlog
 
 from mailcrew.coders import prompting
 from mailcrew.coders.conversation import HEAD, Conversation, size
+from mailcrew.llm.history import CHARACTERS_PER_TOKEN
 from mailcrew.records.chat import Reply, Request, Turn
 from mailcrew.records.errors import ModelError
 from mailcrew.records.work import Brief
@@ -17,7 +18,6 @@ from mailcrew.workflow.text import cut
 log = structlog.get_logger()
 
 DEFAULT_WINDOW = 128_000
-CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass

@@ -55,7 +55,7 @@ class AnthropicLLM(HttpLLM):
         }
 
     def draft(self, call: Call) -> Draft:
-        return _Draft()
+        return MessagesDraft()
 
     def adapt(self, call: Call, complaint: str) -> bool:
         if "cache_control" in complaint:
@@ -99,7 +99,7 @@ class _Block:
         return "".join(self.pieces[name])
 
 
-class _Draft(Draft):
+class MessagesDraft(Draft):
     def __init__(self) -> None:
         super().__init__()
         self._blocks: dict[int, _Block] = {}

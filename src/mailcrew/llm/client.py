@@ -4,7 +4,7 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar
 from urllib.parse import urlsplit
 
@@ -18,9 +18,15 @@ from mailcrew.llm.stream import Garbage, TooLarge
 from mailcrew.llm.wire import Stalled, Wire
 from mailcrew.records.chat import Reply, Request, Turn
 from mailcrew.records.config.models import Endpoint
-from mailcrew.records.errors import ContextOverflow, MailcrewError, ModelError, ModelTimeout, Unavailable
+from mailcrew.records.errors import (
+    ContextOverflow,
+    MailcrewError,
+    ModelError,
+    ModelTimeout,
+    Stopped,
+    Unavailable,
+)
 from mailcrew.records.stop import Stop
-from mailcrew.records.usage import Usage
 from mailcrew.system.clock import now
 from mailcrew.system.resources import render
 
@@ -46,8 +52,6 @@ class Call:
     lessons: set[str]
     """What this server has been seen to refuse for this model. It outlives the call."""
     resends: int = 0
-    wasted: Usage = field(default_factory=Usage)
-    """Spent on replies that broke off or could not be read."""
 
     def learn(self, lesson: str) -> bool:
         new = lesson not in self.lessons
@@ -123,7 +127,6 @@ class HttpLLM(ABC):
                 self._wait = error
             raise
         reply.turn.echo[history.ORIGIN] = origin
-        reply.usage += call.wasted
         return reply
 
     def close(self) -> None:
@@ -135,15 +138,16 @@ class HttpLLM(ABC):
             draft = self.draft(call)
             try:
                 self._send(call, draft, stop)
-            except Fault as fault:
-                if draft.size:
-                    call.wasted += draft.usage(call.request)
-                if not self._change(call, fault):
-                    raise self._explain(fault) from None
+            except (Fault, ModelError, Stopped) as error:
+                _charge_for_part(call, draft)
+                if not isinstance(error, Fault):
+                    raise
+                if not self._change(call, error):
+                    raise self._explain(error) from None
                 continue
             reply = draft.reply(call.request, call.model, call.cap)
             if draft.lost_its_call and not reply.turn.calls and _ask_again(call):
-                call.wasted += reply.usage
+                call.request.charge(reply.model, reply.usage)
                 continue
             self._check_prompt_was_read(call, draft)
             return reply
@@ -222,6 +226,13 @@ class HttpLLM(ABC):
                 read=read,
                 estimated=sent,
             )
+
+
+def _charge_for_part(call: Call, draft: Draft) -> None:
+    """A provider bills a reply that has begun. It counts in tokens, but not as an answered request."""
+    if draft.size:
+        usage = draft.usage(call.request).model_copy(update={"requests": 0})
+        call.request.charge(call.model or draft.model or "unknown", usage)
 
 
 def _ask_again(call: Call) -> bool:

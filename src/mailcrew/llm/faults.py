@@ -83,26 +83,33 @@ class Fault(Exception):
         return bool(_TOOL_PARSER.search(self.words))
 
     def error(self, who: str, key_advice: str = "Check its API key.") -> MailcrewError:
+        """A wait opens with its cause, because `agent status` has room for only a few words."""
         if not self.status:
-            return Unavailable("outage", f"{who} cannot be reached: {self.message}")
+            return Unavailable("outage", f"Outage. {who} cannot be reached: {self.message}")
         said = f"HTTP {self.status}: {self.message}" if self.message else f"HTTP {self.status}"
         if self.status == 402 or _NO_CREDIT.search(self.words):
-            return Unavailable("credit", f"{who} says that the credit is spent ({said}). Add credit.")
+            return Unavailable(
+                "credit", f"No credit. {who} says that the credit is spent ({said}). Add credit."
+            )
         if _FLAGGED.search(self.words):
             return ModelError(f"{who} refused this content ({said}).")
         if self.status in (401, 403, 407) or _BAD_KEY.search(self.words):
-            return Unavailable("credentials", f"{who} refused the credentials ({said}). {key_advice}")
+            return Unavailable(
+                "credentials", f"No access. {who} refused the credentials ({said}). {key_advice}"
+            )
         if self.status == 413 or _OVERFLOW.search(self.words):
             return ContextOverflow(f"{who} says that the request is too long ({said}).")
         if self.status == 429:
-            when = f" until {stamp(self.until)}" if self.until else ""
-            return Unavailable("rate_limit", f"{who} is rate-limited{when} ({said}).", self.until)
+            when = f" until {stamp(self.until)}" if self.until else " for now"
+            return Unavailable(
+                "rate_limit", f"Rate limit. {who} takes no requests{when} ({said}).", self.until
+            )
         if _NO_TOOLS.search(self.words):
             return ToolsUnsupported(f'{who} takes no tools ({said}). Set `llm.toolMode` to "json".')
         if self.is_tool_parser:
             return ModelError(f"{who} could not read its model's tool call ({said}).")
         if self.status >= 500 or self.status in (408, 409, 425):
-            return Unavailable("outage", f"{who} is failing ({said}).", self.until)
+            return Unavailable("outage", f"Outage. {who} is failing ({said}).", self.until)
         advice = (
             " Check `llm.baseUrl` and `llm.model`." if self.status in (404, 405) or self.status < 400 else ""
         )

@@ -15,6 +15,9 @@ NO_TEXT = "(empty)"
 GO_ON = "Continue."
 ORIGIN = "origin"
 
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
 
 def call_id(seed: str | None = None) -> str:
     """Nine alphanumerics, the only form that Mistral accepts. The same seed gives the same id."""
@@ -73,28 +76,28 @@ def adopt(turns: Sequence[Turn], origin: str) -> list[Turn]:
             ours = turn.echo.get(ORIGIN) == origin
             calls = [_adopted(call, used, ours=ours) for call in turn.calls]
             unanswered = [call.id for call in calls]
-            turn = turn.model_copy(update={"calls": calls, "echo": turn.echo if ours else {}})
-        elif turn.role == "tool":
-            turn = turn.model_copy(update={"call_id": unanswered.pop(0)})
+            if not ours or calls != turn.calls:
+                turn = turn.model_copy(update={"calls": calls, "echo": turn.echo if ours else {}})
+        elif turn.role == "tool" and (identifier := unanswered.pop(0)) != turn.call_id:
+            turn = turn.model_copy(update={"call_id": identifier})
         adopted.append(turn)
     return adopted
 
 
 def _adopted(call: ToolCall, used: set[str], *, ours: bool) -> ToolCall:
-    portable = re.fullmatch(r"[A-Za-z0-9]{9}", call.id) and call.id not in used
-    identifier = call.id if ours or portable else call_id(f"{len(used)} {call.id}")
+    kept = ours or (_PORTABLE_ID.fullmatch(call.id) and call.id not in used)
+    identifier = call.id if kept else call_id(f"{len(used)} {call.id}")
     used.add(identifier)
-    return ToolCall(
-        id=identifier,
-        name=re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]),
-        arguments={} if call.error else call.arguments,
-        echo=call.echo if ours else {},
-    )
+    name = _NOT_IN_A_NAME.sub("_", call.name[:64])
+    if ours and name == call.name and not call.error:
+        return call
+    arguments = {} if call.error else call.arguments
+    return ToolCall(id=identifier, name=name, arguments=arguments, echo=call.echo if ours else {})
 
 
 def estimate_tokens(turns: Sequence[Turn]) -> int:
     characters = sum(
-        len(turn.text) + sum(len(call.name) + len(json.dumps(call.arguments)) for call in turn.calls)
+        len(turn.text) + sum(len(call.name) + len(str(call.arguments)) for call in turn.calls)
         for turn in turns
     )
     return -(-characters // CHARACTERS_PER_TOKEN)

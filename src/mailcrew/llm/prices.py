@@ -1,6 +1,5 @@
 """What usage costs: by `llm.prices`, else as the server reported, else by genai-prices."""
 
-import subprocess
 import sys
 import threading
 from concurrent.futures import Future
@@ -12,12 +11,14 @@ from pydantic import TypeAdapter
 
 from mailcrew.records.base import Record
 from mailcrew.records.config.models import LlmConfig
+from mailcrew.records.errors import Refused
 from mailcrew.records.usage import Usage
+from mailcrew.system import process
 from mailcrew.workflow.text import line
 
 log = structlog.get_logger()
 
-LOOKUP_SECONDS = 30
+LOOKUP_MS = 30_000
 EMBEDDED = "local:"
 NAMELESS = ("scripted", "auto", "unknown")
 
@@ -80,14 +81,16 @@ class Prices:
         endpoint = next((other for other in config.fallbacks if other.model == model != config.model), config)
         url = urlsplit(endpoint.base_url or "")
         server = f"{url.scheme}://{url.hostname}{url.path}" if url.hostname else ""
-        command = [sys.executable, "-P", str(Path(__file__).with_name("price_lookup.py")), model, server]
+        script = Path(__file__).with_name("price_lookup.py")
         tiers = None
         try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=LOOKUP_SECONDS, check=True
+            done = process.run(
+                [sys.executable, "-P", str(script), model, server], Path(), timeout_ms=LOOKUP_MS
             )
+            if not done.ok:
+                raise Refused("the lookup timed out" if done.timed_out else done.stderr[-200:])
             tiers = TypeAdapter(list[Tier] | None).validate_json(done.stdout)
-        except (OSError, ValueError, subprocess.SubprocessError) as error:
+        except (Refused, ValueError) as error:
             log.warning("price_lookup_failed", text=f"The price of {model} is unknown: {line(str(error))}")
         finally:
             lookup.set_result(tiers or [])

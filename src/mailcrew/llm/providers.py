@@ -30,9 +30,9 @@ def open_llm(endpoint: Endpoint, config: Config) -> LLM:
     """Any provider but Copilot and ACP, which bring their own tool loop."""
     endpoint = _resolved(endpoint, lambda: False)
     if endpoint.provider == "local":
-        from mailcrew.llm.local import open_local
+        from mailcrew.llm.local import load
 
-        return open_local(endpoint, config)
+        return load(endpoint)[0]
     if endpoint.tool_mode == "json":
         from mailcrew.llm.json_mode import JsonMode
 

@@ -101,6 +101,10 @@ class Ledger:
                 warnings=[warning for warning in (state.notice, *unpriced, *idle) if warning],
             )
 
+    def capped(self) -> bool:
+        with self._lock:
+            return bool(self._gauges()) or self._config.quota.per_task != Cap()
+
     def approve(self, model: str | None, priority: Priority, spent: Usage) -> str | None:
         with self._lock:
             quota_rules.check_task(self._config.quota.per_task, spent)
@@ -178,7 +182,8 @@ class Ledger:
             )
             log.error("quota_state_damaged", text=self._state.notice)
         self._damaged = False
-        durable.write(self._path, self._state.model_dump_json(indent=1))
+        # One fsync, as this is on every call's path. Only a power cut can take the last charges back.
+        durable.swap(self._path, self._state.model_dump_json(indent=1))
 
 
 class _Meter:
@@ -196,6 +201,10 @@ class _Meter:
         self._ledger = ledger
         self._on_charge = on_charge
         self._charged = False
+
+    @property
+    def capped(self) -> bool:
+        return self._ledger.capped()
 
     def approve(self, model: str | None) -> str | None:
         return self._ledger.approve(model, self.priority, self.spent)

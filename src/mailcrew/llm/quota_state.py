@@ -44,9 +44,10 @@ class QuotaState(Record):
 
     def at(self, moment: datetime) -> "QuotaState":
         """Rolled over. A clock set back a day gives no budget back; a date far ahead is a mistake."""
-        fresh = QuotaState.empty(moment)
-        if fresh.day.name <= self.day.name <= f"{moment + timedelta(days=1):%Y-%m-%d}":
+        today = moment.date()
+        if today.isoformat() <= self.day.name <= (today + timedelta(days=1)).isoformat():
             return self
+        fresh = QuotaState.empty(moment)
         return self.model_copy(update={"day": fresh.day}) if self.month.name == fresh.month.name else fresh
 
     def add(self, model: str, priority: str, usage: Usage, steps: float) -> None:

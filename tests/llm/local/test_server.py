@@ -3,16 +3,18 @@
 import json
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
 import psutil
 import pytest
 
+from mailcrew.coders.backends import open_backend
 from mailcrew.llm.json_mode import JsonMode, exactly
-from mailcrew.llm.local import cpus, models, open_local
+from mailcrew.llm.local import cpus, models
 from mailcrew.llm.local.server import Client
 from mailcrew.llm.local.small import SmallModel
+from mailcrew.llm.providers import open_llm
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.chat import Request, ToolSpec, Turn
 from mailcrew.records.config.models import Endpoint
@@ -20,6 +22,7 @@ from mailcrew.records.config.root import Config
 from mailcrew.records.errors import ContextOverflow, MailcrewError, Unavailable
 from mailcrew.records.stop import Stop
 from tests.support import tiny_model
+from tests.support.coding import Desk
 from tests.support.helpers import TOOLS, missing, until
 
 
@@ -32,7 +35,7 @@ def tiny(tmp_path, monkeypatch):
 def opened(model, **fields):
     llm = {"provider": "local", "model": str(model), "options": {"threads": 1}, **fields}
     config = Config.model_validate({"agent": {"role": "developer"}, "mailbox": {"repoPath": "."}, "llm": llm})
-    return closing(open_local(config.llm, config))
+    return closing(open_llm(config.llm, config))
 
 
 def asking(text="Hello", **fields):
@@ -107,6 +110,14 @@ def test_the_tool_mode_follows_the_chat_template_and_the_size(tiny, tmp_path):
     template = "{% for t in tools %}{{ t.function.name }}{% endfor %}{{ messages[-1].content }}"
     with opened(tiny_model.save(tmp_path / "tools", tiny_model.files(template=template))) as llm:
         assert llm.server.takes_tools()
+
+
+def test_the_coder_keeps_to_the_servers_window(tiny, tmp_path):
+    desk = Desk(tmp_path, provider="local", model=str(tiny), toolMode="native", maxTurns=1, maxTokens=1)
+    (desk.project / "AGENTS.md").write_text("word " * 3000)
+    with closing(open_backend(desk.config)) as backend, suppress(ContextOverflow):
+        backend.coder.work(desk.brief(), desk.project, Stop())
+    assert 4000 < len(desk.transcript.entries()[0].turn.text) < 8192
 
 
 def test_reading_a_prompt_counts_as_progress():

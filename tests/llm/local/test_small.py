@@ -46,7 +46,7 @@ class Bench:
             {"agent": {"role": "qa"}, "mailbox": {"repoPath": folder}, "workspace": {"path": folder}}
         )
         self.model = ScriptedLLM(lambda request: json.dumps(self.actions.pop(0)))
-        self.coder = BuiltinCoder(SmallModel(self.model, "scripted"), self.config)
+        self.coder = BuiltinCoder(SmallModel(self.model, "scripted"), self.config.llm)
 
     def work(self, *actions, **changes):
         self.actions = list(actions)

@@ -41,8 +41,6 @@ class AcpAgent:
         self.name = Path(self._command[0]).name
         self.model = endpoint.model
         self._key = endpoint.api_key_env
-        caps = (config.quota.per_task, config.quota.per_day, config.quota.per_month)
-        self._capped = any(cap.tokens is not None or cap.usd is not None for cap in caps)
         self._child: Child | None = None
         self._process: asyncio.subprocess.Process | None = None
         self._connection: ClientSideConnection | None = None
@@ -108,9 +106,7 @@ class AcpAgent:
 
     async def _begin(self, setup: Setup) -> AcpSession:
         assert self._connection and self._lending
-        session = AcpSession(
-            self._connection, setup, name=self.name, capped=self._capped, release=self._release
-        )
+        session = AcpSession(self._connection, setup, name=self.name, release=self._release)
         servers: list[Any] = []
         if setup.policy:
             for other in list(self._sessions.values()):

@@ -53,7 +53,6 @@ class AcpSession:
         setup: Setup,
         *,
         name: str,
-        capped: bool,
         release: Callable[["AcpSession"], Awaitable[None]],
     ) -> None:
         self.id = ""
@@ -61,7 +60,7 @@ class AcpSession:
         self.model = "unknown"
         self.options: Sequence[object] = ()
         """The agent's settings for this conversation, among them its choice of models."""
-        self._connection, self._name, self._capped, self._release = connection, name, capped, release
+        self._connection, self._name, self._release = connection, name, release
         # Copilot sends its notices and errors as if the model had said them.
         self._is_copilot = name == "Copilot"
         self.spending = Spending(exact=self._is_copilot)
@@ -213,7 +212,8 @@ class AcpSession:
                 f"{self._name} used {line(use.title)} without asking, against the permissions. "
                 f"Set the agent up to ask before each tool. {refusal}"
             )
-        self._again |= self._capped and self.spending.replies >= REPLIES_PER_REPORT
+        if policy and self.spending.replies >= REPLIES_PER_REPORT:
+            self._again |= policy.brief.meter.capped
         if self._error or (self._again and not self._uses):
             await self._connection.cancel(session_id=self.id)
 

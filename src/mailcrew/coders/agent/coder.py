@@ -3,34 +3,19 @@
 The transcript is kept in the built-in coder's form, so either can take a conversation over from the other.
 """
 
-import hashlib
-import json
 from pathlib import Path
-
-import structlog
 
 from mailcrew.coders import prompting
 from mailcrew.coders.agent.driver import Driver, Talk
 from mailcrew.coders.agent.session import Ask, Call, Event, Ran, Result, Said, Setup, Spent
 from mailcrew.coders.conversation import Conversation, Marks
-from mailcrew.coders.policy import Policy
+from mailcrew.coders.loop import Loop, command_failed, missed_twice, out_of_turns
 from mailcrew.coders.prompting import Note, note
-from mailcrew.coders.tools import OUTPUT_LIMIT, finish_tool, lent_tools, work_tools
 from mailcrew.records.chat import ToolCall, Turn
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Brief, Finish
-from mailcrew.system import secrets
-from mailcrew.workflow.text import count, cut, line
-
-log = structlog.get_logger()
-
-_MISSES: dict[Note, str] = {
-    "no_call": "The model stopped without calling finish",
-    "cut_off": "The model's reply was cut off again",
-    "refused": "The model refused to answer",
-}
 
 
 class _Marks(Marks):
@@ -43,33 +28,28 @@ class AgentCoder:
         self._driver, self._max_turns = driver, max_turns
 
     def work(self, brief: Brief, cwd: Path, stop: Stop) -> Finish:
-        attempt = _Attempt(brief, cwd, stop, self._max_turns)
+        loop = _Loop(brief, cwd, stop, self._max_turns)
         try:
-            return attempt.run(self._driver)
+            return loop.run(self._driver)
         finally:
-            attempt.conversation.save(brief.transcript)
+            loop.save()
 
     def close(self) -> None:
         self._driver.close()
 
 
-class _Attempt:
+class _Loop(Loop):
     def __init__(self, brief: Brief, cwd: Path, stop: Stop, max_turns: int) -> None:
-        self.brief, self.cwd, self.stop, self.max_turns = brief, cwd, stop, max_turns
-        self.policy = Policy(brief, cwd)
-        self.conversation = Conversation(brief.transcript)
-        tools = [*work_tools(brief, cwd, stop), finish_tool(self.accept), *lent_tools(brief, cwd)]
-        self.tools = {tool.spec.name: tool for tool in tools}
+        super().__init__(brief, cwd, stop, Conversation(brief.transcript))
+        self.max_turns = max_turns
         self.session: str | None = None
         self.open_calls: list[ToolCall] = []
-        self.failed_in_reply = False
         self.telling: list[Order] = []
         """Sent, but counted as heard only once the model has replied."""
-        self.finish: Finish | None = None
 
     def run(self, driver: Driver) -> Finish:
         brief, conversation = self.brief, self.conversation
-        task, key = _digest(brief.task), f"{brief.item}/{brief.attempt}/{_digest(brief.title, brief.content)}"
+        task, key = self.task_key, self.attempt_key
         known = conversation.task == task
         if known and conversation.attempt.key == key and conversation.attempt.finish and not self.unheard():
             return conversation.attempt.finish
@@ -94,7 +74,7 @@ class _Attempt:
             if brief.resumed:
                 texts.append(self.say(note("resumed"), Marks(resumed=True)))
             finish = self.converse(talk, texts)
-        finish.said = "\n\n".join(filter(None, map(str.strip, conversation.attempt.said)))
+        finish.said = self.said()
         self.say(f"This attempt is over ({finish.status}). {finish.summary}", Marks(finish=finish))
         return finish
 
@@ -107,14 +87,14 @@ class _Attempt:
     def converse(self, talk: Talk, texts: list[str]) -> Finish:
         reminded = False
         while True:
-            self.conversation.save(self.brief.transcript)
+            self.save()
             self.open_calls.clear()
             if finish := self.follow(talk, "\n\n".join([*texts, *self.orders()])):
                 return finish
             miss: Note = "no_call" if talk.ending == "complete" else talk.ending
             if reminded:
-                words = line("".join(self.conversation.attempt.said[-1:]), 500) or "(no reply)"
-                return Finish(status="failed", summary=f"{_MISSES[miss]}. Its last words: {words}")
+                words = "".join(self.conversation.attempt.said[-1:])
+                return Finish(status="failed", summary=missed_twice(miss, words))
             self.brief.meter.approve(self.brief.model)
             reminded, texts = True, [self.say(note(miss))]
 
@@ -122,7 +102,7 @@ class _Attempt:
         """The agent cannot call its model again before we answer, so that is when limits are checked."""
         waiting: Call | None = None
         for event in talk.prompt(text):
-            if self.finish:
+            if self.accepted:
                 if isinstance(event, Call | Ask):
                     break
             elif isinstance(event, Call) and event.name == "finish":
@@ -144,11 +124,11 @@ class _Attempt:
             # A finish is judged only when the calls before it in its reply have their results.
             if waiting and (not self.open_calls or self.open_calls[0].name == "finish"):
                 result = self.perform(waiting)
-                if not self.finish and (spent := self.before_next_turn(talk)):
+                if not self.accepted and (spent := self.before_next_turn(talk)):
                     return spent
                 waiting.answer.set_result(result)
                 waiting = None
-        return self.finish
+        return self.accepted
 
     def ends_reply(self) -> bool:
         return any(call.name == "finish" for call in self.open_calls)
@@ -162,31 +142,21 @@ class _Attempt:
         return None
 
     def out_of_turns(self) -> Finish:
-        turns = count(self.max_turns, "model turn")
-        return Finish(status="failed", summary=f"Not finished after {turns} (llm.maxTurns).")
+        return Finish(status="failed", summary=out_of_turns(self.max_turns))
 
     def perform(self, call: Call) -> Result:
-        self.conversation.save(self.brief.transcript)
-        log.info("tool_called", text=line(secrets.mask(f"{call.name} {call.arguments}"), 120), tool=call.name)
         try:
-            if call.name not in self.tools:
-                raise Refused(self.policy.tool(call.name) or f"There is no tool {line(call.name)}.")
+            tool = self.tool(call.name)
             if not isinstance(call.arguments, dict):
                 raise Refused("The arguments must be one JSON object.")
-            text, failed = self.tools[call.name].call(call.arguments), False
+            text, failed = self.use(tool, call.arguments), False
         except (Refused, Unavailable) as error:
             text, failed = f"Error: {error}", True
-        self.failed_in_reply |= failed or (call.name == "shell" and not text.startswith("exit 0"))
-        return Result(_clean(text) or "Done.", failed)
+        self.failed_in_reply |= failed or command_failed(call.name, text)
+        return Result(self.shown(text) or "Done.", failed)
 
-    def accept(self, finish: Finish) -> None:
-        if len(self.open_calls) > 1:
-            raise Refused(note("finish_not_last"))
-        if finish.status == "done" and self.failed_in_reply:
-            raise Refused(note("finish_after_failure"))
-        if self.unheard():
-            raise Refused(note("finish_before_told"))
-        self.finish = finish
+    def calls_follow(self) -> bool:
+        return len(self.open_calls) > 1
 
     def record(self, event: Event) -> None:
         match event:
@@ -204,31 +174,13 @@ class _Attempt:
                 self.failed_in_reply &= bool(self.open_calls)
                 self.open_calls += turn.calls
                 self.add(turn, _Marks(session=self.session))
-                self.conversation.save(self.brief.transcript)
+                self.save()
             case Said(turn, failed):
                 self.failed_in_reply |= failed
                 self.open_calls = [call for call in self.open_calls if call.id != turn.call_id]
-                self.add(turn.model_copy(update={"text": _clean(turn.text)}))
-
-    def unheard(self) -> list[Order]:
-        return [order for order in self.brief.told() if order.text and order.id not in self.conversation.told]
+                self.add(turn.model_copy(update={"text": self.shown(turn.text)}))
 
     def orders(self) -> list[str]:
         orders = [order for order in self.unheard() if order not in self.telling]
         self.telling += orders
         return [prompting.told_prompt(orders)] if orders else []
-
-    def add(self, turn: Turn, marks: Marks | None = None) -> None:
-        self.conversation.add(self.brief.item, turn, marks)
-
-    def say(self, text: str, marks: Marks | None = None) -> str:
-        self.add(Turn(role="user", text=text), marks)
-        return text
-
-
-def _clean(text: str) -> str:
-    return cut(secrets.mask(text.encode(errors="replace").decode()), OUTPUT_LIMIT + 1000)
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

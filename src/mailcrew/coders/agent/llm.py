@@ -2,13 +2,14 @@
 
 import json
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from mailcrew.coders.agent.driver import Driver
-from mailcrew.coders.agent.session import Ask, Event, Said, Setup, Spent
+from mailcrew.coders.agent.session import Ask, Ending, Event, Said, Setup, Spent
 from mailcrew.llm.history import estimate_usage
 from mailcrew.records.chat import Reply, Request, Turn
-from mailcrew.records.errors import ModelError
+from mailcrew.records.errors import MailcrewError, ModelError, Stopped
 from mailcrew.records.stop import Stop
 from mailcrew.records.usage import Usage
 from mailcrew.system.resources import render
@@ -22,9 +23,6 @@ class AgentLLM:
         self._driver = driver
 
     def complete(self, request: Request, stop: Stop) -> Reply:
-        system = [turn.text for turn in request.turns if turn.role == "system"]
-        turns = [turn for turn in request.turns if turn.role != "system"]
-        schema = request.answer_schema and json.dumps(request.answer_schema)
         spent: list[Spent] = []
         replies: list[Turn] = []
 
@@ -34,25 +32,38 @@ class AgentLLM:
             elif isinstance(event, Said) and event.turn.role == "assistant":
                 replies.append(event.turn)
 
+        try:
+            ending = self._ask(request, stop, note)
+        except (MailcrewError, Stopped):
+            for part in spent:
+                request.charge(part.model, part.usage)
+            raise
+        # What the model said on its way to a tool call is not its answer.
+        turn = replies[-1] if replies and not replies[-1].calls else Turn(role="assistant")
+        usage = sum((part.usage for part in spent), Usage()) if spent else estimate_usage(request, turn)
+        model = spent[-1].model if spent else request.model or self._driver.agent.model or "unknown"
+        return Reply(turn=turn, usage=usage, model=model, ending=ending)
+
+    def close(self) -> None:
+        self._driver.close()
+
+    def _ask(self, request: Request, stop: Stop, note: Callable[[Event], object]) -> Ending:
+        system = [turn.text for turn in request.turns if turn.role == "system"]
+        turns = [turn for turn in request.turns if turn.role != "system"]
+        schema = request.answer_schema and json.dumps(request.answer_schema)
+        instructions = render(f"{_PROMPTS}/answer.md", system=system, schema=schema)
+        attempts = 0
         # An empty folder: whatever an agent reads without asking, it finds nothing.
         with tempfile.TemporaryDirectory(prefix="mailcrew-", ignore_cleanup_errors=True) as folder:
-            instructions = render(f"{_PROMPTS}/answer.md", system=system, schema=schema)
             setup = Setup(
                 purpose=request.purpose, cwd=Path(folder), instructions=instructions, model=request.model
             )
             with self._driver.talk(setup, stop, request.timeout_ms, note) as talk:
                 for event in talk.prompt(render(f"{_PROMPTS}/turns.md", turns=turns)):
-                    if sum(bool(reply.calls) for reply in replies) > MAX_TOOL_ATTEMPTS:
-                        raise ModelError(
-                            f"{self._driver.agent.name} kept calling tools instead of answering."
-                        )
+                    attempts += isinstance(event, Said) and bool(event.turn.calls)
+                    if attempts > MAX_TOOL_ATTEMPTS:
+                        name = self._driver.agent.name
+                        raise ModelError(f"{name} kept calling tools instead of answering.")
                     if isinstance(event, Ask):
                         event.answer.set_result(render(f"{_PROMPTS}/answer.md", system=[], schema=None))
-        # What the model said on its way to a tool call is not its answer.
-        turn = replies[-1] if replies and not replies[-1].calls else Turn(role="assistant")
-        usage = sum((part.usage for part in spent), Usage()) if spent else estimate_usage(request, turn)
-        model = spent[-1].model if spent else request.model or self._driver.agent.model or "unknown"
-        return Reply(turn=turn, usage=usage, model=model, ending=talk.ending)
-
-    def close(self) -> None:
-        self._driver.close()
+        return talk.ending

@@ -8,7 +8,7 @@ from pathlib import Path
 from mailcrew.coders.builtin import BuiltinCoder
 from mailcrew.llm.fallbacks import REST_SECONDS, Fallbacks
 from mailcrew.records.chat import Reply, Request
-from mailcrew.records.config.root import Config
+from mailcrew.records.config.models import LlmConfig
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.protocols import LLM, Coder
 from mailcrew.records.stop import Stop
@@ -29,7 +29,7 @@ class _Down:
 
 
 class WithStandby:
-    def __init__(self, coder: Coder, fallbacks: Sequence[LLM], config: Config) -> None:
+    def __init__(self, coder: Coder, fallbacks: Sequence[LLM], config: LlmConfig) -> None:
         self._coder, self._fallbacks, self._config = coder, fallbacks, config
         self._problem = ""
         self._agent_due = 0.0

@@ -51,6 +51,8 @@ class CopilotAgent:
         connection = await self._connection()
         # With COPILOT_ALLOW_ALL the CLI would not ask for permission.
         variables = {name: value for name, value in os.environ.items() if name != "COPILOT_ALLOW_ALL"}
+        if self._provider and self.model:
+            variables["COPILOT_MODEL"] = self.model  # beside its provider variables, it starts only with this
         self._client = client = CopilotClient(connection=connection, env=variables if self._child else None)
         try:
             await client.start()

@@ -9,7 +9,6 @@ from mailcrew.llm.local import cpus, models
 from mailcrew.llm.local.embedded import Embedded
 from mailcrew.llm.local.small import SmallModel
 from mailcrew.records.config.models import Endpoint
-from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.protocols import LLM
 from mailcrew.system.extras import needing
@@ -22,8 +21,11 @@ SMALL_BYTES = 2_000_000_000
 log = structlog.get_logger()
 
 
-def open_local(endpoint: Endpoint, config: Config) -> LLM:
-    """Downloads and loads the model now, so that neither counts against a step's time."""
+def load(endpoint: Endpoint) -> tuple[LLM, dict[str, int]]:
+    """The model, and the `context_window` and `max_tokens` that a conversation with it must keep to.
+
+    It is downloaded and loaded now, so that neither counts against a step's time.
+    """
     with needing("local"):  # found, not imported: it belongs in the child
         if not find_spec("xllamacpp"):
             raise ModuleNotFoundError(name="xllamacpp")
@@ -42,11 +44,13 @@ def open_local(endpoint: Endpoint, config: Config) -> LLM:
     # A small model does best with its likeliest words. A larger one keeps the server's default.
     temperature = 0 if small and endpoint.temperature is None else endpoint.temperature
     ours = {"model": PREFIX + name, "options": options, "max_tokens": cap, "temperature": temperature}
+    sizes = {"context_window": window, "max_tokens": cap}
     model = Embedded(path, endpoint.model_copy(update=ours), window, threads)
     try:
         if endpoint.tool_mode == "native" or (endpoint.tool_mode == "auto" and model.server.takes_tools()):
-            return model
+            return model, sizes
     except BaseException:
         model.close()
         raise
-    return SmallModel(model, PREFIX + name) if small else JsonMode(model)
+    # A small model is sent a short prompt of its own, so compacting would only hide its steps from it.
+    return (SmallModel(model, PREFIX + name), {}) if small else (JsonMode(model), sizes)

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from mailcrew.llm import loose
+from mailcrew.llm.chat_draft import ChatDraft
 from mailcrew.llm.client import Call
 from mailcrew.llm.draft import Draft, Json
-from mailcrew.llm.openai import OpenAILLM, _Draft
+from mailcrew.llm.openai import OpenAILLM
 from mailcrew.records.config.models import Endpoint
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.stop import Stop
@@ -125,7 +126,7 @@ class Client(OpenAILLM):
         return _Reading()
 
 
-class _Reading(_Draft):
+class _Reading(ChatDraft):
     def take(self, event: Json) -> None:
         super().take(event)
         if "prompt_progress" in event:

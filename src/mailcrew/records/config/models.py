@@ -12,7 +12,9 @@ class CopilotConfig(Closed):
     model: str = "auto"
     """The Copilot model."""
     temperature: float | None = Field(None, ge=0, le=2)
+    """No effect. Use `llm.temperature`."""
     streaming: bool = True
+    """Keep it on: only a streamed reply shows progress."""
     allowed_tools: list[str] | Literal["all"] = Field(default_factory=lambda: ["all"])
     """Copilot's own tools that the model may use."""
     permissions: Permissions = Field(default_factory=Permissions)
@@ -23,8 +25,9 @@ class Endpoint(Closed):
     provider: str = "auto"
     """`auto`, `openai`, `anthropic`, `copilot`, `acp`, `local`, `scripted`, or a plug-in's name."""
     base_url: str | None = None
+    """The server, if it is not the provider's own. A bare host gets `/v1`."""
     model: str | None = None
-    """For `local`: a name on huggingface.co, or a path."""
+    """The model's name. For `local`: a name on huggingface.co, or a path."""
     api_key_env: str | None = None
     """The name of the variable that holds the key."""
     tool_mode: Literal["auto", "native", "json"] = "auto"
@@ -40,7 +43,7 @@ class Endpoint(Closed):
     script: str | None = None
     """For `scripted`: the file that holds the replies."""
     options: dict[str, Any] = Field(default_factory=dict)
-    """Passed to the provider as they are."""
+    """Added to each request, or passed to the provider, as they are."""
 
 
 class StepModels(Closed):
@@ -54,7 +57,9 @@ class Price(Closed):
     """US dollars per million tokens."""
 
     input: float = Field(ge=0)
+    """Dollars per million tokens of prompt."""
     output: float = Field(ge=0)
+    """Dollars per million tokens of reply."""
     cached_input: float | None = Field(None, ge=0)
     """Reading from the prompt cache. Default: as `input`."""
     cache_write: float | None = Field(None, ge=0)
@@ -63,6 +68,7 @@ class Price(Closed):
 
 class LlmConfig(Endpoint):
     models: StepModels = Field(default_factory=StepModels)
+    """Other models of the same provider for some steps. They win over a state's `model`."""
     fallbacks: list[Endpoint] = Field(default_factory=list)
     """Tried in order on a lasting outage."""
     prices: dict[str, Price] = Field(default_factory=dict)
@@ -73,7 +79,12 @@ class LlmConfig(Endpoint):
 
 class McpServer(Closed):
     command: str | None = None
+    """The program to start. Give this or `url`."""
     args: list[str] = Field(default_factory=list)
+    """Its arguments."""
     env: dict[str, str] = Field(default_factory=dict)
+    """Variables to add for it. `${NAME}` is filled in from the agent's environment."""
     url: str | None = None
+    """A server that already runs, over streamable HTTP."""
     headers: dict[str, str] = Field(default_factory=dict)
+    """Sent with each request to `url`. `${NAME}` is filled in."""

@@ -10,18 +10,22 @@ from mailcrew.records.base import Closed, Priority, Record
 
 class Cap(Closed):
     tokens: int | None = Field(None, ge=0)
+    """Input and output together, cached ones included."""
     usd: float | None = Field(None, ge=0)
+    """US dollars. It cannot limit a model whose price is unknown."""
 
 
 class QuotaConfig(Closed):
     enabled: bool = False
     """Apply the preset. The hard caps hold either way."""
     preset: str = "adaptive"
+    """`conservative`, `aggressive`, `adaptive`, `budget`, `development`, or one in `presetsFile`."""
     presets_file: Path | None = None
     """Presets of your own, in place of the built-in ones."""
     overrides: dict[str, Any] = Field(default_factory=dict)
     """Merged deeply into the preset."""
     shared_quota_url: str | None = None
+    """No effect. Each agent counts for itself."""
     per_task: Cap = Field(default_factory=Cap)
     """At this cap the task is held and escalated."""
     per_day: Cap = Field(default_factory=Cap)
@@ -32,7 +36,9 @@ class QuotaConfig(Closed):
 
 class Limits(Record):
     monthly_tokens: int | None = Field(None, ge=0)
+    """Null or 0 means no limit, here and below."""
     daily_tokens: int | None = Field(None, ge=0)
+    """In a UTC day."""
     monthly: float | None = Field(None, ge=0)
     """In steps that use a model, each weighed by its model's multiplier."""
     daily: float | None = Field(None, ge=0)
@@ -41,16 +47,20 @@ class Limits(Record):
 
 class ModelFallback(Record):
     enabled: bool = False
+    """Whether the preset may choose a model."""
     primary: str | None = None
     """Used only where the config and the workflow name no model."""
     fallback: str | None = None
+    """The cheaper model."""
     switch_at: float | None = Field(None, ge=0)
     """The share of the monthly limit from which `fallback` is used."""
 
 
 class PriorityRule(Record):
     always_use_primary: bool = False
+    """Keep the usual model until the monthly limit."""
     bypass_daily_limit: bool = False
+    """Go on past the preset's daily limit. The hard caps still hold."""
     use_fallback_after: float | None = Field(None, ge=0)
     """In place of `switchAt`."""
     skip_if_daily_limit_reached: bool = False
