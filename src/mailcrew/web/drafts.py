@@ -1,6 +1,5 @@
 """A file in the editor: its text without secrets, what validation finds in it, and what it would produce."""
 
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +8,6 @@ from pydantic import Field
 from mailcrew.checks import diagram
 from mailcrew.checks.config import check_config_text
 from mailcrew.checks.workflow import check_workflow_text
-from mailcrew.ops.views import masked
 from mailcrew.records.base import Record
 from mailcrew.records.finding import Finding
 from mailcrew.records.roles import CustomInstructions
@@ -23,8 +21,6 @@ from mailcrew.system import secrets
 from mailcrew.web import files, hiding
 from mailcrew.web.files import Editable, Listed, Saved
 from mailcrew.web.markup import Element, drawing, markdown
-
-_SYNTAX_QUOTE = re.compile(r"(?<=column )(\d+): .*")
 
 
 class Draft(Record):
@@ -60,8 +56,10 @@ def examine(file: Editable, saved: Saved, edited: str | None = None) -> Draft:
             draft.findings = findings_of(document)
         case "workflow":
             _workflow(draft, file, text)
-    hidden = list(hiding.hidden(saved.text).values())
-    draft.findings = [_shown(finding, file, hidden) for finding in draft.findings]
+    hidden = hiding.hidden(saved.text).values()
+    draft.findings = [hiding.discreet(finding, hidden) for finding in draft.findings]
+    for finding in draft.findings:
+        finding.file = file.listed.name if finding.file == str(file.path) else finding.file
     return draft
 
 
@@ -98,13 +96,3 @@ def _workflow(draft: Draft, file: Editable, text: str) -> None:
     flow = read_workflow(document)
     if flow and not has_errors(document.findings):
         draft.diagram = drawing(diagram.svg(flow))
-
-
-def _shown(finding: Finding, file: Editable, hidden: list[str]) -> Finding:
-    """Findings quote the text, and a broken config has not taught `secrets` what is in it."""
-    problem = _SYNTAX_QUOTE.sub(r"\1.", finding.problem) if hidden else finding.problem
-    fix = finding.fix
-    for secret in (secret[:60] for secret in hidden if len(secret) >= 8):
-        problem, fix = problem.replace(secret, secrets.MASK), fix.replace(secret, secrets.MASK)
-    name = file.listed.name if finding.file == str(file.path) else finding.file
-    return masked(finding.model_copy(update={"file": name, "problem": problem, "fix": fix}))

@@ -1,7 +1,7 @@
 """The files that can be edited: a known set, checked before saving, and never saved over a newer edit."""
 
+import codecs
 import hashlib
-import json
 import os
 import re
 import stat
@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from mailcrew.ops.views import masked
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Invalid, Refused
 from mailcrew.records.finding import Finding
 from mailcrew.settings.config import read_config
 from mailcrew.settings.document import has_errors
-from mailcrew.settings.reading import MAX_BYTES
 from mailcrew.settings.load import Files, open_config
+from mailcrew.settings.reading import MAX_BYTES
 from mailcrew.system import durable, secrets
+from mailcrew.system.decoding import decode
 from mailcrew.web.errors import Conflict, NotFound
 from mailcrew.web.team import Team
 from mailcrew.workflow.text import line
@@ -99,13 +99,9 @@ def read(file: Editable) -> Saved:
     if not file.path.is_file() or file.path.stat().st_size > MAX_BYTES:
         raise Refused(f"{file.path} is not a file of at most 5 MB.")
     data = file.path.read_bytes()
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text, encoding = data.decode("cp1252" if encoding == "utf-8" else encoding, "replace"), "utf-8"
-    newline = "\r\n" if "\r\n" in text else "\n"
-    return Saved(re.sub(r"\r+\n?", "\n", text), _digest(data), encoding, newline)
+    encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    newline = "\r\n" if b"\r\n" in data else "\n"
+    return Saved(decode(data)[0], _digest(data), encoding, newline)
 
 
 def unchanged(file: Editable, version: str) -> Saved:
@@ -118,7 +114,7 @@ def unchanged(file: Editable, version: str) -> Saved:
 
 
 def write(file: Editable, saved: Saved, text: str) -> None:
-    """Through a link, and with the file's own mode, encoding and line ends."""
+    """As UTF-8, through a link, and with the file's own mode, byte order mark and line ends."""
     target = Path(os.path.realpath(file.path))
     data = text.replace("\r\n", "\n").replace("\n", saved.newline).encode(saved.encoding, "replace")
     with saving:
@@ -128,7 +124,7 @@ def write(file: Editable, saved: Saved, text: str) -> None:
 
 def stop_at_errors(findings: list[Finding]) -> None:
     if has_errors(findings):
-        raise Invalid([masked(finding) for finding in findings])
+        raise Invalid(findings)
 
 
 def _digest(data: bytes) -> str:

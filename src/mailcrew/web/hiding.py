@@ -5,9 +5,11 @@ A stand-in names the place of its secret in the saved text, and so says nothing 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+from mailcrew.ops.views import masked
 from mailcrew.records.errors import Refused
+from mailcrew.records.finding import Finding
 from mailcrew.system import secrets
 
 _STAND_IN = re.compile(r"\*\*\*hidden-(\d{1,9})\*\*\*")
@@ -21,6 +23,7 @@ _SECRET_NAME = re.compile(
     r"(?:.key|token|webhook|webhookUrl)[\"'”]?$|secret|passw|credential|authorization|cookie", re.IGNORECASE
 )
 _IN_TEXT = re.compile(r"[?&-](?:api[_-]?key|key|(?:access_)?token|sig|secret|password)=[\w%]", re.IGNORECASE)
+_SYNTAX_QUOTE = re.compile(r"(?<=column )(\d+): .*")
 _HOLDERS = ("env", "headers")
 
 
@@ -51,6 +54,14 @@ def restore(edited: str, saved: str) -> str:
     return _STAND_IN.sub(secret, edited)
 
 
+def discreet(finding: Finding, known: Collection[str]) -> Finding:
+    """Findings quote their file, and a config that is broken has not taught `secrets` what is in it."""
+    problem, fix = _SYNTAX_QUOTE.sub(r"\1.", finding.problem) if known else finding.problem, finding.fix
+    for secret in (secret[:60] for secret in known if len(secret) >= 8):
+        problem, fix = problem.replace(secret, secrets.MASK), fix.replace(secret, secrets.MASK)
+    return masked(finding.model_copy(update={"problem": problem, "fix": fix}))
+
+
 def _secrets(text: str, start: int, end: int, holder: str = "") -> Iterator[tuple[int, int]]:
     """`holder` is the key of the list or object around a comment; only a comment has `start` above 0."""
     holders, key, previous = [holder], "", ""
@@ -74,7 +85,8 @@ def _secrets(text: str, start: int, end: int, holder: str = "") -> Iterator[tupl
             by_place = not (names or plain) and _is_place(key, holders[-1], previous, value)
             if value and (by_place or _IN_TEXT.search(value) or secrets.mask(value) != value):
                 yield match.span(part)
-            key, previous = value if names else "", value
+            # A key whose colon is missing still names what follows.
+            key, previous = value if names or (part == "string" and not key) else "", value
 
 
 def _is_place(key: str, holder: str, previous: str, value: str) -> bool:

@@ -9,7 +9,9 @@ from mailcrew.ops import crew
 from mailcrew.ops.team import Plan
 from mailcrew.records.errors import Invalid, MailcrewError
 from mailcrew.records.settings import Settings
+from mailcrew.settings.reading import read_text
 from mailcrew.system import secrets
+from mailcrew.web import hiding
 from mailcrew.web.errors import Conflict, NotFound
 from mailcrew.workflow.text import line
 
@@ -26,6 +28,18 @@ def stamps(paths: Iterable[Path]) -> list[Stamp]:
         except OSError:
             found.append(None)
     return found
+
+
+def _locate(entry: Path) -> tuple[Settings, bool]:
+    try:
+        return crew.locate(entry)
+    except Invalid as invalid:
+        paths = {Path(finding.file) for finding in invalid.findings}
+        texts = (
+            read_text(path, lambda *_: None) or "" for path in paths
+        )  # its faults are among the findings
+        hidden = [secret for text in texts for secret in hiding.hidden(text).values()]
+        raise Invalid([hiding.discreet(finding, hidden) for finding in invalid.findings]) from None
 
 
 class Team:
@@ -55,7 +69,7 @@ class Team:
         configs = [entry, *crew.team_configs(entry), *crew.team_configs(entry.parent.parent)]
         now = stamps(watched := [*configs, *sources])
         if now != seen:
-            settings, whole = crew.locate(entry)
+            settings, whole = _locate(entry)
             agents = crew.local_agents(settings)
             for agent in agents:
                 secrets.learn(agent.config)

@@ -5,16 +5,14 @@ import re
 from functools import cache
 
 from mailcrew.checks import diagram
-from mailcrew.checks.config import check_config_text
 from mailcrew.ops.team import shipped_workflows
-from mailcrew.ops.views import masked
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Refused
 from mailcrew.records.finding import Finding
 from mailcrew.settings import jsonc
 from mailcrew.settings.workflows import load_workflow
 from mailcrew.system import durable
-from mailcrew.web import files
+from mailcrew.web import drafts, files, hiding
 from mailcrew.web.errors import Conflict, NotFound
 from mailcrew.web.files import Editable
 from mailcrew.web.markup import Element, drawing
@@ -81,11 +79,11 @@ def adopt(team: Team, workflow: Editable) -> list[Finding]:
     with files.saving:
         for file in (file for file in files.editables(team).values() if file.listed.kind == "config"):
             saved, relative = files.read(file), os.path.relpath(workflow.path, file.path.parent)
-            text = jsonc.set_value(saved.text, ["agent", "workflowFile"], relative)
-            changes.append((file, saved, text))
-            findings += check_config_text(text, file.path)[1]
+            text = jsonc.set_value(hiding.hide(saved.text), ["agent", "workflowFile"], relative)
+            changes.append((file, saved, hiding.restore(text, saved.text)))
+            findings += drafts.examine(file, saved, text).findings
         findings = list({finding.problem: finding for finding in findings}.values())
         files.stop_at_errors(findings)
         for change in changes:
             files.write(*change)
-    return [masked(finding) for finding in findings]
+    return findings

@@ -26,7 +26,9 @@ function fill(element, props, children) {
   const properties = {};
   for (const child of nodes(children)) element.append(child);
   for (const [name, value] of Object.entries(props ?? {})) {
-    if (name.startsWith("on") || name === "value" || name === "checked") properties[name] = value;
+    // A handler that happened to return false would cancel its event.
+    if (name.startsWith("on")) properties[name] = (event) => void value(event);
+    else if (name === "value" || name === "checked") properties[name] = value;
     else if (name === "vars") for (const key in value) element.style.setProperty(`--${key}`, value[key]);
     else if (name.startsWith("aria-") && value != null) element.setAttribute(name, value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);

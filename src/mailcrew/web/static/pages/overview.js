@@ -27,13 +27,13 @@ function need(each) {
 function agentCard(agent, tasks) {
   const task = tasks.find((each) => each.id === agent.task && each.agent === agent.id);
   const resting = agent.config && agent.pid === null;
-  const doing = [agent.state, agent.activity === "working" && agent.detail].filter(Boolean).join(": ");
+  const doing = [agent.state, agent.detail.replace(/^for /, "waiting for ")].filter(Boolean).join(": ");
   const otherwise = sentence(agent.detail) || (agent.activity === "idle" ? "Waiting for mail" : "Not running");
   return h("div", { class: "card agent", "data-key": agent.id },
     h("div", { class: "spread" }, h("h3", { class: "clamp" }, agent.id), badge(agent.activity)),
     h("div", { class: "grow" },
       task
-        ? [h("a", { href: taskLink(task), class: "clamp" }, task.subject), h("div", { class: "muted small clamp" }, doing || sentence(agent.detail))]
+        ? [h("a", { href: taskLink(task), class: "clamp" }, task.subject), h("div", { class: "muted small clamp" }, sentence(doing))]
         : h("div", { class: "muted clamp" }, agent.activity === "working" && !agent.detail ? "Working" : otherwise)),
     h("div", { class: "spread" },
       meta(`${agent.queued} queued`, `${cost(agent.spentToday)} today`),

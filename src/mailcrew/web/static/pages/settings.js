@@ -23,7 +23,7 @@ export function settings(page) {
       agent = event.target.value;
       show(draft);
     };
-    patch(note, `${draft.file.name}. ${NOTES[draft.file.kind] ?? ""}`);
+    patch(note, NOTES[draft.file.kind]);
     patch(preview, agent && section("Generated instructions",
       agents.length > 1 ? select({ "aria-label": "Agent", value: agent, onchange }, agents.map((name) => [name, name])) : agent,
       h("div", { class: "card panel preview", tabindex: 0 }, prose(draft.instructions[agent]))));

@@ -2,7 +2,7 @@
 
 import { at, get } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
-import { compact, cost, duration, sentence } from "../lib/words.js";
+import { compact, cost, count, duration, sentence } from "../lib/words.js";
 import { backlogGraph } from "../parts/backlog.js";
 import { badge, diagram, fold, heading, meta, progress, prose, section, tabs, tone, when } from "../parts/kit.js";
 import { answers, asking } from "../parts/orders.js";
@@ -10,17 +10,24 @@ import { transcript } from "../parts/transcript.js";
 import { commands, diffs, items, timeline, verdicts } from "../parts/visits.js";
 import { ENDED } from "./tasks.js";
 
-function head({ task, promptTree }) {
+/** For a task with no detail, such as one whose last state used no model. */
+function gist({ status }, visits) {
+  const files = new Set(visits.flatMap((visit) => visit.files.map((file) => file.path)));
+  if (status === "queued") return "Waiting for its agent to take it.";
+  return visits.length ? `${count(visits.length, "run")}, ${count(files.size, "file")} changed on this machine.` : "";
+}
+
+function head({ task, visits, promptTree }) {
   const open = !ENDED.includes(task.status);
   const asked = task.answers.some((answer) => answer.action === "tell");
   return [
-    heading(task.subject, meta(h("code", {}, task.id), task.agent, task.state, task.priority !== "NORMAL" && badge(task.priority), when(task.since)),
+    heading(task.subject, meta(h("code", {}, task.id), task.agent, task.status !== "done" && task.state, task.priority !== "NORMAL" && badge(task.priority), when(task.since)),
       h("a", { class: "button plain", href: at`#/logs?task=${task.id}` }, "Logs"),
       open && !asked && asking("Tell…", task, "tell"),
       open && asking("Cancel…", task, "cancel")),
     h("div", { class: `notice standing ${tone(task.status)}`, "data-key": "standing" },
       badge(task.status),
-      h("p", { class: "verbatim" }, sentence(task.detail), task.until && [" (", when(task.until), ")"]),
+      h("p", { class: "verbatim" }, sentence(task.detail) || gist(task, visits), task.until && [" (", when(task.until), ")"]),
       open && progress(task),
       h("div", { class: "actions" }, answers(task))),
     fold({ class: "card brief" }, h("strong", {}, "What was asked"), prose(promptTree)),

@@ -29,7 +29,9 @@ export function workflow(page) {
 
   function add() {
     forms.add();
-    panel.querySelector("[aria-label=State]").select();
+    const name = panel.querySelector("[aria-label=State]");
+    name.focus();
+    name.select();
   }
 
   function drawGraph() {

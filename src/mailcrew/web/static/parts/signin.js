@@ -14,7 +14,7 @@ export function signIn(then) {
     label: "Sign in",
     content: [
       h("p", { class: "muted" }, "Open the link that ", h("code", {}, "agent ui"), " printed, or paste it here. If API_KEY is set, enter that."),
-      field("Token", h("input", { name: "token", type: "password", required: true, pattern: "[ -~]+", autofocus: true })),
+      field("Token", h("input", { name: "token", type: "password", autocomplete: "off", required: true, pattern: "[ -~]+", autofocus: true })),
     ],
     async submit(data) {
       token.set(data.get("token").trim().replace(/^http.*#token=/, ""));

@@ -135,7 +135,9 @@ export class StateForms {
   work(at) {
     const optional = (key, props, ...inner) => this.text(at(key, ...inner), props, at(key));
     const commands = (title, key) => this.rows(title, at(key), "Add a command", { command: "" }, (path, label) =>
-      this.text([...path, "command"], { rows: 1, class: "mono", spellcheck: "false", "aria-label": label }));
+      h("div", { class: "grow" },
+        valueAt(this.data, [...path, "reason"]) && h("small", {}, valueAt(this.data, [...path, "reason"])),
+        this.text([...path, "command"], { rows: 1, class: "mono", spellcheck: "false", "aria-label": label })));
     const others = IN_JSON.filter((key) => valueAt(this.data, at(key)));
     return [
       field("Prompt", this.text(at("prompt"), { rows: 5 }), "Left blank, the state runs only its commands, with no model."),

@@ -19,7 +19,7 @@ function call({ name, arguments: given, error }) {
 }
 
 function turn({ at: moment, purpose, item, turn: { role, text: said, calls } }) {
-  const whole = role === "assistant" || (role === "tool" && said.length < SHORT);
+  const whole = (role === "assistant" && purpose !== "plan") || (role === "tool" && said.length < SHORT);
   const shown = role === "tool" ? pre(said) : h("p", { class: "verbatim" }, said);
   return h("div", { class: `turn ${role}` },
     h("div", { class: "speaker", title: clock(moment) }, SPEAKERS[role], role === "user" && meta(item ? `item ${item}` : purpose)),

@@ -1,12 +1,16 @@
 // What each of a task's runs did: its timeline, work items, commands and verdicts; and its diffs.
 
 import { h } from "../lib/dom.js";
-import { clock, cost, count, duration } from "../lib/words.js";
-import { badge, empty, fold, mark, meta, muted, pre, tone } from "./kit.js";
+import { clock, cost, count, duration, sentence } from "../lib/words.js";
+import { badge, empty, fold, mark, meta, muted, pre, tone, when } from "./kit.js";
 
 const MOST_LINES = 2000;
 const SOURCES = { entry: "on entry", exit: "on exit", model: "by the model", gate: "by a gate" };
-const GATES = { exitEvaluation: "Exit evaluation", scan: "Scan of the model's words", expect: "Expected outputs", score: "Score" };
+const GATES = { scan: "Scan of the model's words", expect: "Expected outputs" };
+// A visit's first and last lines say these already.
+const OBVIOUS = ["admitted", "handed_off"];
+
+const gateName = (gate) => GATES[gate] ?? sentence(gate.replace(/[A-Z]/g, (capital) => ` ${capital.toLowerCase()}`));
 
 export const visitTitle = ({ state, agent, run }) =>
   h("div", { class: "visit-title" }, h("h3", {}, state ?? "Task"), meta(agent, run ? `run ${run}` : "on another machine"));
@@ -23,8 +27,8 @@ export function timeline(visits) {
     h("li", { class: tone(visit.result ?? "working"), "data-key": index },
       h("div", { class: "spread" },
         visitTitle(visit),
-        meta(visit.activeMs && duration(visit.activeMs), visit.usage.requests && cost(visit.usage))),
-      visit.timeline.map((remark) =>
+        meta(visit.startedAt && when(visit.startedAt), visit.activeMs && duration(visit.activeMs), visit.usage.requests && cost(visit.usage))),
+      visit.timeline.filter((remark) => !OBVIOUS.includes(remark.event) && remark.text !== visit.reason).map((remark) =>
         h("div", { class: `remark ${remark.level}` }, h("time", { datetime: remark.at }, clock(remark.at)), h("span", {}, remark.text))),
       visit.result && h("div", { class: "outcome" },
         badge(visit.result),
@@ -53,7 +57,7 @@ export const verdicts = (visits) =>
   grouped(visits, "verdicts", (verdict) =>
     h("div", { class: "verdict" },
       h("div", { class: "check" },
-        mark(verdict.passed), h("strong", { class: "grow" }, GATES[verdict.gate] ?? verdict.gate),
+        mark(verdict.passed), h("strong", { class: "grow" }, gateName(verdict.gate)),
         verdict.score != null && h("span", { class: "figure" }, verdict.score.toFixed(2))),
       h("div", { class: "checks" },
         verdict.checks.map((check) =>

@@ -1,0 +1,223 @@
+"""The pages in Chromium, against real daemons and the scripted model."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from mailcrew.settings import jsonc
+from tests.support.agents import flow
+from tests.support.dashboard import dashboard
+from tests.support.helpers import git, program
+
+HTML = "<img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script><b>bold</b>"
+PATIENCE_MS = 60_000
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=offline)
+
+
+@pytest.fixture
+def page(browser):
+    """A script error or a breach of the content security policy fails the test."""
+    faults = []
+    with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
+        page = context.new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
+        yield page
+    assert not faults
+
+
+def press(place, name, role="button"):
+    place.get_by_role(role, name=name, exact=role != "tab").first.click()
+
+
+def field(place, label):
+    return place.get_by_label(label, exact=True)
+
+
+def test_from_the_wizard_to_a_finished_task(page, crew):
+    crew.model.play(
+        [{"purpose": "work", "replies": [{"shell": "echo hello > hello.txt"}, {"finish": "Hi."}]}]
+    )
+    origin = crew.origin()
+    (folder := crew.folder / "empty").mkdir()
+    with dashboard(folder) as ui:
+        page.goto(ui.link)
+        page.get_by_role("radio", name="Hello, world").check()
+        assert ui.token not in page.url
+        press(page, "Continue")
+        field(page, "Repository").fill(str(origin))
+        page.keyboard.press("Enter")
+        page.get_by_role("radio", name="OpenAI-compatible").check()
+        field(page, "Base URL").fill(crew.model.llm()["baseUrl"])
+        field(page, "Model").fill("scripted")
+        press(page, "Continue")
+        field(page, "Subject").fill("Greet the harbour")
+        press(page, "Start the team")
+
+        expect(page.locator(".standing .badge")).to_have_text("Done")
+        expect(page.locator(".state.current .name")).to_have_text("DONE")
+        expect(page.locator(".state.visited .name")).to_have_text(["WRITE", "SAVE", "DONE"])
+        for tab, text in [("Verdicts", "says hello"), ("Commands", "exit 0"), ("Diff", "+hello")]:
+            press(page, tab, "tab")
+            expect(page.get_by_role("tabpanel")).to_contain_text(text)
+        project = folder / "team" / "developer" / "workspace" / "project"
+        assert git(project, "log", "--format=%s").splitlines() == ["Greet for greet-the-harbour", "Start"]
+
+        page.set_viewport_size({"width": 360, "height": 700})
+        for name, sign in [
+            ("Overview", "Greet the harbour"),
+            ("Tasks", "Greet the harbour"),
+            ("Mailbox", "Set aside"),
+            ("Workflows", "Followed by team_developer"),
+            ("Logs", "greet-the-harbour"),
+            ("Settings", "Generated instructions"),
+            ("Team", "Idle"),
+        ]:
+            press(page.get_by_role("navigation", name="Pages"), name, "link")
+            expect(page.get_by_role("heading", level=1)).to_have_text(name)
+            expect(page.locator("main")).to_contain_text(sign)
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360, name
+        for order, state in [("Pause", "Paused"), ("Resume", "Idle"), ("Stop", "Stopped")]:
+            press(page, order)
+            expect(page.locator("tbody .badge")).to_have_text(state)
+
+
+def test_approving_while_live_updates_leave_the_reader_alone(page, crew):
+    dev = crew.agent(workflow=flow({"SHIP": {"approval": {"prompt": "Ship it?"}}})).start()
+    with dashboard(dev.folder) as ui:
+        page.goto(ui.home)
+        field(page, "Token").fill(ui.token)
+        page.keyboard.press("Enter")
+        press(page, "New task")
+        field(page, "Subject").fill("First")
+        field(page, "Attachments").set_input_files(dev.path)
+        press(page, "Send")
+        needs = page.get_by_role("region", name="Needs you")
+        first = needs.get_by_role("listitem").filter(has_text="First")
+        expect(first).to_contain_text("Ship it?")
+
+        first.get_by_role("button", name="Approve").focus()
+        page.evaluate("scrollTo(0, 40)")
+        ui.ok("POST", "/mail", data={"subject": "Second", "workflow": "test"})
+        expect(needs).to_contain_text("Second")
+        expect(first.get_by_role("button", name="Approve")).to_be_focused()
+        assert page.evaluate("scrollY") == 40
+        page.keyboard.press("Enter")
+        assert crew.told("done").task_id == "first"
+        expect(first).to_have_count(0)
+
+        press(needs, "Reject…")
+        page.keyboard.type("Not ")
+        ui.ok("POST", "/mail", data={"subject": "Third", "workflow": "test"})
+        expect(page.locator(".needs")).to_contain_text("Third")
+        page.keyboard.type("today")
+        press(page.get_by_role("dialog"), "Reject")
+        assert "Not today" in crew.told("escalated").body
+
+        press(needs, "Third", "link")
+        press(page, "Cancel…")
+        press(page, "Cancel the task")
+        expect(page.locator(".standing .badge")).to_have_text("Cancelled")
+
+
+def test_editing_a_workflow_in_forms_and_as_json(page, crew):
+    dev = crew.agent(workflow=flow({"BUILD": {}}))
+    path = dev.folder / "test.workflow.json"
+    path.write_text("// Ours.\n" + json.dumps(flow({"BUILD": {}}), indent=2))
+    with dashboard(dev.folder) as ui:
+        page.goto(ui.link)
+        press(page, "Workflows", "link")
+        press(page, "Edit", "link")
+        press(page, "Add state")
+        page.keyboard.type("REVIEW")
+        page.keyboard.press("Tab")
+        expect(field(page, "Role")).to_be_focused()
+        field(page, "Prompt").press_sequentially("Look it over.", delay=40)
+        press(page, "Add a command")
+        field(page, "Commands on entry 1").fill("make check")
+        field(page, "On failure").select_option("BUILD")
+        expect(page.locator(".state .name")).to_have_text(["BUILD", "DONE", "ESCALATED", "REVIEW"])
+        page.locator(".state", has_text="BUILD").click()
+        expect(field(page, "On success")).to_have_value("REVIEW")
+        press(page, "Save")
+        expect(page.locator(".toast")).to_contain_text("Saved")
+        saved = path.read_text()
+        assert saved.startswith("// Ours.\n")
+        assert jsonc.loads(saved)["states"]["REVIEW"] == {
+            "role": "developer",
+            "prompt": "Look it over.",
+            "transitions": {"onSuccess": "DONE", "onFailure": "BUILD"},
+            "onEntryCommands": [{"command": "make check"}],
+        }
+
+        press(page, "JSON", "tab")
+        field(page, "File text").fill(
+            mistyped := saved.replace('"onSuccess": "REVIEW"', '"onSuccess": "REVEIW"')
+        )
+        expect(page.locator(".report")).to_contain_text('Did you mean "REVIEW"?')
+        page.keyboard.press("Control+s")
+        expect(page.locator(".toast.bad")).to_contain_text("Not saved")
+        assert path.read_text() == saved
+
+        path.write_text(newer := saved + "\n// Theirs.")
+        expect(page.get_by_role("alert")).to_contain_text("changed on disk")
+        expect(field(page, "File text")).to_have_value(mistyped)
+        press(page, "Load the newer file")
+        expect(field(page, "File text")).to_have_value(newer)
+
+        press(page, "States", "tab")
+        press(page, "REVIEW")
+        press(page, "Remove state")
+        page.keyboard.press("Control+s")
+        expect(page.get_by_role("button", name="Discard")).to_have_count(0)
+        assert jsonc.loads(path.read_text()) == flow({"BUILD": {}})
+
+
+def test_html_in_a_subject_and_a_streaming_transcript_stays_text(page, crew):
+    (note := crew.folder / "note.html").write_text(HTML)
+    go_on = crew.folder / "go-on"
+    replies = [
+        {"text": HTML, "shell": f"tee page.html < {note}"},
+        {"text": "At last.", "finish": HTML, "stall": "keepalive", "until": str(go_on)},
+    ]
+    crew.model.play(
+        [{"purpose": "plan", "replies": [{"plan": [HTML]}]}, {"purpose": "work", "replies": replies}]
+    )
+    dev = crew.agent().start()
+
+    def stays_text():
+        expect(page.locator("main")).to_contain_text(HTML)
+        expect(page.locator("main").locator("img, script, b")).to_have_count(0)
+        assert page.title() != "ran"
+
+    with dashboard(dev.folder) as ui:
+        ui.ok("POST", "/mail", data={"subject": HTML, "body": f"*Mind* {HTML}"})
+        page.goto(ui.link)
+        stays_text()
+        page.locator(".task-card").click()
+        expect(page.get_by_role("heading", level=1)).to_have_text(HTML)
+        expect(page.locator(".brief em")).to_have_text("Mind")
+        press(page, "Transcript", "tab")
+        expect(page.locator(".turn.tool")).to_contain_text(HTML)
+        page.locator(".call summary").click()
+        go_on.touch()
+        expect(page.locator(".transcript")).to_contain_text("At last.")
+        expect(page.locator(".call[open]")).to_have_count(1)
+        expect(page.locator(".standing .badge")).to_have_text("Done")
+        for tab in ("Work items", "Commands", "Diff", "Report"):
+            press(page, tab, "tab")
+            expect(page.locator("[role=tabpanel] > :first-child")).to_contain_text(HTML)
+            stays_text()
+        for address, sign in [("mailbox/dev_developer?box=archive", ".letter"), ("logs", ".log")]:
+            page.goto(f"{ui.home}#/{address}")
+            page.locator(sign).first.wait_for()
+            stays_text()
