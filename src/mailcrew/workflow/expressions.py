@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mailcrew.records.base import as_text
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import as_text
 from mailcrew.workflow.replies import decode
 from mailcrew.workflow.text import line
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
+from mailcrew.records.base import as_text
 from mailcrew.records.gates import Check, Eval, Score, Verdict
-from mailcrew.records.message import as_text
 from mailcrew.workflow.text import line
 
 DEFAULT_THRESHOLD = 0.5
