@@ -195,3 +195,10 @@ def test_a_plain_config_is_checked_without_heavy_imports(tmp_path):
         [sys.executable, "-c", program, config_file(tmp_path)], text=True
     ).split()
     assert not {"httpx", "jsonschema", "tree_sitter", "git", "regex", "yaml"}.intersection(loaded)
+
+
+def test_an_unset_build_command_is_not_taken_for_a_misspelling(tmp_path):
+    changes = {"globalContext.lintCommand": "true", "BUILD.prompt": "Run {{testCommand}}."}
+    save(tmp_path / "w.json", workflow(changes))
+    [finding] = check_config(config_file(tmp_path, {"agent.workflowFile": "w.json"}))[1]
+    assert '"buildSystem"' in finding.fix

@@ -111,6 +111,9 @@ def check_variables(
                 if bit:
                     problem = f"On some path, {{{{{variable}}}}} is used before anything sets it."
                     fix = 'Set it on every path, or give it a default in "globalContext".'
+                elif variable in BUILD_COMMANDS:
+                    problem = f"Nothing sets {{{{{variable}}}}}."
+                    fix = 'Set it under "buildSystem" in custom_instructions.json, or in "globalContext".'
                 else:
                     problem = f"Nothing sets {{{{{variable}}}}}."
                     advice = 'Add it to "globalContext", or capture it with "captureAs".'
