@@ -33,7 +33,7 @@ from mailcrew.workflow.text import line
 
 _HOST = "rehearsal"
 _PATIENCE_S = 30
-_FORCED = Command(command="false # --fail")
+_FORCED = Command(command="false # as --fail asked")
 _GATES = {"gates": "completionGates", "evaluate": "exitEvaluation", "score": "score"}
 
 

@@ -111,8 +111,8 @@ def _progress(draft: Draft) -> None:
 
 
 def _salvaged(draft: Draft, how_to_recover: str | None) -> None:
-    if how_to_recover:
-        draft.warn("work_salvaged", how_to_recover)
+    for sentence in (how_to_recover or "").splitlines():  # each ends in a command, to be pasted
+        draft.warn("work_salvaged", sentence)
 
 
 def _unlisted(draft: Draft, problem: str | None) -> None:
