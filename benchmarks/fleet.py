@@ -9,6 +9,7 @@ It exits with 1 unless every task of every run ended exactly once, as done.
 
 import argparse
 import os
+import signal
 import statistics
 import sys
 import tempfile
@@ -96,6 +97,9 @@ class Fleet:
     def wait(self, count: int) -> None:
         most, since = -1, time.monotonic()
         while (ended := self.ended()) < count:
+            for agent in self.agents:
+                if agent.process.poll() not in (None, -signal.SIGKILL):
+                    sys.exit(f"{self.kind}: {agent.id} ended by itself:\n{agent.console[-1000:]}")
             if ended > most:
                 most, since = ended, time.monotonic()
             if time.monotonic() - since > STALL_S:
@@ -124,7 +128,7 @@ def faults(fleet: Fleet) -> list[tuple[float, str, Callable[[], object]]]:
     assert fleet.cluster
     cluster, agents, down = fleet.cluster, fleet.agents, []
     few = 4 if len(agents) >= 12 else 1
-    doomed, restarted, late = agents[:few], agents[-few:], agents[few : few + few // 2]
+    doomed, restarted, late = agents[:few], agents[-few:], agents[few : few + max(1, few // 2)]
 
     def kill_leader() -> None:
         down.append(cluster.leader(MAIL))

@@ -413,7 +413,12 @@ def test_a_creds_file_logs_in(peer, tmp_path):
         )
     )
     with Cluster(tmp_path / "own", arguments=["-c", tmp_path / "server.conf"]) as own:
-        sender = peer("a_qa", servers=own.urls, credentials="../user.creds")
-        with closing(sender.post):
-            sender.send(POOL)
-            assert sender.post.backlog(POOL) == 1
+        clean = (tmp_path / "user.creds").read_text()
+        for sent, (encoding, end) in enumerate(
+            [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", " \r\n")], 1
+        ):
+            (tmp_path / "user.creds").write_bytes(clean.replace("\n", end).encode(encoding))
+            sender = peer("a_qa", servers=own.urls, credentials="../user.creds")
+            with closing(sender.post):
+                sender.send(POOL)
+                assert sender.post.backlog(POOL) == sent

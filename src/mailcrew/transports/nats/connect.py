@@ -1,9 +1,11 @@
 """Logs in to one server, and makes the team's streams if they are missing."""
 
+import base64
 import os
+import re
 import ssl
 from collections.abc import Awaitable, Callable
-from importlib import import_module
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -24,16 +26,7 @@ def options(config: NatsConfig) -> dict[str, Any]:
     """Raises `MailcrewError` for a file that cannot be used, since waiting would not mend that."""
     found: dict[str, Any] = {"tls": _context(config.tls)} if config.tls else {}
     if config.credentials:
-        with needing("nats"):
-            import_module("nkeys")  # the client would miss it only in the middle of a login
-        try:
-            usable = b"BEGIN USER NKEY SEED" in config.credentials.read_bytes()
-        except OSError as error:
-            problem = f"{config.credentials} cannot be read ({error.strerror})"
-            raise MailcrewError(f"{problem}. Check communication.nats.credentials.") from None
-        if not usable:
-            raise MailcrewError(f"{config.credentials} is no NATS .creds file. Make one with `nsc`.")
-        return found | {"user_credentials": str(config.credentials)}
+        return found | _credentials(config.credentials)
     return found | {key: os.environ.get(f"NATS_{key.upper()}") for key in ("token", "user", "password")}
 
 
@@ -97,6 +90,26 @@ async def furnish(jetstream: JetStreamContext, names: Names, config: NatsConfig)
             await jetstream.create_key_value(bucket=bucket, replicas=replicas, ttl=ttl)
     if await lacks(f"OBJ_{names.objects}"):
         await jetstream.create_object_store(names.objects, replicas=replicas, ttl=ttl)
+
+
+def _credentials(path: Path) -> dict[str, Any]:
+    """Read here, because the client's own reader fails on CRLF, and only in the middle of a login."""
+    with needing("nats"):
+        import nkeys  # type: ignore[import-untyped]
+    try:
+        words = path.read_bytes().replace(b"\x00", b"").split()  # the NULs of UTF-16
+    except OSError as error:
+        problem = f"{path} cannot be read ({error.strerror})."
+        raise MailcrewError(f"{problem} Check communication.nats.credentials.") from None
+    token = next((word for word in words if word.startswith(b"eyJ")), None)
+    seed = next((word for word in words if re.fullmatch(rb"SU[A-Z2-7]{56}", word)), None)
+    if not (token and seed):
+        raise MailcrewError(f"{path} is no NATS .creds file: it must hold a user's JWT and seed.")
+    key = nkeys.from_seed(seed)
+    return {
+        "user_jwt_cb": lambda: token,
+        "signature_cb": lambda nonce: base64.b64encode(key.sign(nonce.encode())),
+    }
 
 
 def _context(tls: NatsTls) -> ssl.SSLContext:
