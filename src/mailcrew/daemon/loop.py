@@ -85,7 +85,7 @@ class Daemon:
             with suppress(OSError, Unavailable):  # the fault is reported above, and the next turn tries again
                 due.append(duty.tick(clock.now()))
         desk.send_alerts()
-        return min(seconds for seconds in due if seconds is not None)
+        return max(0.0, min(seconds for seconds in due if seconds is not None))
 
     def finished(self) -> bool:
         """Whether nothing is left to run. A short outage is sat out."""

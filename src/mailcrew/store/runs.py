@@ -50,8 +50,7 @@ class Store:
         self.history.open(self._retired)
         self._last = max([self.history.last_number(), *map(int, self.live())])
         for folder in (self.root, self._live, *map(self.folder, self.live())):
-            for leftover in folder.glob(f".{'[0-9a-f]' * 12}.tmp"):
-                leftover.unlink()
+            durable.sweep(folder)
 
     def close(self) -> None:
         self.history.close()

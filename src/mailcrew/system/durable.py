@@ -39,6 +39,12 @@ def swap(path: Path, content: str | bytes, mode: int | None = None) -> None:
         raise
 
 
+def sweep(folder: Path) -> None:
+    """Remove what a kill in the middle of `write` has left. Nobody may be writing there."""
+    for leftover in folder.glob(f".{'[0-9a-f]' * 12}.tmp"):
+        leftover.unlink(missing_ok=True)
+
+
 def append(path: Path, content: str | bytes) -> None:
     """A crash can tear the last append, so readers must skip a damaged tail."""
     new = not path.exists()
