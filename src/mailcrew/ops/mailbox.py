@@ -1,19 +1,26 @@
 """A look into an agent's inbox, which takes nothing out of it."""
 
+from contextlib import closing, suppress
+
 from mailcrew.ops import rows
 from mailcrew.ops.views import Mail, Mailbox, masked
+from mailcrew.records.errors import Unavailable
 from mailcrew.records.message import Delivery
 from mailcrew.records.settings import Settings
 from mailcrew.system import secrets
 from mailcrew.transports.folder import FolderTransport
+from mailcrew.transports.post import Post
 from mailcrew.workflow import admission, mail
 from mailcrew.workflow.text import cut
 
 
 def check_mailbox(settings: Settings, agent: str | None = None, limit: int | None = None) -> Mailbox:
     secrets.learn(settings.config)
-    folder, agent = FolderTransport(settings.config), agent or settings.config.agent_id
-    waiting, set_aside = (folder.listing(agent, box, limit) for box in ("queue", "rejected"))
+    agent = agent or settings.config.agent_id
+    with closing(Post(settings)) as post:
+        waiting, set_aside = (post.folder.listing(agent, box, limit) for box in ("queue", "rejected"))
+        with suppress(Unavailable):  # `status` reports a server that is away
+            waiting += post.waiting(agent, limit or -1)
     return masked(Mailbox(agent=agent, waiting=[*map(_mail, waiting)], set_aside=[*map(_mail, set_aside)]))
 
 

@@ -240,7 +240,10 @@ class Run(Record):
     """Working time since the last progress."""
     allowance_from_ms: int = 0
     """The `active_ms` from which the state's timeout counts; a person's retry moves it."""
+    irreversible: bool = False
+    """The state declares a side effect."""
     side_effect: bool = False
+    """One has been started."""
     remarks: list[Remark] = Field(default_factory=list)
 
     outbox: list[Message] = Field(default_factory=list)

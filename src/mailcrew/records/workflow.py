@@ -96,6 +96,11 @@ class State(Open):
     data_package: Any = None
 
     @property
+    def irreversible(self) -> bool:
+        commands = self.on_entry_commands + self.on_exit_commands
+        return not (self.idempotent and all(command.idempotent for command in commands))
+
+    @property
     def mechanical(self) -> bool:
         return not self.prompt.strip()
 

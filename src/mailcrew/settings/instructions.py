@@ -29,6 +29,8 @@ def write_instructions(settings: Settings, project: Path) -> Path:
     workspace = settings.config.workspace
     target, ignore = project / TARGET, project / ".github/.gitignore"
     free = _is_free(project)
+    if not target.parent.is_symlink():
+        durable.sweep(target.parent)  # or a workflow's `git add -A` would commit it
     # A clone needs the folder free of all but the instructions, which it takes over and hides.
     awaits_clone = workspace.project_repo and not (project / ".git").exists()
     if not free or awaits_clone:

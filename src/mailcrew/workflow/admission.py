@@ -205,6 +205,7 @@ def _draft(arrival: Arrival, flow: Workflow, task: TaskState, prompt: str) -> Dr
         prompt=prompt,
         task=task,
         outputs={name: value for name, value in named.items() if task.context.get(name, value) == value},
+        irreversible=flow.states[task.current_state].irreversible,
         policy=arrival.policy,
         created_at=arrival.now,
         updated_at=arrival.now,

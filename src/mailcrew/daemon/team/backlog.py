@@ -177,7 +177,10 @@ class Backlog(Duty):
     def _here(self) -> set[str]:
         """The tasks in this agent's hands or in its queue."""
         desk = self._desk
-        queued = (delivery.message for delivery in desk.post.folder.listing(desk.policy.agent))
+        me = desk.policy.agent
+        queued = (
+            delivery.message for delivery in (*desk.post.folder.listing(me), *desk.post.waiting(me, -1))
+        )
         return {task_named(message) for message in queued if not mail.is_notice(message)} | {
             run.task.task_id for run in desk.board.runs if run.phase != "ended"
         }

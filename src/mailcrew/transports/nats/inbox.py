@@ -163,6 +163,8 @@ class Inbox:
             caution = f"{run.cancelled.by} cancelled this task while {self._agent} had it."
         elif run.side_effect:
             caution = f"{self._agent} began a side effect of {run.state}, which may have happened."
+        elif run.irreversible and not run.forward:
+            caution = f"{run.state} has side effects. {self._agent} had begun none of them."
         elif run.delegations:
             caution = f"{self._agent} had handed parts of this task out, and they may still be under way."
         result = [self._queues.wrap(_masked(message)) for message in run.outbox] if ended else []
