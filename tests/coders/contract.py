@@ -165,11 +165,12 @@ def test_a_refusal_reaches_the_model_with_its_reason(rig, desk, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_projects_own_password_is_not_masked_for_the_model(rig, desk):
+def test_we_do_not_mask_a_projects_own_password(rig, desk):
     (desk.project / "settings").write_text("db://app:not-ours@host/db\n")
     rig.play(call("read_file", path="settings"), FINISH)
     rig.work(desk)
-    assert "db://app:not-ours@host/db" in rig.heard
+    by_the_cli = rig.name in ("copilot", "acp")  # which has a mask of its own
+    assert ("******host/db" if by_the_cli else "db://app:not-ours@host/db") in rig.heard
 
 
 def test_restricted_tools_are_not_offered(rig, desk):

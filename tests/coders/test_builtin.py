@@ -6,7 +6,7 @@ import pytest
 
 from mailcrew.coders.builtin import STOP_AT_REPEAT, BuiltinCoder
 from mailcrew.llm.scripted import ScriptedLLM
-from mailcrew.records.chat import Entry, ToolSpec, Turn
+from mailcrew.records.chat import Entry, ToolCall, ToolSpec, Turn
 from mailcrew.records.errors import ContextOverflow, Stopped, Unavailable
 from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
@@ -309,3 +309,18 @@ def test_a_window_that_the_task_alone_fills_is_not_compacted_at_each_turn(rig):
     rig = rig(*[{"shell": "true"}] * 5, DONE, contextWindow=2000)
     rig.work(task="word " * 2000)
     assert len(rig.llm.requests) == 6
+
+
+def test_what_a_kill_inside_a_write_left_in_the_project_is_removed(rig, tmp_path):
+    rig = rig({"finish": "Went on."})
+    paths = [str(rig.project / "src" / "a"), str(tmp_path / "outside" / "a"), "nul\0", 7]
+    calls = [
+        ToolCall(id=str(at), name="write_file", arguments={"path": path}) for at, path in enumerate(paths)
+    ]
+    rig.transcript.append(Entry(at=clock.now(), purpose="work", turn=Turn(role="assistant", calls=calls)))
+    ours, others = (folder / ".0123456789ab.tmp" for folder in (rig.project / "src", tmp_path / "outside"))
+    for leftover in (ours, others):
+        leftover.parent.mkdir()
+        leftover.touch()
+    assert rig.work(resumed=True).status == "done"
+    assert (ours.exists(), others.exists()) == (False, True)

@@ -17,7 +17,8 @@ USAGE = {"inputTokens": 900, "outputTokens": 100}
 APPEND = "echo line >> out.txt"
 THREE_CALLS = [  # of 1,000 tokens each
     {"purpose": "plan", "replies": [{"plan": ["Append"], "usage": USAGE}]},
-    {"purpose": "work", "replies": [{"shell": APPEND, "usage": USAGE}, {"finish": "Appended.", "usage": USAGE}]},
+    {"purpose": "work", "since": "<item>", "replies": [
+        {"shell": APPEND, "usage": USAGE}, {"finish": "Appended.", "usage": USAGE}]},
 ]  # fmt: skip
 A_DOLLAR_A_CALL = {"prices": {"scripted": {"input": 1000, "output": 1000}}}
 EVALUATION = {"prompt": "Is it right?", "mapping": {"true": "success", "false": "failure"}}
@@ -261,6 +262,15 @@ def test_high_mail_passes_a_low_task_that_waits_for_the_presets_daily_limit(crew
     until(lambda: len(crew.mail()) == 3)
     assert sorted(standings(crew)[1:]) == [("chore", "done"), ("usual", "done")]
     assert (dev.project / "out.txt").read_text() == "line\n" * 3
+
+
+def test_a_high_task_passes_the_presets_daily_limit_in_every_state(crew):
+    crew.model.play(THREE_CALLS)
+    quota = {"enabled": True, "overrides": {"limits": {"dailyTokens": 1}}}
+    dev = crew.agent(workflow=flow({"A": {"prompt": "Work."}, "B": {"prompt": "More."}}), quota=quota)
+    dev.drop("Priority: HIGH\nSubject: Urgent\n\nNow.")
+    dev.once()
+    assert (len(crew.model.requests), standings(crew)) == (6, [("urgent", "done")])
 
 
 def test_words_in_tool_output_are_neither_an_error_nor_a_verdict(crew):

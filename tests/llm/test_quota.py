@@ -219,6 +219,23 @@ def test_an_old_presets_file_counts_steps_by_their_multiplier(account, old_prese
     assert account.decision() == TOMORROW
 
 
+def test_the_step_that_reaches_a_limit_in_steps_may_finish(account, old_presets):
+    account.open(**old_presets)
+    account.spend(1)
+    meter = account.meter()
+    meter.charge("big", Usage(requests=1))
+    assert (meter.approve("big"), account.decision()) == ("big", TOMORROW)
+
+
+def test_a_cap_that_comes_by_reload_shows_in_a_step_under_way(account):
+    account.open()
+    meter = account.meter()
+    assert not meter.capped
+    for quota in ({"perTask": {"usd": 1}}, {"perDay": {"tokens": 1}}, {"enabled": True}):
+        account.ledger.reload(account.config(**quota))
+        assert meter.capped
+
+
 def test_a_presets_primary_never_replaces_a_configured_model(account, old_presets):
     account.open(None, **old_presets)
     assert (account.decision(), account.meter().approve("big")) == ("small", "big")

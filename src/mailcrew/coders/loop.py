@@ -4,12 +4,13 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
 
 from mailcrew.coders.conversation import Conversation, Marks
-from mailcrew.coders.policy import Policy
+from mailcrew.coders.policy import Policy, resolve
 from mailcrew.coders.prompting import Note, note
 from mailcrew.coders.tools import OUTPUT_LIMIT, finish_tool, lent_tools, work_tools
 from mailcrew.records.chat import Turn
@@ -17,7 +18,7 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Brief, Finish, Tool
-from mailcrew.system import secrets
+from mailcrew.system import durable, secrets
 from mailcrew.workflow.text import count, cut, line
 
 log = structlog.get_logger()
@@ -45,6 +46,7 @@ class Loop(ABC):
         self.tools = {tool.spec.name: tool for tool in tools}
         self.failed_in_reply = False
         self.accepted: Finish | None = None
+        self._sweep()
 
     @abstractmethod
     def calls_follow(self) -> bool:
@@ -87,6 +89,15 @@ class Loop(ABC):
     def shown(self, result: str) -> str:
         """Only our secrets are masked. The model would write the mask over a project's own password."""
         return cut(secrets.mask_known(result.encode(errors="replace").decode()), self.limit + 1000)
+
+    def _sweep(self) -> None:
+        """A kill inside a write leaves a temporary file, which `git add -A` would commit."""
+        for call in self.conversation.unanswered:
+            if call.name in ("write_file", "edit_file"):
+                with suppress(OSError, ValueError):  # such a path was never written to
+                    folder = resolve(str(call.arguments.get("path")), self.cwd).parent
+                    if folder.is_relative_to(self.cwd.resolve()):
+                        durable.sweep(folder)
 
     def _accept(self, finish: Finish) -> None:
         if self.calls_follow():

@@ -82,6 +82,7 @@ class HttpLLM(ABC):
         self._lessons: dict[str | None, set[str]] = {}
         self._caps: dict[str | None, int] = {}
         self._wait: Unavailable | None = None
+        self._wait_began = now()
 
     @abstractmethod
     def route(self, base_path: str, call: Call) -> str: ...
@@ -101,7 +102,8 @@ class HttpLLM(ABC):
 
     def complete(self, request: Request, stop: Stop) -> Reply:
         stop.check()
-        if (wait := self._wait) and wait.until and now() < wait.until:
+        # A clock that is set back ends the wait, which it would otherwise stretch by the jump.
+        if (wait := self._wait) and wait.until and self._wait_began <= now() < wait.until:
             raise Unavailable(wait.cause, str(wait), wait.until)
         model = request.model or self._model
         origin = history.call_id(f"{self.base.geturl()} {model}")
@@ -124,7 +126,7 @@ class HttpLLM(ABC):
             reply = retrying(self._negotiate, call, stop)
         except Unavailable as error:
             if error.until:
-                self._wait = error
+                self._wait, self._wait_began = error, now()
             raise
         reply.turn.echo[history.ORIGIN] = origin
         return reply

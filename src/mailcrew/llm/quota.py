@@ -105,10 +105,15 @@ class Ledger:
         with self._lock:
             return bool(self._gauges()) or self._config.quota.per_task != Cap()
 
-    def approve(self, model: str | None, priority: Priority, spent: Usage) -> str | None:
+    def approve(self, meter: "_Meter", model: str | None) -> str | None:
+        priority = meter.priority
         with self._lock:
-            quota_rules.check_task(self._config.quota.per_task, spent)
-            fallback = quota_rules.fallback_for(self._gauges(), self._preset, priority)
+            quota_rules.check_task(self._config.quota.per_task, meter.spent)
+            readings = self._gauges()
+            for gauge in readings:
+                if gauge.unit == "steps":  # a step is counted at its first call, and may then finish
+                    gauge.used -= meter.weight or 0
+            fallback = quota_rules.fallback_for(readings, self._preset, priority)
             named = model or self._configured_model()
             primary = self._preset.model_fallback.primary if self._preset.model_fallback.enabled else None
             switched = fallback or (None if named else primary)
@@ -128,10 +133,13 @@ class Ledger:
             self._say_once("price_unknown", warning)
         return priced
 
-    def record(self, meter: "_Meter", model: str, usage: Usage, *, new_step: bool) -> None:
+    def record(self, meter: "_Meter", model: str, usage: Usage) -> None:
         with self._lock:
             state = self._current()
-            state.add(model, meter.priority, usage, self._preset.multipliers.get(model, 1) if new_step else 0)
+            steps = 0.0
+            if meter.weight is None:
+                steps = meter.weight = self._preset.multipliers.get(model, 1)
+            state.add(model, meter.priority, usage, steps)
             state.note_task(meter.task_id, meter.spent)
             for gauge in self._gauges():
                 self._warn_of(gauge)
@@ -198,22 +206,22 @@ class _Meter:
         self.task_id = task_id
         self.priority: Priority = priority
         self.spent = spent
+        self.weight: float | None = None
+        """What this step has added to the count of steps, once it has."""
         self._ledger = ledger
         self._on_charge = on_charge
-        self._charged = False
 
     @property
     def capped(self) -> bool:
         return self._ledger.capped()
 
     def approve(self, model: str | None) -> str | None:
-        return self._ledger.approve(model, self.priority, self.spent)
+        return self._ledger.approve(self, model)
 
     def charge(self, model: str, usage: Usage) -> None:
         priced = self._ledger.price(model, usage)
-        new_step, self._charged = not self._charged, True
         self.spent += priced
         try:
-            self._ledger.record(self, model, priced, new_step=new_step)
+            self._ledger.record(self, model, priced)
         finally:
             self._on_charge(priced)
