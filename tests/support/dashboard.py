@@ -46,4 +46,4 @@ def dashboard(folder, *arguments, env=None):
                         ui.ok("POST", f"/agents/{agent}/stop")
         finally:
             process.terminate()
-        assert "Traceback" not in (errors := process.stderr.read()), errors
+        assert not (errors := process.stderr.read()), errors

@@ -158,6 +158,13 @@ def test_a_copy_of_a_shipped_workflow_can_become_the_teams(ui):
     assert ui.read("/team")["workflows"] == {"mine": "mine"}
 
 
+def test_a_workflow_that_hands_work_to_nobody_says_so(ui):
+    version = ui.read("/files/workflow-test")["version"]
+    text = json.dumps(flow({"WORK": {}, "CHECK": {"role": "auditor"}}))
+    draft = ui.ok("POST", "/files/workflow-test/check", json={"version": version, "text": text})
+    assert any("auditor" in finding["problem"] for finding in draft["findings"])
+
+
 def test_mail_is_sent_with_uploads_and_the_stream_says_so(ui):
     with ui.stream("GET", "/events") as stream:
         events = (json.loads(line[5:])["changed"] for line in stream.iter_lines() if line)

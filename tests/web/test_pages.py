@@ -106,7 +106,8 @@ def test_approving_while_live_updates_leave_the_reader_alone(page, crew):
         expect(first).to_contain_text("Ship it?")
 
         first.get_by_role("button", name="Approve").focus()
-        page.evaluate("scrollTo(0, 40)")
+        page.set_viewport_size({"width": 1280, "height": 400})
+        assert page.evaluate("scrollTo(0, 40), scrollY") == 40
         ui.ok("POST", "/mail", data={"subject": "Second", "workflow": "test"})
         expect(needs).to_contain_text("Second")
         expect(first.get_by_role("button", name="Approve")).to_be_focused()

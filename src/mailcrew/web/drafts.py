@@ -7,6 +7,7 @@ from pydantic import Field
 
 from mailcrew.checks import diagram
 from mailcrew.checks.config import check_config_text
+from mailcrew.checks.team import check_roles
 from mailcrew.checks.workflow import check_workflow_text
 from mailcrew.records.base import Record
 from mailcrew.records.finding import Finding
@@ -15,6 +16,7 @@ from mailcrew.records.team import Roster
 from mailcrew.settings import jsonc
 from mailcrew.settings.document import Document, findings_of, has_errors
 from mailcrew.settings.instructions import render_instructions
+from mailcrew.settings.rules import Rule
 from mailcrew.settings.shapes import build, report_extras
 from mailcrew.settings.workflows import read_workflow
 from mailcrew.system import secrets
@@ -96,3 +98,6 @@ def _workflow(draft: Draft, file: Editable, text: str) -> None:
     flow = read_workflow(document)
     if flow and not has_errors(document.findings):
         draft.diagram = drawing(diagram.svg(flow))
+        for reader in file.readers:
+            check_roles(config := Document(reader.document.path), reader.config, flow, reader.roster)
+            draft.findings += [each for each in config.findings if each.code == Rule.UNFILLED_ROLE.code]

@@ -12,6 +12,7 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.finding import Finding
 from mailcrew.web import files, workflows
 from mailcrew.web.errors import Conflict
+from mailcrew.web.requests import Body
 from mailcrew.web.team import Team
 
 _Line = Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000, pattern=r"^[^\x00-\x1f]*$")]
@@ -27,7 +28,7 @@ class Model(Closed):
     api_key_env: _Line = ""
 
 
-class Answers(Closed):
+class Answers(Body):
     workflow: str
     """A shipped workflow's name."""
     name: _Line = "team"

@@ -5,18 +5,18 @@ from functools import reduce
 from fastapi import APIRouter
 from pydantic import Field
 
-from mailcrew.records.base import Closed
 from mailcrew.records.finding import Finding
 from mailcrew.settings.reading import MAX_BYTES
 from mailcrew.web import drafts, files, workflows
 from mailcrew.web.drafts import Draft
 from mailcrew.web.edits import Edit, apply
+from mailcrew.web.requests import Body
 from mailcrew.web.routes import TheTeam
 
 router = APIRouter(tags=["files"])
 
 
-class Text(Closed):
+class Text(Body):
     version: str
     """The one that the text began as."""
     text: str = Field(max_length=MAX_BYTES)
@@ -27,7 +27,7 @@ class Trial(Text):
     """Made in the text first."""
 
 
-class NewWorkflow(Closed):
+class NewWorkflow(Body):
     name: str
     template: str
 

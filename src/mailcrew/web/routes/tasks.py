@@ -6,14 +6,14 @@ from fastapi import APIRouter, Depends, Path, Query
 
 from mailcrew.ops import control, detail, tasks
 from mailcrew.ops.views import Conversation, Patch, Receipt, Task
-from mailcrew.records.base import Closed
+from mailcrew.web.requests import Body
 from mailcrew.web.routes import TheTeam
 from mailcrew.web.story import Story, story
 
 router = APIRouter(tags=["tasks"])
 
 
-class Words(Closed):
+class Words(Body):
     text: str = ""
     """What to tell the model, or the reason for a decision."""
     decision: control.Decision | None = None

@@ -28,7 +28,7 @@ export async function request(method, path, body, signal) {
   try {
     response = await fetch(`/api${path}`, { method, headers, body, signal });
   } catch {
-    throw new Problem(0, { error: "The dashboard's server does not answer. Is `agent ui` still running?" });
+    throw new Problem(0, { error: "The dashboard's server does not answer. Is “agent ui” still running?" });
   }
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("locked"));

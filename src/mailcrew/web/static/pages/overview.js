@@ -20,7 +20,7 @@ function need(each) {
       h("div", { class: "title" },
         each.task ? h("a", { href: taskLink(each), class: "subject" }, each.subject) : h("span", { class: "subject" }, each.subject),
         meta(each.agent, when(each.since))),
-      h("p", { class: "why" }, each.reason)),
+      h("p", { class: each.task ? "why" : "muted" }, each.reason)),
     h("div", { class: "actions" }, answers(each)));
 }
 

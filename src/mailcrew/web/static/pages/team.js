@@ -49,7 +49,7 @@ function call({ id, timestamp, agentId, direction, remoteAgent, method, status, 
     [mark(status === "success"),
       h("div", { class: "grow" },
         h("div", { class: "clamp" }, direction === "inbound" ? `${remote} → ${agentId}` : `${agentId} → ${remote}`),
-        meta(method, duration(durationMs), error)),
+        meta(`${direction} at ${agentId}`, method, duration(durationMs), error)),
       meta(when(timestamp))],
     pre(JSON.stringify({ request, response }, null, 2)));
 }

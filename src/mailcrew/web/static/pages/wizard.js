@@ -17,7 +17,7 @@ const PROVIDERS = [
 const MODEL_FIELDS = {
   baseUrl: ["Base URL", "Leave it blank for OpenAI itself."],
   model: ["Model", "As the provider names it."],
-  apiKeyEnv: ["Key variable", "The name of a variable that `agent ui` was started with, never the key itself."],
+  apiKeyEnv: ["Key variable", "The name of a variable in the dashboard's environment, never the key itself."],
 };
 
 export function wizard(page) {

@@ -48,12 +48,11 @@ export const empty = (title, advice, ...actions) =>
 export const fold = (props, summary, ...body) =>
   h("details", props, h("summary", {}, summary), h("div", { class: "folded" }, body));
 
-/** On a phone each row becomes a small card, in which `data-label` names the cells. */
 export const table = (titles, rows) =>
   h("table", { class: "table" },
     h("thead", {}, h("tr", {}, titles.map((title) => h("th", { scope: "col" }, title)))),
     h("tbody", {}, rows.map(({ key, cells }) =>
-      h("tr", { "data-key": key }, cells.map((cell, index) => h("td", { "data-label": titles[index] }, cell))))));
+      h("tr", { "data-key": key }, cells.map((cell) => h("td", {}, cell))))));
 
 export function field(label, control, hint) {
   control.setAttribute("aria-label", label);

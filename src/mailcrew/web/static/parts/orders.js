@@ -37,8 +37,12 @@ export function asking(label, task, verb, kind) {
   }), kind);
 }
 
-export const agentOrder = (label, agent, verb, kind) =>
-  action(label, async () => toast((await post(at`/agents/${agent}/${verb}`)).text), kind);
+/** An order and its opposite are one button, which so keeps the focus when it turns into the other. */
+export function agentOrder(label, agent, verb, kind) {
+  const control = action(label, async () => toast((await post(at`/agents/${agent}/${verb}`)).text), kind);
+  control.dataset.key = { resume: "pause", stop: "start" }[verb] ?? verb;
+  return control;
+}
 
 /** For a task or a need: the server says which answers it takes. */
 export function answers(about) {

@@ -78,7 +78,7 @@ function diffFile(text, index) {
     [h("code", { class: "grow" }, lines[0].replace(/^diff --git .* "?b\//, "")),
       h("span", { class: "good figure" }, `+${number("+")}`), h("span", { class: "bad figure" }, `−${number("-")}`)],
     h("pre", { tabindex: 0 }, body.slice(0, MOST_LINES).map((line) => h("div", { class: kinds[line[0]] }, line || " "))),
-    body.length > MOST_LINES && h("p", { class: "muted" }, `${count(body.length - MOST_LINES, "more line")}. \`agent show --diff\` prints them.`));
+    body.length > MOST_LINES && h("p", { class: "muted" }, `${count(body.length - MOST_LINES, "more line")}. “agent show --diff” prints them.`));
 }
 
 export function diffs(patches) {
