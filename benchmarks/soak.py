@@ -50,7 +50,8 @@ ALLOWED = {
     "open files": (1, 4),
     "threads": (1, 2),
     "children": (1, 2),
-    "CPU ms/task": (1.5, 0),
+    "own CPU ms/task": (1.5, 0),
+    "all CPU ms/task": (1.5, 0),
 }
 FAULTS = (
     {"status": 503},
@@ -142,8 +143,8 @@ class Soak:
     counts: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
     samples: list[list[dict[str, float]]] = field(default_factory=lambda: [[] for _ in range(PARTS)])
-    marks: list[tuple[int, float, float]] = field(default_factory=list)
-    """Tasks ended, CPU seconds and wall seconds, at the border of each part."""
+    marks: list[tuple[int, float, float, float]] = field(default_factory=list)
+    """At each part's border: tasks ended, the steady daemon's own CPU time, everyone's, and the time."""
     back_at: float | None = None
 
     def run(self) -> None:
@@ -206,7 +207,8 @@ class Soak:
     def mark(self) -> None:
         buried = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu = buried.ru_utime + buried.ru_stime + sum(agent.cpu() for agent in self.agents.values())
-        self.marks.append((len(self.endings), cpu, time.monotonic()))
+        own = sum(psutil.Process(self.agents[STEADY].process.pid).cpu_times()[:2])
+        self.marks.append((len(self.endings), own, cpu, time.monotonic()))
         print(f"{len(self.endings):,} of {self.tasks:,} tasks have ended", file=sys.stderr, flush=True)
 
     def send(self) -> None:
@@ -290,14 +292,14 @@ class Soak:
                     self.problems.append(f"Process {process.pid} ({process.name()}) outlived the team.")
 
     def figures(self) -> dict[str, list[float]]:
-        """For each fifth of the run. The gauges are the steady developer's; the times are everyone's."""
+        """For each fifth of the run. The gauges are the steady developer's. `all CPU` includes git."""
         rows = {
             name: [statistics.median(s[name] for s in part) for part in self.samples]
             for name in self.samples[0][0]
         }
         spans = [[b - a for a, b in zip(*pair, strict=True)] for pair in pairwise(self.marks)]
-        rows["CPU ms/task"] = [1000 * cpu / tasks for tasks, cpu, _ in spans]
-        rows["wall ms/task"] = [1000 * wall / tasks for tasks, _, wall in spans]
+        for column, name in enumerate(("own CPU", "all CPU", "wall"), 1):
+            rows[f"{name} ms/task"] = [1000 * span[column] / span[0] for span in spans]
         return rows
 
     def report(self) -> bool:
@@ -309,7 +311,7 @@ class Soak:
                 print(f"{name:<18}{''.join(f'{value:8.0f}' for value in row)}")
                 if name in ALLOWED and row[-1] > row[1] * ALLOWED[name][0] + ALLOWED[name][1]:
                     self.problems.append(f"{name} grew from {row[1]:.0f} to {row[-1]:.0f}.")
-            print(f"{self.marks[-1][2] - self.marks[0][2]:.0f} s in all")
+            print(f"{self.marks[-1][-1] - self.marks[0][-1]:.0f} s in all")
         elif not self.problems:
             self.problems.append("Too few measurements were taken.")
         self.problems += [

@@ -85,11 +85,11 @@ class Rework(Scenario):
         }
         commands = {
             "Write the table": "echo 'high 6' > table.txt",
-            "Write the notes": "echo 'From the harbour.' > notes.txt",
             "Read the table": "cat table.txt",
             "Add the unit": "echo 'high 6 metres' > table.txt",
         }
         self.calls = {title: shell(title, command) for title, command in commands.items()}
+        self.calls["Write the notes"] = tool("write_file", path="notes.txt", content="From the harbour.")
         fetch = "git fetch -q && git checkout -qfB tides origin/tides"
         workflow = flow({
             "IMPLEMENTING": {

@@ -6,7 +6,7 @@ from tests.proof.matrix import Matrix
 
 # Besides the sample, the points at which the order of two writes matters most.
 CASES = {
-    "rework": (5, ["/archive/*_workflow_rework", "fsync ../post/mailbox/to_lead_manager/priority"]),
+    "rework": (3, ["/copilot-instructions.md", "project/notes.txt", "to_lead_manager/priority #1"]),
     "mail": (4, ["fsync ../post/mailbox/to_qa_qa/normal", "rename workspace/runs/001/run.json #5"]),
     "cancel": (2, ["rename workspace/runs/001/run.json #1"]),
     "inherited": (2, ["rename workspace/runs/.live/000", "rename workspace/notebook.json #1"]),
