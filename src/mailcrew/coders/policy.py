@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from mailcrew.coders.allowlist import ALLOWED
 from mailcrew.coders.script import Script, read_script
-from mailcrew.records.work import Brief
 from mailcrew.workflow.text import line
+
+if TYPE_CHECKING:  # validation needs only the tools' names, and must start quickly
+    from mailcrew.records.work import Brief
 
 Access = Literal["read", "write"]
 
@@ -52,7 +54,7 @@ def resolve(path: str | Path, cwd: Path) -> Path:
 
 @dataclass(frozen=True)
 class Policy:
-    brief: Brief
+    brief: "Brief"
     cwd: Path
 
     def tool(self, name: str) -> str | None:
