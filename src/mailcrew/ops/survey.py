@@ -1,7 +1,7 @@
 """One look at the mailbox and at the workspaces on this machine. It writes nothing."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from mailcrew.ops import glances
 from mailcrew.ops.crew import local_agents
-from mailcrew.records.errors import Refused, Unavailable
+from mailcrew.records.errors import Unavailable
 from mailcrew.records.message import Delivery, Message
 from mailcrew.records.notebook import Notebook, Summary
 from mailcrew.records.run import Run
@@ -20,8 +21,6 @@ from mailcrew.store import lock
 from mailcrew.store.formats import Damaged, TooNew
 from mailcrew.store.runs import Store
 from mailcrew.system import clock, secrets
-from mailcrew.transports.folder import files
-from mailcrew.transports.folder.listing import mail_in
 from mailcrew.transports.post import Post
 from mailcrew.workflow import mail
 from mailcrew.workflow.text import line
@@ -122,13 +121,9 @@ class Survey:
     def inbox(self, agent: str, since: datetime = EVER, limit: int = GLANCE) -> list[Delivery]:
         """The newest waiting files; all of them with a limit of -1."""
         if agent not in self._files:
-            self._files[agent] = []
-            for entry in mail_in(self.home(agent), "queue"):
-                with suppress(FileNotFoundError):  # its owner has just taken it
-                    self._files[agent].append((entry.stat(follow_symlinks=False).st_mtime, entry.path))
-            self._files[agent].sort(reverse=True)
-        paths = [path for modified, path in self._files[agent] if modified >= since.timestamp()]
-        return [found for path in (paths if limit < 0 else paths[:limit]) if (found := self._letter(path))]
+            self._files[agent] = glances.waiting(self.home(agent))
+        newest, earliest = self._files[agent] if limit < 0 else self._files[agent][:limit], since.timestamp()
+        return [found for modified, path in newest if modified >= earliest and (found := self._letter(path))]
 
     def queue(self, agent: str, limit: int = GLANCE) -> list[Delivery]:
         """The tasks that wait for an agent, in the order in which it will take them."""
@@ -163,10 +158,8 @@ class Survey:
 
     def _letter(self, path: str) -> Delivery | None:
         if path not in self._read:
-            self._read[path] = None
-            name, priorities = str(Path(path).relative_to(self._mailbox)), self.settings.config.mailbox
-            with suppress(Refused, FileNotFoundError):  # its owner sets it aside, or has just taken it
-                self._read[path] = files.read(self._mailbox, name, priorities=priorities.support_priority)[0]
+            priorities = self.settings.config.mailbox.support_priority
+            self._read[path] = glances.letter(self._mailbox, path, priorities=priorities)
         return self._read[path]
 
 
