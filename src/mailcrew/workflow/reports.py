@@ -59,7 +59,11 @@ def held(run: Run) -> str:
 def waiting(run: Run) -> str:
     assert run.delay
     opening = f"Task {run.task.task_id} has been waiting since {stamp(run.delay.since)}, and keeps waiting."
-    closing = _answers(run, f"The next try is at {stamp(run.delay.until)}. To try at once:", "retry {}")
+    next_try = f"The next try is at {stamp(run.delay.until)}."
+    if run.delay.cause == "rate_limit":  # nothing is sent before a reset, whoever asks
+        closing = _answers(run, f"{next_try} To give the task up instead:", "cancel {}")
+    else:
+        closing = _answers(run, f"{next_try} To try at once:", "retry {}")
     return _report(run, run.task, [opening, run.delay.reason], closing)
 
 
