@@ -46,6 +46,10 @@ def test_what_is_no_secret_stays_readable():
     assert hiding.hide(text) == text
 
 
+def test_a_long_run_of_unclosed_comments_is_read_once():
+    assert hiding.hide("/* " * 100_000 + '"token": "SECRET"').endswith('***"')
+
+
 def test_a_stand_in_from_elsewhere_is_never_saved():
     with pytest.raises(Refused, match="stands for no secret"):
         hiding.restore('{"token": "***hidden-99***"}', '{"token": "abc"}')

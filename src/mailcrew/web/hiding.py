@@ -13,12 +13,13 @@ from mailcrew.records.finding import Finding
 from mailcrew.system import secrets
 
 _STAND_IN = re.compile(r"\*\*\*hidden-(\d{1,9})\*\*\*")
-_TOKEN = re.compile(
+_COMMENT = r"(?P<comment>//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z))"
+_IN_COMMENT = re.compile(
     r'"(?P<string>(?:[^"\\\n]|\\.)*+)"?(?P<colon>\s*+:)?'
-    r"|(?P<comment>//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z))"
     r'|(?P<word>[^\s"\[\]{},:]++(?::[^\s"\[\]{},]++)?)(?P<label>[ \t]*+:)?'
     r"|(?P<mark>[\[\]{},])"
 )
+_TOKEN = re.compile(f"{_COMMENT}|{_IN_COMMENT.pattern}")
 _SECRET_NAME = re.compile(
     r"(?:.key|token|webhook|webhookUrl)[\"'”]?$|secret|passw|credential|authorization|cookie", re.IGNORECASE
 )
@@ -65,13 +66,9 @@ def discreet(finding: Finding, known: Collection[str]) -> Finding:
 def _secrets(text: str, start: int, end: int, holder: str = "") -> Iterator[tuple[int, int]]:
     """`holder` is the key of the list or object around a comment; only a comment has `start` above 0."""
     holders, key, previous = [holder], "", ""
-    place = start
-    while match := _TOKEN.search(text, place, end):
-        place = match.end()
-        if match["comment"] and not start:
+    for match in (_IN_COMMENT if start else _TOKEN).finditer(text, start, end):
+        if match.lastgroup == "comment":
             yield from _secrets(text, match.start() + 2, match.end(), holders[-1])
-        elif match["comment"]:
-            place = match.start() + 2
         elif mark := match["mark"]:
             if mark in "[{":
                 holders.append(key)
