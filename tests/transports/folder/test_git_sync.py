@@ -298,3 +298,20 @@ def test_syncing_leaves_no_children_or_descriptors(clone, post):
         assert post(here) is None
     assert set(me.children(recursive=True)) <= children
     assert me.num_fds() <= descriptors
+
+
+def test_an_agent_commits_its_own_audit_log_unless_git_ignores_it(agent, clone, remote):
+    repo = clone("a")
+    (repo / "audit/a2a").mkdir(parents=True)
+    for name in ("elm_dev-audit.jsonl", "elm_dev-audit.1.jsonl", "ash_qa-audit.jsonl"):
+        (repo / "audit/a2a" / name).write_text("{}\n")
+    (repo / ".gitignore").write_text("*.1.jsonl\n")
+    dev = agent(repo=repo, gitSync=True).started()
+    dev.settled()
+    (repo / "audit/a2a/elm_dev-audit.jsonl").write_text("{}\n{}\n")
+    dev.send(letter("oak_manager"))
+    dev.close()
+    assert tracked(remote, "audit") == ["audit/a2a/elm_dev-audit.jsonl"] and tracked(remote, "oak_manager")
+    assert git(remote, "show", "main:audit/a2a/elm_dev-audit.jsonl").strip() == "{}"  # not at every sync
+    agent(repo=repo, gitSync=True).started().settled()
+    assert git(remote, "show", "main:audit/a2a/elm_dev-audit.jsonl").split() == ["{}", "{}"]

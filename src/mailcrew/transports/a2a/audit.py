@@ -7,7 +7,6 @@ import threading
 import time
 import uuid
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal
 
 import structlog
@@ -17,7 +16,7 @@ from pydantic_core import from_json
 from mailcrew.records.base import Open, stamp
 from mailcrew.records.config.root import Config
 from mailcrew.system import clock, durable, secrets
-from mailcrew.transports.a2a import access
+from mailcrew.transports.audit_files import audit_files
 from mailcrew.workflow.text import line
 
 log = structlog.get_logger()
@@ -70,7 +69,7 @@ def record(
     )
     bodies = {"request": _kept(request), "response": _kept(response)}
     text = json.dumps(entry.model_dump(exclude_none=True) | bodies)
-    current, previous = _paths(config)
+    current, previous = audit_files(config)
     try:
         with _lock:
             if current.exists() and current.stat().st_size > _ROTATE_AT:
@@ -83,7 +82,7 @@ def record(
 def read_audit(config: Config, limit: int = 100) -> list[AuditEntry]:
     """The latest entries, newest first."""
     entries: list[AuditEntry] = []
-    for path in _paths(config):
+    for path in audit_files(config):
         with suppress(FileNotFoundError), path.open("rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - 2 * _ROTATE_AT))
             for text in reversed(file.readlines()):
@@ -92,11 +91,6 @@ def read_audit(config: Config, limit: int = 100) -> list[AuditEntry]:
                 with suppress(ValidationError):  # a crash can tear a line
                     entries.append(AuditEntry.model_validate_json(text))
     return entries
-
-
-def _paths(config: Config) -> tuple[Path, Path]:
-    folder = config.mailbox.repo_path / access.block(config).audit_dir
-    return folder / f"{config.agent_id}-audit.jsonl", folder / f"{config.agent_id}-audit.1.jsonl"
 
 
 def _kept(text: str) -> object:

@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from pathlib import PurePosixPath
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import structlog
@@ -25,10 +26,10 @@ class _Patch(NamedTuple):
     author: dict[str, str]
 
 
-def commit_mail(clone: Clone, message: str) -> bool:
-    """Commit `mailbox/` and `attachments/` as they are on disk. False if a file is still being written."""
+def commit_mail(clone: Clone, message: str, logs: Sequence[Path]) -> bool:
+    """Commit `mailbox/`, `attachments/` and `logs` as on disk. False if a file is still being written."""
     folder = (clone.top / clone.mailbox).stat()
-    changed = [path for path in _changed(clone) if _travels(clone, path)]
+    changed = [path for path in _changed(clone) if _travels(clone, path)] + _grown(clone, logs)
     paths = [path for path in changed if _is_whole(clone, path)]
     if paths:
         head = clone.commit_of("HEAD")
@@ -114,10 +115,20 @@ def _patches(clone: Clone, head: str, remote: str) -> list[_Patch]:
 
 def _changed(clone: Clone) -> list[str]:
     """Ignore rules do not count: a person's `*.log` would silently hold back an attachment."""
-    status = ("status", "--porcelain=v2", "--no-renames", "--untracked-files=all", "--ignored=traditional")
-    lines = clone.records(*status, "--", clone.mailbox, clone.attachments)
+    return _status(clone, "--ignored=traditional", "--", clone.mailbox, clone.attachments)
+
+
+def _status(clone: Clone, *args: str) -> list[str]:
+    lines = clone.records("status", "--porcelain=v2", "--no-renames", "--untracked-files=all", *args)
     columns = {"1": 8, "?": 1, "!": 1}
     return sorted({line.split(" ", columns[line[0]])[-1] for line in lines if line[0] in columns})
+
+
+def _grown(clone: Clone, logs: Sequence[Path]) -> list[str]:
+    """Here ignore rules do count: they are how a team keeps its logs out of git."""
+    top, found = clone.top.resolve(), (path.resolve() for path in logs if path.is_file())
+    inside = [str(path.relative_to(top)) for path in found if path.is_relative_to(top)]
+    return _status(clone, "--", *inside) if inside else []
 
 
 def _travels(clone: Clone, path: str) -> bool:

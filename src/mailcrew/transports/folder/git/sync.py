@@ -4,7 +4,8 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import structlog
 
@@ -15,6 +16,7 @@ from mailcrew.records.stop import Stop
 from mailcrew.records.team import Presence
 from mailcrew.system import clock
 from mailcrew.system.git import GitError
+from mailcrew.transports.audit_files import audit_files
 from mailcrew.transports.folder.git import beacons, commits, worktree
 from mailcrew.transports.folder.git.clone import Clone
 from mailcrew.workflow.text import line
@@ -29,6 +31,8 @@ _LAST_PUSH_OF_DAEMON = 8.0
 _LAST_TRY = 3.0
 """In an outage, or for a presence record alone."""
 _MAX_BACKOFF = 30.0
+_AUDIT_GAP = 600.0
+"""Seconds between commits of the audit log, which a client that polls makes longer all the time."""
 _PUSH_ROUNDS = 50
 _SYNCS_PER_GC = 200
 
@@ -50,6 +54,7 @@ class GitSync:
         self._wake: Callable[[], None] = lambda: None
         self._closing = False
         self._due = 0.0
+        self._audit_due = math.inf
         self._asked = self._landed = 0
         """Counts of changes: those made, and those known to be on the remote."""
         self._syncs = self._failures = 0
@@ -65,7 +70,7 @@ class GitSync:
                 self._clone.run("restore", "--source=HEAD", "--", self._clone.mailbox)
 
     def start(self, wake: Callable[[], None]) -> None:
-        self._wake = wake
+        self._wake, self._audit_due = wake, 0
         self._launch()
 
     def request(self) -> None:
@@ -184,7 +189,7 @@ class GitSync:
         (clone.top / clone.mailbox).stat()
         branch = clone.branch()
         worktree.resume(clone)
-        whole = not sends or commits.commit_mail(clone, self._commit_message())
+        whole = not sends or commits.commit_mail(clone, self._commit_message(), self._logs())
         refusal: GitError | None = None
         refused_at: list[str | None] = []
         for attempt in range(_PUSH_ROUNDS):
@@ -238,6 +243,12 @@ class GitSync:
             raise MailcrewError(
                 "It has no remote named origin. Add one: git remote add origin URL."
             ) from None
+
+    def _logs(self) -> Sequence[Path]:
+        if time.monotonic() < self._audit_due:
+            return ()
+        self._audit_due = time.monotonic() + _AUDIT_GAP
+        return audit_files(self._config)
 
     def _timeout_ms(self) -> int:
         """Longer after a failure, so that a slow link gets through in the end."""
