@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
+from mailcrew.daemon.assemble import open_daemon
+from mailcrew.daemon.upkeep import metrics as metering
 from mailcrew.settings.load import load
 from tests.support.agents import flow
 from tests.support.helpers import until
@@ -116,3 +118,24 @@ def test_a_mailbox_that_stays_away_is_one_alert_and_ill_health(crew, hook):
 
     second = crew.agent("qa", metrics={"port": int(root.rpartition(":")[2])})
     assert "metrics.port" in second.once(code=1).stderr
+
+
+def test_a_loop_that_stops_turning_is_stalled_until_it_turns(crew):
+    with open_daemon(load(crew.agent(metrics={"port": 0}).path)) as daemon:
+        [metrics] = [duty for duty in daemon.desk.duties if isinstance(duty, metering.Metrics)]
+        metrics._ticked -= 61
+        assert metrics.health() == "stalled" and metrics.registry.get_sample_value("mailcrew_healthy") == 0
+        daemon.turn()
+        assert metrics.health() == "ok"
+
+
+def test_a_frozen_agent_is_unresponsive_until_it_thaws(crew):
+    dev = crew.agent(agent={"stuckTimeoutMs": 1500}).start()
+    until(lambda: look(dev).agents[0].activity == "idle")
+    dev.process.send_signal(signal.SIGSTOP)
+    try:
+        until(lambda: [need.subject for need in look(dev).needs] == [f"{dev.id} does not respond"])
+        assert look(dev).agents[0].activity == "unresponsive"
+    finally:
+        dev.process.send_signal(signal.SIGCONT)
+    until(lambda: look(dev).agents[0].activity == "idle")

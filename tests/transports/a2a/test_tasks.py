@@ -5,6 +5,8 @@ import socket
 import subprocess
 from pathlib import Path
 
+from mailcrew.ops import control, mailbox
+from mailcrew.settings.load import load
 from tests.support.a2a import get, http, message, reaches, rpc, send
 from tests.support.agents import flow
 from tests.support.helpers import TOOLS, missing, program, until
@@ -144,3 +146,23 @@ def test_commands_see_and_cancel_a_queued_task_of_a_stopped_agent_without_its_to
     url = started(dev)
     until(lambda: rpc(url, "tasks/get", {"id": task["id"]}, **key)["result"]["status"]["state"] == "canceled")
     assert not crew.model.requests
+
+
+def test_retention_takes_the_texts_of_ended_tasks_and_a_repeat_is_still_the_same_task(crew):
+    crew.model.play(SCRIPT)
+    dev = crew.agent(communication=SERVING, metrics={"port": 0})
+    url = started(dev)
+    done = reaches(url, send(url, "Paint", messageId="paint"), "completed")
+    held = reaches(url, send(url, "Ask me.", messageId="asks"), "input-required")
+    control.pause(load(dev.path))
+    send(url, "Waits")
+    assert [each.body for each in mailbox.check_mailbox(load(dev.path)).waiting] == ["Waits"]
+    metrics = http.get(f"http://127.0.0.1:{dev.events('metrics_listening')[0]['port']}/metrics")
+    assert "mailcrew_queued_messages 1.0" in metrics.text
+
+    dev.configure(workspace={"retainDays": 0.000001})
+    until(lambda: not list(dev.workspace.glob("a2a_archive/*_paint.json")))
+    assert list(dev.workspace.glob("a2a_archive/*_asks.json")) and get(url, held) == held
+    again = send(url, "Paint", messageId="paint")
+    assert (again["id"], again["status"]["state"]) == (done["id"], "completed")
+    assert done["artifacts"] and not again.get("artifacts") and not again.get("history")

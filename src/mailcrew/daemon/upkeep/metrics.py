@@ -1,4 +1,4 @@
-"""`/metrics` for Prometheus and `/health`, on loopback. A scrape reads what the daemon has in memory."""
+"""`/metrics` for Prometheus and `/health`, on loopback. A scrape never waits for the daemon's loop."""
 
 import json
 import threading
@@ -16,7 +16,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from mailcrew.daemon.desk import FAULT, Desk, Duty
-from mailcrew.records.errors import MailcrewError
+from mailcrew.records.errors import MailcrewError, Unavailable
 from mailcrew.records.run import Run
 
 log = structlog.get_logger()
@@ -76,9 +76,9 @@ class Metrics(Duty, Collector):
         for standing in _STANDINGS:
             live.add_metric([standing], standings[standing])
         yield live
-        with suppress(OSError):  # the mailbox is away, which `mailcrew_healthy` shows
-            queued = desk.post.folder.backlog(desk.settings.config.agent_id)
-            yield GaugeMetricFamily("mailcrew_queued_messages", "Messages waiting in the inbox.", queued)
+        with suppress(OSError, Unavailable):  # a queue is out of reach, and no number is better than part
+            queued = sum(each.backlog(desk.settings.config.agent_id) for each in desk.post.transports)
+            yield GaugeMetricFamily("mailcrew_queued_messages", "Messages waiting for this agent.", queued)
         today = desk.ledger.today()
         gauges = {
             "healthy": ("1 if /health says ok.", self.health() == "ok"),

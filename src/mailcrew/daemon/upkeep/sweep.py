@@ -57,6 +57,7 @@ class Sweep:
         pruned = {"clone": self._clones(), "transcript": self._transcripts()}
         durable.write(self._store.root / LEDGER, self._progress.model_dump_json())
         pruned["salvage ref"] = self._refs()
+        pruned["A2A message"] = self._a2a()
         if any(pruned.values()):
             log.info("pruned", text=f"Pruned {', '.join(count(n, what) for what, n in pruned.items() if n)}.")
 
@@ -125,6 +126,13 @@ class Sweep:
                     spans = self._store.run(summary.id).spans
                     patch = "".join(checkout.diff(*span, _PATCH_BYTES // len(spans)) for span in spans)
                     durable.write(self._store.folder(summary.id) / PATCH, patch)
+
+    def _a2a(self) -> int:
+        if not any(transport.name == "a2a" for transport in self._desk.post.transports):
+            return 0
+        from mailcrew.transports import a2a
+
+        return a2a.prune(self._desk.settings.config, self._before)
 
     def _refs(self) -> int:
         earlier = (summary for task in self._alive for summary in self._store.history.runs(task=task))

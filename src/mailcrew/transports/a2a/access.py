@@ -22,6 +22,10 @@ def home(config: Config) -> Path:
     return config.workspace.path / "a2a"
 
 
+def tasks_file(config: Config) -> Path:
+    return home(config) / "tasks.db"
+
+
 def credential(authentication: Authentication) -> tuple[str, str] | None:
     """The header that proves who is calling. Raises `MailcrewError` if its token is missing."""
     if authentication.scheme == "none":

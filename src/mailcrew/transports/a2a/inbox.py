@@ -5,6 +5,7 @@ import json
 import re
 import uuid
 from codecs import BOM_UTF8
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -197,12 +198,19 @@ class Inbox:
 
 
 def latest(folder: Path, limit: int) -> list[Delivery]:
-    """A look at the inbox or the archive that changes nothing, newest first."""
+    """A look at the inbox or the archive that changes nothing, newest first; all of it with -1."""
     found = []
-    for name in sorted(_files(folder), reverse=True)[:limit]:
+    for name in sorted(_files(folder), reverse=True)[: limit if limit >= 0 else None]:
         with suppress(FileNotFoundError, Refused):
             found.append(_read(folder / name))
     return found
+
+
+def older(folder: Path, moment: datetime) -> Iterator[Delivery]:
+    for name in _files(folder):
+        with suppress(FileNotFoundError, Refused):
+            if (folder / name).stat().st_mtime < moment.timestamp():
+                yield _read(folder / name)
 
 
 def payload_of(message: Message) -> dict[str, Any] | None:

@@ -4,6 +4,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -119,6 +120,15 @@ class Ledger:
         rows = self._query(f"SELECT ticket {where} {rest}", values)
         [(total,)] = self._query(f"SELECT count(*) {where}", values)
         return [Ticket.model_validate_json(text) for (text,) in rows], total
+
+    def prune(self, before: datetime) -> None:
+        """Only the texts go. The id and the outcome stay, so that a repeated message is still one task."""
+        self._query(
+            "UPDATE tasks SET ticket = json_set(json_remove(ticket, '$.history', '$.report'), '$.text', ?) "
+            "WHERE updated < ? AND state IN ('completed', 'failed', 'canceled') "
+            "AND json_type(ticket, '$.history') IS NOT NULL",
+            ["This task's messages and report are no longer kept.", before.timestamp()],
+        )
 
     @contextmanager
     def watching(self, task: str | None, watcher: Callable[[Ticket], object]) -> Iterator[None]:

@@ -32,7 +32,7 @@ class Reception:
     ) -> None:
         self.inbox = Inbox(config.workspace.path)
         self.inbox.scan()
-        self.ledger = Ledger(access.home(config) / "tasks.db")
+        self.ledger = Ledger(access.tasks_file(config))
         self._agent = config.agent_id
         self._most = access.block(config).max_queued
         self._wake = wake

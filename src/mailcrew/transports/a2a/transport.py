@@ -4,7 +4,8 @@ import json
 import os
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ from mailcrew.transports import letters
 from mailcrew.transports.a2a import access, inbox, peers
 from mailcrew.transports.a2a.courier import Courier
 from mailcrew.transports.a2a.directory import Directory
+from mailcrew.transports.a2a.ledger import Ledger
 from mailcrew.transports.a2a.reception import Reception
 from mailcrew.transports.a2a.spool import Spool
 from mailcrew.transports.folder import FolderTransport
@@ -98,6 +100,8 @@ class A2aTransport(Transport):
         return [peer.member for peer in self._directory.peers().values() if peer.member]
 
     def backlog(self, address: str) -> int:
+        if self._reception and address == self._settings().config.agent_id:
+            return self._reception.inbox.depth
         return self._courier.spool.backlog(address)
 
     def waiting(self, address: str, limit: int) -> list[Delivery]:
@@ -162,6 +166,19 @@ def in_transit(config: Config) -> tuple[bool, bool]:
     spool, fresh = Spool(config), clock.now().timestamp() - _FRESH_S
     leaving = any(sent > fresh for address in spool.addresses() for _, sent in spool.waiting(address))
     return bool(inbox.latest(inbox.Inbox(config.workspace.path).folder, 1)), leaving
+
+
+def prune(config: Config, before: datetime) -> int:
+    """Drop the texts of tasks that ended before then, and say how many archived messages went."""
+    archive, removed = inbox.Inbox(config.workspace.path).archive, 0
+    with closing(Ledger(access.tasks_file(config))) as ledger:
+        ledger.prune(before)
+        for delivery in inbox.older(archive, before):
+            ticket = ledger.find("key", delivery.key)
+            if ticket is None or (ticket.ended and ticket.updated_at < before):
+                (archive / delivery.name).unlink(missing_ok=True)
+                removed += 1
+    return removed
 
 
 def _notice(config: Config) -> Path:
