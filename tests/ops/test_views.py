@@ -145,6 +145,24 @@ def test_an_agent_that_never_ran_is_looked_at_without_a_workspace_and_text_stays
     assert not dev.workspace.exists()
 
 
+def test_what_will_not_be_read_is_named_and_a_misspelt_inbox_is_not_an_empty_one(crew):
+    dev = crew.agent()
+    for name in ("t.docx", "high/a.md", "normal/noext", "archive/old.md", "empty/.keep", ".t.md.swp"):
+        (dev.inbox / name).parent.mkdir(parents=True, exist_ok=True)
+        dev.drop("# Lost", name)
+    view = mailbox.check_mailbox(load(dev.path))
+    assert [mail.subject for mail in view.set_aside] == ["high", "noext", "t.docx"] and view.waiting == []
+    assert "Move its tasks up" in view.set_aside[0].warnings[0] and ".md" in view.set_aside[2].warnings[0]
+    assert dev.id in dev.run("check-mailbox", "--agent", "dev_develper", code=1).stderr
+
+
+def test_a_team_is_found_from_the_folder_in_which_it_was_made(crew, tmp_path):
+    dev, made = crew.agent(), tmp_path / "evening" / "team" / "developer"
+    shutil.copytree(dev.folder, made)
+    settings, whole = crews.locate(tmp_path / "evening" / "config.json")
+    assert whole and settings.path == made / "config.json"
+
+
 def test_damage_is_shown_and_hides_nothing_else(crew):
     crew.model.play([{"purpose": "work", "anywhere": "Asks", "replies": [BLOCKED]}])
     dev = crew.agent()

@@ -15,7 +15,7 @@ def doctor(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -
     """Check the config, paths, disk, git, the sandbox and the model. Exit 1 on an error."""
     logs.configure(None, console=False)
     found: list[Diagnosis] = []
-    for path in crew.team_configs(config) or [config]:
+    for path in crew.team_meant(config) or [config]:
         for place, diagnosis in enumerate(examine(path)):
             if not as_json:
                 _print(diagnosis, apart=bool(found) and not place)

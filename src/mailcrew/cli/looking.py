@@ -73,6 +73,8 @@ def check_mailbox(
 ) -> None:
     """List the mail that waits, and the mail that was set aside. It takes nothing."""
     settings, whole = _located(config)
+    if agent:
+        mailbox.check_address(settings, agent)
     view = mailbox.check_mailbox(settings, agent)
     if as_json:
         print_json(view)

@@ -141,7 +141,7 @@ def mailbox(page: Page, view: Mailbox) -> None:
     ]
     page.table(rows, 2)
     if view.set_aside:
-        page.heading("Set aside")
+        page.heading("Not read")
     for mail in view.set_aside:
         page.line(mail.name, indent=2)
         page.prose(" ".join(mail.warnings[:1]), 4, "dim")

@@ -176,7 +176,8 @@ def _to_afar(survey: Survey, task: Task, order: Order) -> Receipt:
         text = f"Task {task.id} is between agents. Whichever takes it gets the order."
         return Receipt(agent=task.agent, task=task.id, result="sent", text=text)
     if site and _taken(site, order):
-        effect = "will not be worked on" if order.action == "cancel" else "gets your words when it starts"
+        dropped = "will not be worked on. It is reported as cancelled, at the latest when its turn comes"
+        effect = dropped if order.action == "cancel" else "gets your words when it starts"
         text = f"Task {task.id} is in the queue of {site.id}, and {effect}."
         return Receipt(agent=site.id, task=task.id, result="kept", text=text)
     return _sent(survey, task.agent, task.id)

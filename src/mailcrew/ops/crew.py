@@ -11,20 +11,27 @@ from mailcrew.settings.load import load
 
 log = structlog.get_logger()
 
+_TEAM = "team"
 _NAME = "config.json"
 _MOST = 200
 
 
 def team_configs(config: Path) -> list[Path]:
     """If `config` is a team's folder, or the missing `config.json` of one: its agents' configs."""
-    if config.is_dir():
-        config /= _NAME
-    return _below(config.parent) if config.name == _NAME and not os.path.lexists(config) else []
+    return _below(folder) if (folder := _without_config(config)) else []
+
+
+def team_meant(config: Path) -> list[Path]:
+    """The same, but the folder in which `agent team init` was run stands for the team that it made."""
+    if (paths := team_configs(config)) or not (folder := _without_config(config)):
+        return paths
+    paths = _below(folder / _TEAM)
+    return paths if paths and (folder / _TEAM).stat().st_uid in (os.getuid(), folder.stat().st_uid) else []
 
 
 def locate(config: Path) -> tuple[Settings, bool]:
     """The settings to act with, and whether `config` named a whole team. A team acts as its manager."""
-    if not (paths := team_configs(config)):
+    if not (paths := team_meant(config)):
         return load(config / _NAME if config.is_dir() else config), False
     agents = _loaded(paths) or [load(paths[0])]
     if len({_mailbox(agent) for agent in agents}) > 1:
@@ -41,6 +48,12 @@ def local_agents(settings: Settings) -> list[Settings]:
         if _mailbox(other) == _mailbox(settings):
             found.setdefault(other.config.agent_id, other)
     return list(found.values())
+
+
+def _without_config(config: Path) -> Path | None:
+    if config.is_dir():
+        config /= _NAME
+    return config.parent if config.name == _NAME and not os.path.lexists(config) else None
 
 
 def _mailbox(settings: Settings) -> Path:

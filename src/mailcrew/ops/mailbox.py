@@ -3,6 +3,7 @@
 from contextlib import closing, suppress
 
 from mailcrew.ops import rows
+from mailcrew.ops.crew import local_agents
 from mailcrew.ops.views import Mail, Mailbox, masked
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.message import Delivery
@@ -19,9 +20,17 @@ def check_mailbox(settings: Settings, agent: str | None = None, limit: int | Non
     agent = agent or settings.config.agent_id
     with closing(Post(settings)) as post:
         waiting, set_aside = (post.folder.listing(agent, box, limit) for box in ("queue", "rejected"))
+        set_aside = post.folder.strays(agent) + set_aside
         with suppress(Unavailable):  # `status` reports a server that is away
             waiting += post.waiting(agent, limit or -1)
     return masked(Mailbox(agent=agent, waiting=[*map(_mail, waiting)], set_aside=[*map(_mail, set_aside)]))
+
+
+def check_address(settings: Settings, agent: str) -> None:
+    """Raises `Refused` with the known agents, or a misspelt name would pass for an empty inbox."""
+    if agent not in (each.config.agent_id for each in local_agents(settings)):
+        with closing(Post(settings)) as post:
+            post.address(agent)
 
 
 def archive(settings: Settings, agent: str, limit: int) -> list[Mail]:

@@ -25,6 +25,7 @@ Signature = tuple[int, int, int, int]
 QUEUES: dict[Priority, str] = {"HIGH": "priority", "NORMAL": "normal", "LOW": "background"}
 BROADCASTS = "to_all"
 REASON = ".reason"
+WRONG_EXTENSION = "Only .md and .txt files are read. Save the task as one of those."
 _FOLDER_PRIORITY = {folder: priority for priority, folder in QUEUES.items()}
 _TEXT = (".md", ".markdown", ".mdown", ".mkd", ".txt", ".text")
 _LITTER = re.compile(

@@ -144,7 +144,7 @@ class Inbox:
             return
         try:
             if not files.is_mail(file):
-                raise Refused("Only .md and .txt files are read. Save the task as one of those.")
+                raise Refused(files.WRONG_EXTENSION)
             delivery, signature = self._load(name)
             if (delivery.message.kind == "control") != (folder == self._control):
                 raise Refused(f"Messages of type control, and no others, belong in {self._control}/.")

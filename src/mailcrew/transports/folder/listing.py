@@ -14,7 +14,7 @@ Box = Literal["queue", "archive", "rejected", "control"]
 
 
 def mail_in(home: Path, box: Box) -> list[os.DirEntry[str]]:
-    folders = [home, *(home / queue for queue in files.QUEUES.values())] if box == "queue" else [home / box]
+    folders = _queues(home) if box == "queue" else [home / box]
     found = (entry for folder in folders for entry in files.entries(folder) if not entry.is_dir())
     if box == "rejected":
         return [entry for entry in found if not (entry.name.endswith(files.REASON) or entry.name[0] == ".")]
@@ -35,6 +35,35 @@ def list_box(home: Path, box: Box, limit: int | None, *, priorities: bool) -> li
     return sorted(found, key=lambda delivery: delivery.order)[:limit] if waiting else found
 
 
+def strays(home: Path) -> list[Delivery]:
+    """What lies among the waiting mail and will not be read, each with the reason as its warning."""
+    queues, found = _queues(home), []
+    ours = {*queues, home / "control", home / "archive", home / "rejected"}
+    for entry in (entry for folder in queues for entry in files.entries(folder)):
+        path = Path(entry.path)
+        if path in ours or files.is_litter(entry.name):
+            continue
+        if not entry.is_dir() and not files.is_mail(entry.name):
+            reason = files.WRONG_EXTENSION
+        elif entry.is_dir() and any(not files.is_litter(inner.name) for inner in files.entries(path)):
+            reason = "This folder is not read. Move its tasks up a level."
+        else:
+            continue
+        with suppress(FileNotFoundError):  # its owner has just set it aside
+            found.append(_by_name(home.parent, path, path.lstat().st_mtime, [reason]))
+    return sorted(found, key=lambda delivery: delivery.name)
+
+
+def _queues(home: Path) -> list[Path]:
+    return [home, *(home / queue for queue in files.QUEUES.values())]
+
+
+def _by_name(mailbox: Path, path: Path, modified: float, reasons: list[str]) -> Delivery:
+    name = files.shown(str(path.relative_to(mailbox)))
+    message = Message(date=datetime.fromtimestamp(modified, UTC), subject=files.shown(path.name), body="")
+    return Delivery(transport="folder", key=name, message=message, name=name, warnings=reasons)
+
+
 def _look(mailbox: Path, path: Path, modified: float, priorities: bool) -> Delivery:
     name = str(path.relative_to(mailbox))
     reasons = []
@@ -44,10 +73,6 @@ def _look(mailbox: Path, path: Path, modified: float, priorities: bool) -> Deliv
     try:
         delivery = files.read(mailbox, name, priorities=priorities)[0]
     except Refused as refusal:
-        name = files.shown(name)
-        message = Message(date=datetime.fromtimestamp(modified, UTC), subject=files.shown(path.name), body="")
-        return Delivery(
-            transport="folder", key=name, message=message, name=name, warnings=reasons or [str(refusal)]
-        )
+        return _by_name(mailbox, path, modified, reasons or [str(refusal)])
     delivery.warnings[:0] = reasons
     return delivery

@@ -20,7 +20,7 @@ from mailcrew.transports import letters
 from mailcrew.transports.folder import attachments, files, presences
 from mailcrew.transports.folder.files import BROADCASTS, QUEUES
 from mailcrew.transports.folder.inbox import Inbox
-from mailcrew.transports.folder.listing import Box, list_box, mail_in
+from mailcrew.transports.folder.listing import Box, list_box, mail_in, strays
 
 if TYPE_CHECKING:
     from mailcrew.transports.folder.git.sync import GitSync
@@ -142,6 +142,9 @@ class FolderTransport(Transport):
     def listing(self, address: str, box: Box = "queue", limit: int | None = None) -> list[Delivery]:
         """A look that changes nothing. Waiting mail comes most urgent first, the rest newest first."""
         return list_box(self._home(address), box, limit, priorities=self._config.mailbox.support_priority)
+
+    def strays(self, address: str) -> list[Delivery]:
+        return strays(self._home(address))
 
     def announce(self, presence: Presence) -> None:
         self._home(presence.agent)
