@@ -161,6 +161,9 @@ def test_a_team_is_found_from_the_folder_in_which_it_was_made(crew, tmp_path):
     shutil.copytree(dev.folder, made)
     settings, whole = crews.locate(tmp_path / "evening" / "config.json")
     assert whole and settings.path == made / "config.json"
+    dev.folder = tmp_path / "evening"
+    assert f"Sent to {dev.id}" in dev.run("send", "-s", "Paint", "-b", "Blue.").stdout
+    assert "-c team/developer/config.json" in dev.run("quota-status", code=1).stderr
 
 
 def test_damage_is_shown_and_hides_nothing_else(crew):

@@ -1,8 +1,10 @@
 """`agent quota-status`: what has been spent, against which limits, and on what."""
 
+import shlex
 from typing import TYPE_CHECKING
 
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from mailcrew.records.errors import Refused
 
 if TYPE_CHECKING:
     from mailcrew.llm.quota import Summary
@@ -16,8 +18,14 @@ TASKS_SHOWN = 10
 def quota_status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Show what the model has cost, the limits, and the costliest tasks."""
     from mailcrew.llm.quota import Ledger
+    from mailcrew.ops import crew
     from mailcrew.settings.load import load_config
 
+    if team := crew.team_meant(config):
+        raise Refused(
+            f"Each agent has a quota of its own. Name one, as in -c {shlex.quote(str(team[0]))}, "
+            "or see what the team has spent with `agent report`."
+        )
     summary = Ledger(load_config(config)).summary()
     if as_json:
         print_json(summary)

@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, pairs, print_json, say
-from mailcrew.ops import sending
+from mailcrew.ops import crew, sending
 from mailcrew.records.base import RANK
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import MAX_MESSAGE_BYTES
-from mailcrew.settings.load import load
 from mailcrew.system import logs
 from mailcrew.system.decoding import decode
 from mailcrew.transports.letters import check_size
@@ -47,7 +46,7 @@ def send(
     level = next((level for level in RANK if level == priority.upper()), None)
     if level is None:
         raise Refused(f"The priority is HIGH, NORMAL or LOW, not {priority!r}.")
-    settings = load(config)
+    settings, _ = crew.locate(config)
     letter = sending.Letter(
         to=to,
         subject=subject,
