@@ -44,21 +44,25 @@ def fill(folder: Path) -> None:
         assert store.history.count() == TASKS
 
 
-def measure(server: psutil.Process, client: httpx.Client) -> None:
+def measure(server: psutil.Process, client: httpx.Client, inbox: Path) -> None:
     def cpu() -> float:
         return sum(server.cpu_times()[:2])
 
-    for path in ("/overview", "/spend", "/tasks?ended=100", "/tasks/task-5000"):
+    paths = ("/overview", "/spend", "/tasks?ended=100", "/tasks/task-5000")
+    for path, changing in [*((path, False) for path in paths), ("/overview", True)]:
         times = []
         for number in range(31):
             if number == 1:
                 used = cpu()
+            if changing:
+                inbox.touch()  # as a new report does, so the unread ones have to be listed again
             began = time.perf_counter()
             client.get(path).raise_for_status()
             times.append((time.perf_counter() - began) * 1000)
         first, *rest = times
         print(
-            f"{path}: first {first:.0f} ms, then median {statistics.median(rest):.0f} ms, "
+            f"{path}{' after new mail' * changing}: first {first:.0f} ms, "
+            f"then median {statistics.median(rest):.0f} ms, "
             f"worst {max(rest):.0f} ms, {(cpu() - used) / len(rest) * 1000:.0f} ms of CPU each"
         )
     with client.stream("GET", "/events"):
@@ -81,6 +85,6 @@ if __name__ == "__main__":
                     base_url=f"{home}api", headers=headers, timeout=60, trust_env=False
                 ) as client:
                     client.get("/health")
-                    measure(psutil.Process(ui.pid), client)
+                    measure(psutil.Process(ui.pid), client, next(Path(scratch).glob("post/*/to_*_manager")))
             finally:
                 ui.terminate()
