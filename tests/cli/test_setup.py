@@ -43,7 +43,7 @@ def test_reset_keeps_a_project_that_the_user_brought(crew):
 
 
 def test_send_takes_its_body_from_standard_input_and_knows_the_team(crew):
-    dev = crew.agent(teamMembers=[{"hostname": "qa", "role": "qa"}])
+    dev = crew.agent(teamMembers=[{"hostname": " qa ", "role": "qa "}])
     dev.run("send", "--to", "qa_qa", "-s", "One\nPriority: LOW", "-p", "high", input="Body\n\nMore")
     [message] = crew.mail("qa_qa")
     assert (message.subject, message.priority, message.body) == ("One Priority: LOW", "HIGH", "Body\n\nMore")

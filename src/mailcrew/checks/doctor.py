@@ -112,7 +112,7 @@ def _git(settings: Settings) -> Iterator[Diagnosis]:
         yield _remote("project remote", here, url, "workspace.projectRepo")
     if not git(project if project.is_dir() else here, "var", "GIT_AUTHOR_IDENT", check=False):
         fix = "Run: git config --global user.name NAME; git config --global user.email ADDRESS"
-        detail = "git does not know who you are, so commits in the project will fail."
+        detail = "git does not know who you are, so commits fail unless the workflow names an author."
         yield Diagnosis(check="git identity", result="warning", detail=detail, fix=fix)
 
 

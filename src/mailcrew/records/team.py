@@ -1,14 +1,15 @@
 """Who is in the team, and how each of them is doing."""
 
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from mailcrew.records.base import Moment, Open, Record
 from mailcrew.records.usage import Usage
 
 Activity = Literal["working", "waiting", "held", "paused", "idle", "stopped"]
+_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 def agent_id(hostname: str, role: str) -> str:
@@ -26,11 +27,16 @@ class Skill(Open):
 class Member(Open):
     """An agent in `teamMembers` or in the roster."""
 
-    hostname: str = Field(min_length=1)
-    role: str = Field(min_length=1)
+    hostname: _Name
+    """As in that agent's own config."""
+    role: _Name
+    """A workflow's states for this role may go to this member."""
     responsibilities: str = ""
+    """Shown to a manager's model when it delegates."""
     description: str = ""
+    """Shown by the team tools."""
     capabilities: list[str] = Field(default_factory=list)
+    """What `find_agents_by_capability` looks for, with the skills' ids and tags."""
     skills: list[Skill] = Field(default_factory=list)
     uri: str | None = None
     """`a2a://host:port` or `https://...` sends this member's mail over A2A."""

@@ -20,7 +20,8 @@ class ItemFiles:
             folder.mkdir(parents=True, exist_ok=True)
 
     def path(self, run: Run, item: Item) -> Path:
-        return self.folders[_folder(run, item)] / f"{run.id}_{item.number:03}_{slug(item.title, '_', 50) or 'item'}.md"
+        name = f"{run.id}_{item.number:03}_{slug(item.title, '_', 50) or 'item'}.md"
+        return self.folders[_folder(run, item)] / name
 
     def place(self, run: Run) -> None:
         """Put each item's file in the folder for its status, keeping a person's edits."""
