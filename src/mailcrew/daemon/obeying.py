@@ -7,6 +7,7 @@ import structlog
 from mailcrew.daemon.board import Card
 from mailcrew.daemon.desk import Desk
 from mailcrew.records.message import Order
+from mailcrew.records.notebook import Summary
 from mailcrew.records.run import Run
 from mailcrew.store.formats import Damaged
 from mailcrew.system import clock
@@ -74,10 +75,8 @@ def _reopened(desk: Desk, order: Order) -> Card | None:
         flow = store.flow(run)
     except Damaged:
         return None
-    later = store.history.runs(since=run.ended_at or run.updated_at)
-    used = [
-        other for other in (*later, *desk.board.runs) if other.id != run.id and other.folder == run.folder
-    ]
+    later: list[Summary | Run] = [*store.history.runs(since=run.ended_at or run.updated_at), *desk.board.runs]
+    used = [other for other in later if other.id != run.id and other.folder == run.folder]
     run.displaced |= any(not other.plain for other in used)
     run.policy = desk.policy
     store.mark_live(run)

@@ -12,7 +12,7 @@ _LARGEST = 5 * 1024 * 1024
 class ItemFiles:
     def __init__(self, workspace: WorkspaceConfig) -> None:
         tasks = workspace.path / workspace.tasks_folder
-        self.folders = {name: tasks / folder for name, folder in workspace.task_subfolders}
+        self.folders: dict[str, Path] = {name: tasks / folder for name, folder in workspace.task_subfolders}
         self._placed: dict[str, dict[int, str]] = {}
 
     def make_folders(self) -> None:
