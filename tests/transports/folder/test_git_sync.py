@@ -315,3 +315,20 @@ def test_an_agent_commits_its_own_audit_log_unless_git_ignores_it(agent, clone, 
     assert git(remote, "show", "main:audit/a2a/elm_dev-audit.jsonl").strip() == "{}"  # not at every sync
     agent(repo=repo, gitSync=True).started().settled()
     assert git(remote, "show", "main:audit/a2a/elm_dev-audit.jsonl").split() == ["{}", "{}"]
+
+
+def test_a_long_archive_is_trimmed_to_what_history_holds_and_only_our_own(agent, clone, remote):
+    here = clone("here")
+    old = {
+        f"mailbox/to_{who}/archive/{number}.md": f"Mail {number}"
+        for who in ("elm_dev", "oak_qa")
+        for number in range(6)
+    }
+    commit(here, old)
+    elm = agent("elm_dev", here, gitSync=True, keepArchived=2).started()
+    until(
+        lambda: elm.offered() is not None and len(tracked(remote, "to_elm_dev")) == 2, "the trim to be pushed"
+    )
+    assert tracked(remote, "to_elm_dev") == [f"mailbox/to_elm_dev/archive/{number}.md" for number in (4, 5)]
+    assert len(tracked(remote, "to_oak_qa")) == 6
+    assert git(remote, "show", "main~1:mailbox/to_elm_dev/archive/0.md") == "Mail 0"

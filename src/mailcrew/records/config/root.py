@@ -23,6 +23,8 @@ class MailboxConfig(Closed):
     """With `gitSync`: commit and push our own changes."""
     commit_message: str = "Auto-sync: {hostname}_{role} at {timestamp}"
     """With `gitSync`: the message of our commits."""
+    keep_archived: int = Field(1000, ge=0)
+    """With `gitSync`: older mail of this agent's archive stays only in git history. 0 keeps all."""
     support_broadcast: bool = True
     """Read and write `to_all/`."""
     support_attachments: bool = True

@@ -29,8 +29,8 @@ class _Patch(NamedTuple):
 def commit_mail(clone: Clone, message: str, logs: Sequence[Path]) -> bool:
     """Commit `mailbox/`, `attachments/` and `logs` as on disk. False if a file is still being written."""
     folder = (clone.top / clone.mailbox).stat()
-    changed = [path for path in _changed(clone) if _travels(clone, path)] + _grown(clone, logs)
-    paths = [path for path in changed if _is_whole(clone, path)]
+    waiting = [path for path in changed(clone) if _travels(clone, path)] + _grown(clone, logs)
+    paths = [path for path in waiting if _is_whole(clone, path)]
     if paths:
         head = clone.commit_of("HEAD")
         clone.load(head)
@@ -43,7 +43,7 @@ def commit_mail(clone: Clone, message: str, logs: Sequence[Path]) -> bool:
         clone.run(*update, feed=paths)
         if tree != (clone.commit_of(f"{head}^{{tree}}") if head else clone.empty_tree()):
             clone.move_head(head, clone.commit(tree, head, f"{message}\n\n{_TRAILER}"))
-    return len(paths) == len(changed)
+    return len(paths) == len(waiting)
 
 
 def replay(clone: Clone, head: str | None, remote: str, home: str) -> str:
@@ -113,7 +113,7 @@ def _patches(clone: Clone, head: str, remote: str) -> list[_Patch]:
     return patches
 
 
-def _changed(clone: Clone) -> list[str]:
+def changed(clone: Clone) -> list[str]:
     """Ignore rules do not count: a person's `*.log` would silently hold back an attachment."""
     return _status(clone, "--ignored=traditional", "--", clone.mailbox, clone.attachments)
 

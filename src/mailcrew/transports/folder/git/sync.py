@@ -19,6 +19,7 @@ from mailcrew.system.git import GitError
 from mailcrew.transports.audit_files import audit_files
 from mailcrew.transports.folder.git import beacons, commits, worktree
 from mailcrew.transports.folder.git.clone import Clone
+from mailcrew.transports.folder.git.trim import trim_archive
 from mailcrew.workflow.text import line
 
 log = structlog.get_logger()
@@ -35,6 +36,7 @@ _AUDIT_GAP = 600.0
 """Seconds between commits of the audit log, which a client that polls makes longer all the time."""
 _PUSH_ROUNDS = 50
 _SYNCS_PER_GC = 200
+_SYNCS_PER_TRIM = 25
 
 
 class GitSync:
@@ -228,9 +230,19 @@ class GitSync:
 
     def _keep_house(self) -> None:
         beacons.collect(self._clone, self._config.agent.check_interval_ms, self._others)
+        mailbox = self._config.mailbox
+        if self._syncs % _SYNCS_PER_TRIM == 0 and mailbox.auto_commit and mailbox.keep_archived:
+            self._trim(mailbox.keep_archived)
         self._syncs += 1
         if self._syncs % _SYNCS_PER_GC == 0:
             self._clone.run_slow("gc", "--auto", "--quiet", stop=self._stop, timeout_ms=600_000)
+
+    def _trim(self, keep: int) -> None:
+        clone = self._clone
+        if clone.commit_of("HEAD") and (removed := trim_archive(clone, self._config.agent_id, keep)):
+            text = f"{removed} old archived messages are now only in git history (mailbox.keepArchived)."
+            log.info("archive_trimmed", text=text, removed=removed)
+            self.request()
 
     def _remote(self, command: str, *args: str) -> None:
         try:
