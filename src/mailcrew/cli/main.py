@@ -44,7 +44,7 @@ ORIGINAL_NAMES = {"send-message": "send", "agent-status": "status", "workflow-to
 
 
 def main() -> None:
-    gc.disable()  # importing makes no garbage, and looking for some costs a tenth of the start
+    _travel_light()
     arguments = sys.argv[1:]
     if arguments:
         arguments[0] = ORIGINAL_NAMES.get(arguments[0], arguments[0])
@@ -55,10 +55,16 @@ def main() -> None:
 
 
 def validate_config_main() -> None:
-    gc.disable()
+    _travel_light()
     app = _typer()
     app.command()(_load("validate-config"))
     _run(app, sys.argv[1:], "validate-config")
+
+
+def _travel_light() -> None:
+    """Importing makes no garbage, and we use no pydantic plug-in. Looking for either slows each start."""
+    gc.disable()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
 
 def _import_structlog_without_rich() -> None:
@@ -115,6 +121,7 @@ def _agent(
 
 def _run(app: typer.Typer, arguments: list[str], name: str) -> None:
     gc.freeze()
+    gc.set_threshold(10_000)
     gc.enable()
     try:
         app(arguments, prog_name=name)

@@ -27,7 +27,7 @@ class Duty:
     """A side job, called on the main thread. After a crash it is told the same things again."""
 
     def tick(self, now: datetime) -> float | None:
-        """Called on each turn of the loop, at least once a second. Returns seconds until it is due."""
+        """Called on each turn of the loop, at least every two seconds. Returns seconds until it is due."""
         return None
 
     def committed(self, run: Run) -> None:

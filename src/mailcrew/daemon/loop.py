@@ -20,7 +20,7 @@ from mailcrew.system import clock
 
 log = structlog.get_logger()
 
-_LONGEST_SLEEP_S = 1.0
+_LONGEST_SLEEP_S = 2.0
 _SHUTDOWN_S = 10.0
 _ONCE_PATIENCE = timedelta(seconds=20)
 _MAIL_PATIENCE = timedelta(minutes=1)

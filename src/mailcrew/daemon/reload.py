@@ -18,7 +18,7 @@ from mailcrew.workflow.text import count
 
 log = structlog.get_logger()
 
-_POLL_S, _SETTLE_S = 1.0, 0.2
+_POLL_S, _SETTLE_S = 2.0, 0.2
 NEEDS_RESTART = (
     "agent.hostname", "agent.role", "mailbox", "communication", "sandbox", "metrics",
     "workspace.path", "workspace.tasks_folder", "workspace.working_folder", "workspace.task_subfolders",

@@ -101,21 +101,25 @@ class CustomInstructions(Open):
     json_schema: str | None = Field(None, alias="$schema")
     project_context: list[str] | str = Field(default_factory=list)
     """For every role."""
-    build_system: BuildSystem = Field(default_factory=BuildSystem)
+    build_system: BuildSystem = Field(default_factory=BuildSystem.model_construct)
     """For every role. Workflows can use these commands as `{{testCommand}}` and so on."""
-    coding_standards: CodingStandards = Field(default_factory=CodingStandards)
+    coding_standards: CodingStandards = Field(default_factory=CodingStandards.model_construct)
     """For every role."""
     git_workflow: dict[str, GitWorkflow | str] = Field(default_factory=dict)
     """Only for the role that it names."""
-    test_standards: TestStandards = Field(default_factory=TestStandards)
+    test_standards: TestStandards = Field(default_factory=TestStandards.model_construct)
     """For `developer`."""
-    pre_submission_checklist: PreSubmissionChecklist = Field(default_factory=PreSubmissionChecklist)
+    pre_submission_checklist: PreSubmissionChecklist = Field(
+        default_factory=PreSubmissionChecklist.model_construct
+    )
     """For `developer`."""
-    verification_checklist: VerificationChecklist = Field(default_factory=VerificationChecklist)
+    verification_checklist: VerificationChecklist = Field(
+        default_factory=VerificationChecklist.model_construct
+    )
     """For `qa`."""
-    rejection_criteria: RejectionCriteria = Field(default_factory=RejectionCriteria)
+    rejection_criteria: RejectionCriteria = Field(default_factory=RejectionCriteria.model_construct)
     """For `qa`."""
-    rust_quality_gates: RustQualityGates = Field(default_factory=RustQualityGates)
+    rust_quality_gates: RustQualityGates = Field(default_factory=RustQualityGates.model_construct)
     """For `qa`."""
     additional_sections: list[Section] = Field(default_factory=list)
     """For every role."""

@@ -66,7 +66,7 @@ class State(Open):
     restricted_tools: list[str] = Field(default_factory=list)
     """Tools and tool groups that the model cannot use."""
     permissions: Permissions | None = None
-    transitions: Transitions = Field(default_factory=Transitions)
+    transitions: Transitions = Field(default_factory=Transitions.model_construct)
     max_retries: int = Field(2, ge=0)
     max_cycle_visits: int = Field(5, ge=1)
     timeout_ms: int | None = Field(None, ge=0)

@@ -1,11 +1,13 @@
 """Files that ship with the package: prompt templates, roles and workflows."""
 
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+    from jinja2.bccache import Bucket
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -23,9 +25,17 @@ def render(template: str, /, **values: object) -> str:
 
 @cache
 def _environment() -> "Environment":
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+    from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
+
+    class Compiled(FileSystemBytecodeCache):
+        """Beside Python's own compiled files, and as optional. Compiling would be a tenth of the start."""
+
+        def dump_bytecode(self, bucket: "Bucket") -> None:
+            with suppress(OSError):
+                super().dump_bytecode(bucket)
 
     return Environment(
+        bytecode_cache=Compiled(str(_PACKAGE / "__pycache__")),
         loader=FileSystemLoader(_PACKAGE),
         undefined=StrictUndefined,
         trim_blocks=True,

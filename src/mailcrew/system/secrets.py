@@ -37,6 +37,8 @@ _KEYS = frozenset(f"{provider}_API_KEY" for provider in _PROVIDERS.split()) | {
 # Copilot logs in with these, and so do git's credential helpers.
 _GITHUB = frozenset({"GH_TOKEN", "GITHUB_TOKEN"})
 
+_OURS = "PYDANTIC_DISABLE_PLUGINS"  # set for our own start, and no business of a project's
+
 _SECRET_NAME = re.compile(r"key$|token$|secret|passw|credential|authorization|cookie", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/?#\"'<>\\]{1,2000}(?=@)")
 _URL_KEY = re.compile(r"([?&](?:api[_-]?key|key|(?:access_)?token|sig|secret|password)=)[\w.~%+/=-]+", re.I)
@@ -82,7 +84,7 @@ def mask_known(text: str) -> str:
 
 def environment() -> dict[str, str]:
     """Our environment, less provider keys and our tokens."""
-    return {name: value for name, value in os.environ.items() if name not in _names}
+    return {name: value for name, value in os.environ.items() if name not in _names and name != _OURS}
 
 
 def github_tokens() -> dict[str, str]:

@@ -83,19 +83,19 @@ class A2aConfig(Closed):
     """Below `mailbox.repoPath`."""
     transport: Literal["jsonrpc", "json-rpc", "rest", "grpc"] = "jsonrpc"
     """The preferred binding. JSON-RPC and REST are both served; gRPC is refused."""
-    agent_card: CardConfig = Field(default_factory=CardConfig)
+    agent_card: CardConfig = Field(default_factory=CardConfig.model_construct)
     known_agent_urls: list[str] = Field(default_factory=list)
     """Agents that join the team as their cards describe them."""
     mdns: bool = False
     """Announce this agent on the local network, and let those found there join the team."""
     registry_url: str | None = None
-    tls: Tls = Field(default_factory=Tls)
-    authentication: Authentication = Field(default_factory=Authentication)
+    tls: Tls = Field(default_factory=Tls.model_construct)
+    authentication: Authentication = Field(default_factory=Authentication.model_construct)
     peer_authentication: dict[str, Authentication] = Field(default_factory=dict)
     """By agent id: what to present to that peer, in place of `authentication`."""
     team_token_env: str | None = None
     """The variable with the team's secret, which approve, reject, retry, pause and resume need."""
-    push_notifications: PushNotifications = Field(default_factory=PushNotifications)
+    push_notifications: PushNotifications = Field(default_factory=PushNotifications.model_construct)
     max_body_mb: int = Field(20, ge=1, le=200, alias="maxBodyMB")
     """A larger request is refused."""
     max_queued: int = Field(1000, ge=1)

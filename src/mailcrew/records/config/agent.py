@@ -76,6 +76,6 @@ class AgentConfig(Closed):
     """How many tasks a manager has out at once; 0 is no limit."""
     max_hops: int = Field(12, ge=1)
     """How many tasks in a row may each be sent from within the last."""
-    backpressure: Backpressure = Field(default_factory=Backpressure)
-    timeout_strategy: TimeoutStrategy = Field(default_factory=TimeoutStrategy)
-    validation: Validation = Field(default_factory=Validation)
+    backpressure: Backpressure = Field(default_factory=Backpressure.model_construct)
+    timeout_strategy: TimeoutStrategy = Field(default_factory=TimeoutStrategy.model_construct)
+    validation: Validation = Field(default_factory=Validation.model_construct)

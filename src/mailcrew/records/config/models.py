@@ -17,7 +17,7 @@ class CopilotConfig(Closed):
     """Keep it on: only a streamed reply shows progress."""
     allowed_tools: list[str] | Literal["all"] = Field(default_factory=lambda: ["all"])
     """Copilot's own tools that the model may use."""
-    permissions: Permissions = Field(default_factory=Permissions)
+    permissions: Permissions = Field(default_factory=Permissions.model_construct)
     """What the model's tools may do, on every back end."""
 
 
@@ -67,7 +67,7 @@ class Price(Closed):
 
 
 class LlmConfig(Endpoint):
-    models: StepModels = Field(default_factory=StepModels)
+    models: StepModels = Field(default_factory=StepModels.model_construct)
     """Other models of the same provider for some steps. They win over a state's `model`."""
     fallbacks: list[Endpoint] = Field(default_factory=list)
     """Tried in order on a lasting outage."""

@@ -26,11 +26,11 @@ class QuotaConfig(Closed):
     """Merged deeply into the preset."""
     shared_quota_url: str | None = None
     """No effect. Each agent counts for itself."""
-    per_task: Cap = Field(default_factory=Cap)
+    per_task: Cap = Field(default_factory=Cap.model_construct)
     """At this cap the task is held and escalated."""
-    per_day: Cap = Field(default_factory=Cap)
+    per_day: Cap = Field(default_factory=Cap.model_construct)
     """At this cap work waits for the next day."""
-    per_month: Cap = Field(default_factory=Cap)
+    per_month: Cap = Field(default_factory=Cap.model_construct)
     """At this cap work waits for the next month."""
 
 
@@ -80,10 +80,10 @@ class Tracking(Record):
 
 
 class Preset(Record):
-    limits: Limits = Field(default_factory=Limits)
-    model_fallback: ModelFallback = Field(default_factory=ModelFallback)
+    limits: Limits = Field(default_factory=Limits.model_construct)
+    model_fallback: ModelFallback = Field(default_factory=ModelFallback.model_construct)
     priority_rules: dict[Priority, PriorityRule] = Field(default_factory=dict)
-    behavior: Behavior = Field(default_factory=Behavior)
-    tracking: Tracking = Field(default_factory=Tracking)
+    behavior: Behavior = Field(default_factory=Behavior.model_construct)
+    tracking: Tracking = Field(default_factory=Tracking.model_construct)
     multipliers: dict[str, float] = Field(default_factory=dict)
     """From the file's `modelMultipliers.models`. A model that is not listed weighs 1."""

@@ -53,7 +53,7 @@ class WorkspaceConfig(Closed):
     """Below `path`: the work items."""
     working_folder: str = "project"
     """Below `path`: where the model and the commands work."""
-    task_subfolders: TaskSubfolders = Field(default_factory=TaskSubfolders)
+    task_subfolders: TaskSubfolders = Field(default_factory=TaskSubfolders.model_construct)
     persist_context: bool = True
     """False: planning is not reminded of recent tasks. Runs are always kept."""
     project_repo: str | None = None
@@ -123,19 +123,19 @@ class Config(Closed):
     json_schema: str | None = Field(None, alias="$schema")
     agent: AgentConfig
     mailbox: MailboxConfig
-    llm: LlmConfig = Field(default_factory=LlmConfig)
-    copilot: CopilotConfig = Field(default_factory=CopilotConfig)
+    llm: LlmConfig = Field(default_factory=LlmConfig.model_construct)
+    copilot: CopilotConfig = Field(default_factory=CopilotConfig.model_construct)
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
     """By name: servers whose tools the model may use, if `copilot.permissions.mcp` allows."""
-    workspace: WorkspaceConfig = Field(default_factory=WorkspaceConfig)
-    logging: LoggingConfig = Field(default_factory=LoggingConfig)
-    manager: ManagerConfig = Field(default_factory=ManagerConfig)
-    quota: QuotaConfig = Field(default_factory=QuotaConfig)
+    workspace: WorkspaceConfig = Field(default_factory=WorkspaceConfig.model_construct)
+    logging: LoggingConfig = Field(default_factory=LoggingConfig.model_construct)
+    manager: ManagerConfig = Field(default_factory=ManagerConfig.model_construct)
+    quota: QuotaConfig = Field(default_factory=QuotaConfig.model_construct)
     team_members: list[Member] = Field(default_factory=list)
     """The agents that work is handed to, besides those in the roster."""
-    communication: Communication = Field(default_factory=Communication)
-    sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
-    notify: NotifyConfig = Field(default_factory=NotifyConfig)
+    communication: Communication = Field(default_factory=Communication.model_construct)
+    sandbox: SandboxConfig = Field(default_factory=SandboxConfig.model_construct)
+    notify: NotifyConfig = Field(default_factory=NotifyConfig.model_construct)
     metrics: MetricsConfig | None = None
     """This block serves Prometheus metrics."""
 
