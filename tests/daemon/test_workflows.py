@@ -60,7 +60,7 @@ def test_the_evaluation_is_shown_the_evidence_and_a_hedge_does_not_pass(crew, an
     dev.drop("TaskId: T-1\nSubject: Anything\n\nBody.")
     dev.once(code=code)
     plan, *_, evaluation = crew.model.requests
-    assert "T-1 (Anything)" in plan.text and "As developer, do T-1." in plan.text and "- a test" in plan.text
+    assert "T-1: Anything" in plan.text and "As developer, do T-1." in plan.text and "- a test" in plan.text
     assert all(fact in evaluation.text for fact in ("All fine.", "exit 7", "made (added"))
     assert "send_message" not in [tool.name for tool in crew.model.requests[1].request.tools]
 
@@ -105,7 +105,7 @@ def test_a_held_run_gets_its_branch_and_its_work_back_after_another_used_the_fol
     blocked = {"finish": {"status": "blocked", "summary": "Which unit?"}}
     crew.model.play([
         {"purpose": "work", "since": "Metres", "replies": [{"shell": "git branch --show-current >> draft"}, {"finish": "ok"}]},
-        {"purpose": "work", "anywhere": "Task asks (", "replies": [{"shell": "echo begun > draft"}, blocked]},
+        {"purpose": "work", "anywhere": "Task asks:", "replies": [{"shell": "echo begun > draft"}, blocked]},
     ])  # fmt: skip
     entry = commands("git reset -q --hard && git clean -fdq && git checkout -qB dev/{{taskId}} origin/main")
     dev = crew.agent(
