@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from functools import reduce
-from pathlib import Path
 
 import structlog
 
@@ -14,6 +13,7 @@ from mailcrew.daemon.desk import Desk, Duty
 from mailcrew.records.settings import Settings
 from mailcrew.settings.instructions import write_instructions
 from mailcrew.system import secrets
+from mailcrew.system.stamps import stamps
 from mailcrew.workflow.text import count
 
 log = structlog.get_logger()
@@ -24,19 +24,17 @@ NEEDS_RESTART = (
     "workspace.path", "workspace.tasks_folder", "workspace.working_folder", "workspace.task_subfolders",
 )  # fmt: skip
 
-Stamps = list[tuple[int, int, int] | None]
-
 
 class Reloader(Duty):
     def __init__(self, desk: Desk, configure_logs: Callable[[Settings], None]) -> None:
         self._desk = desk
         self._configure_logs = configure_logs
-        self._loaded = self._seen = _stamps(desk.settings.sources)
+        self._loaded = self._seen = stamps(desk.settings.sources)
         self._due = time.monotonic() + _POLL_S
 
     def tick(self, now: datetime) -> float | None:
         if time.monotonic() >= self._due:
-            before, self._seen = self._seen, _stamps(self._desk.settings.sources)
+            before, self._seen = self._seen, stamps(self._desk.settings.sources)
             # An editor may be half-way through saving, so a change has to stand for a moment.
             if self._seen == before != self._loaded:
                 self._reload()
@@ -45,7 +43,7 @@ class Reloader(Duty):
         return self._due - time.monotonic()
 
     def retrying(self) -> None:
-        self._seen = _stamps(self._desk.settings.sources)
+        self._seen = stamps(self._desk.settings.sources)
         if self._seen != self._loaded:
             self._reload()
             self._loaded = self._seen
@@ -66,7 +64,7 @@ class Reloader(Duty):
                 )
                 setattr(after, key, getattr(before, key))
         if new.sources != old.sources:
-            self._seen = _stamps(new.sources)
+            self._seen = stamps(new.sources)
         desk.post.settings = new
         secrets.learn(new.config)
         self._configure_logs(new)
@@ -93,14 +91,3 @@ def announce(settings: Settings, verb: str) -> None:
         text=f"Config {verb} from {settings.path}",
         config=secrets.masked_config(settings.config),
     )
-
-
-def _stamps(paths: list[Path]) -> Stamps:
-    stamps: Stamps = []
-    for path in paths:
-        try:
-            status = path.stat()
-            stamps.append((status.st_ino, status.st_mtime_ns, status.st_size))
-        except OSError:
-            stamps.append(None)
-    return stamps

@@ -1,4 +1,7 @@
-"""Runs git so that it never hangs, prompts, runs a hook or leaves a process behind."""
+"""Runs git so that it never hangs, prompts, runs a hook or leaves a process behind.
+
+It goes through `process`, not GitPython, so that a stop or a deadline also ends ssh and credential helpers.
+"""
 
 import os
 from collections.abc import Mapping

@@ -1,7 +1,6 @@
 """The team that the dashboard shows. It may not exist yet, and its files may change or break at any time."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,23 +10,12 @@ from mailcrew.records.errors import Invalid, MailcrewError
 from mailcrew.records.settings import Settings
 from mailcrew.settings.reading import read_text
 from mailcrew.system import secrets
+from mailcrew.system.stamps import Stamp, stamps
 from mailcrew.web import hiding
 from mailcrew.web.errors import Conflict, NotFound
 from mailcrew.workflow.text import line
 
-Stamp = tuple[int, int, int] | None
 _NAME = "config.json"
-
-
-def stamps(paths: Iterable[Path]) -> list[Stamp]:
-    found: list[Stamp] = []
-    for path in paths:
-        try:
-            status = path.stat()
-            found.append((status.st_ino, status.st_mtime_ns, status.st_size))
-        except OSError:
-            found.append(None)
-    return found
 
 
 def _locate(entry: Path) -> tuple[Settings, bool]:

@@ -111,38 +111,37 @@ def spend(usage: Usage) -> str:
 
 
 def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
-    worked = run.folder is not None
     place = "" if run.plain else f" in {run.state}"
-    commands = [evidence.command_line(record) for record in run.commands]
-    earlier = run.commands_dropped + max(0, len(commands) - _MOST_COMMANDS)
-    commands = [f"({earlier} earlier ones are in the transcript)"] * bool(earlier) + commands[
-        -_MOST_COMMANDS:
-    ]
-    unknown = any(remark.event == "survey_failed" for remark in run.remarks)
-    no_files = "Unknown." if unknown else "Not looked at yet." if run.occupying else "None."
+    path = [] if run.plain else [_hop(hop) for hop in task.hops if hop.from_state != "__init__"]
+    # Once this run is in the task's history, its verdicts and warnings stand in the path.
+    in_path = not run.plain and task is not run.task
+    delegated = [f"{line(d.subject)} ({d.to}): {d.standing or 'no report yet'}" for d in run.delegations]
+    no_files = "Unknown." if _unlisted(run) else "Not looked at yet." if run.occupying else "None."
     parts = [
         f"# {line(run.subject)}",
         *opening,
-        _section(
-            "Path", [] if run.plain else [_hop(hop) for hop in task.hops if hop.from_state != "__init__"]
-        ),
+        _section("Path", path),
         _section(f"Work items{place}", [evidence.item_line(item) for item in run.items]),
-        _section(
-            "Delegated",
-            [f"{line(d.subject)} ({d.to}): {d.standing or 'no report yet'}" for d in run.delegations],
-        ),
+        _section("Delegated", delegated),
         _section(f"Files changed{place}", evidence.file_lines(run.changes), no_files if run.items else ""),
-        _section(f"Commands{place}", commands, "None." if worked else ""),
-        _section(
-            "Verdicts",
-            _verdicts(run) if task is run.task else [],
-        ),
-        _section("Warnings", _warnings(run) if run.plain or task is run.task else []),
+        _section(f"Commands{place}", _commands(run), "None." if run.folder else ""),
+        _section("Verdicts", [] if in_path else _verdicts(run)),
+        _section("Warnings", [] if in_path else _warnings(run)),
         f"Agent {run.policy.agent}, run {run.id}: {duration(run.active_ms)} of work.",
         f"Spent on the task: {spend(run.spent)}.",
         closing,
     ]
     return "\n\n".join(part for part in parts if part)
+
+
+def _commands(run: Run) -> list[str]:
+    lines = [evidence.command_line(record) for record in run.commands[-_MOST_COMMANDS:]]
+    earlier = run.commands_dropped + len(run.commands) - len(lines)
+    return [f"({earlier} earlier ones are in the log)", *lines] if earlier else lines
+
+
+def _unlisted(run: Run) -> bool:
+    return any(remark.event == "survey_failed" for remark in run.remarks)
 
 
 def _doubt(run: Run) -> str:
@@ -152,7 +151,7 @@ def _doubt(run: Run) -> str:
         return (
             f"No gate checked the work, and the model's last command failed ({evidence.command_line(last)})."
         )
-    if run.plain and not (run.commands or run.changes or run.mailed):
+    if run.plain and not (run.commands or run.changes or run.mailed or _unlisted(run)):
         return "No gate checked the work, and the model ran no command and changed no file."
     return ""
 
