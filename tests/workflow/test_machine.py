@@ -89,6 +89,8 @@ def test_a_command_that_may_fail_is_in_the_final_story_two_states_later():
             "A A ESCALATED",
             "escalated",
         ),
+        ({"transitions": {"onFailure": ""}}, "A A A ESCALATED", "escalated"),
+        ({"transitions": {"onFailure": ""}, "idempotent": False}, "A ESCALATED", "escalated"),
         ({"transitions": {"onFailure": "DONE"}}, "A DONE", "failed"),
     ],
 )

@@ -33,11 +33,11 @@ def target(draft: Draft, task: TaskState) -> Target:
             name = _after_success(draft, task)
         except Refused as error:
             return escalation(flow, f"A condition in transitions.when cannot be evaluated: {error}")
-    elif state.transitions.on_failure not in (None, run.state):
-        name = state.transitions.on_failure or run.state
+    elif state.transitions.on_failure and state.transitions.on_failure != run.state:
+        name = state.transitions.on_failure
     elif task.retry_count <= draft.retries:
         name = run.state
-    elif state.transitions.on_failure is None and ESCALATED in flow.states:
+    elif not state.transitions.on_failure and ESCALATED in flow.states:
         name = ESCALATED
     else:
         return escalation(flow, reason)
