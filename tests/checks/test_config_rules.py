@@ -60,6 +60,7 @@ CASES = [
     ("C08", {"agent.role": "writer"}, {"agent.role": "researcher"}),
     ("C08", {"agent.roleDefinitionsFile": "./roles.json"}, {"agent.roleDefinitionsFile": None}),
     ("C09", {"copilot.streaming": True}, {"copilot.streaming": None}),
+    ("C09", {"agent.backpressure.deferralLogIntervalMs": 1}, {"agent.backpressure.maxRecipientMailbox": 1}),
     ("C09", {"agent.timeoutStrategy.tier4_adaptiveWindow": 1}, {"agent.timeoutStrategy.tier1_multiplier": 2}),
     ("C09", {"quota.preset": "budget"}, {"quota.preset": "budget", "quota.enabled": False}),
     ("C09", {"manager.uri": "host:4000"}, {"manager.uri": "a2a://host:4000"}),

@@ -12,6 +12,7 @@ from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Fault, Rule
 
 NO_EFFECT: dict[str, str] = {
+    "agent.backpressure.deferralLogIntervalMs": "Remove it.",
     "agent.timeoutStrategy.tier4_adaptiveWindow": "Remove it.",
     "agent.timeoutStrategy.tier4_adaptiveThreshold": "Remove it.",
     "copilot.temperature": 'Use "llm.temperature".',

@@ -18,7 +18,6 @@ class Backpressure(Closed):
     max_recipient_mailbox: int = Field(10, ge=1)
     """`send_message` refuses when this many tasks wait for the recipient."""
     deferral_log_interval_ms: int = Field(300_000, ge=0)
-    """How often waiting mail is logged."""
 
 
 class TimeoutStrategy(Closed):
