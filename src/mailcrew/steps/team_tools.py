@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from mailcrew.records.base import RANK, as_text, stamp
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.errors import Refused, Unavailable
@@ -188,16 +190,11 @@ def _spec(name: str) -> ToolSpec:
     parameters = list(inspect.signature(method).parameters.values())[1:]
     schema: dict[str, Any] = {
         "type": "object",
-        "properties": {_key(p.name): {"type": "string"} for p in parameters},
+        "properties": {to_camel(p.name): {"type": "string"} for p in parameters},
     }
-    if required := [_key(p.name) for p in parameters if p.default is p.empty]:
+    if required := [to_camel(p.name) for p in parameters if p.default is p.empty]:
         schema["required"] = required
     return ToolSpec(name=name, description=method.__doc__, parameters=schema)
-
-
-def _key(parameter: str) -> str:
-    first, *rest = parameter.split("_")
-    return first + "".join(word.capitalize() for word in rest)
 
 
 def _caller(method: Callable[..., Answer], spec: ToolSpec) -> Callable[[dict[str, Any]], str]:

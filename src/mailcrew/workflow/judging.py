@@ -26,7 +26,6 @@ def take(draft: Draft, judged: Judged) -> None:
         if not verdict.passed
         for reason in verdict.reasons or ["failed"]
     )
-    latest = run.items[-1].summary if run.items else ""
     if not findings:
         run.rejections, run.rejected_print = 0, None
         phases.advance(run)
@@ -41,7 +40,7 @@ def take(draft: Draft, judged: Judged) -> None:
         run.redone += 1
         _repair(draft, "Redo the work that the score blocked", findings)
     else:
-        draft.fail(findings, latest)
+        draft.fail(findings, _last_summary(draft))
 
 
 def _warned(draft: Draft, verdict: Verdict) -> bool:
@@ -52,6 +51,10 @@ def _warned(draft: Draft, verdict: Verdict) -> bool:
 
 def _forgiven(verdict: Verdict) -> Verdict:
     return verdict.model_copy(update={"passed": True})
+
+
+def _last_summary(draft: Draft) -> str:
+    return draft.run.items[-1].summary if draft.run.items else ""
 
 
 def _repairable(draft: Draft) -> bool:
@@ -69,14 +72,14 @@ def _rejected(draft: Draft, findings: str, fingerprint: str, *, soft: bool) -> N
         why = "the repair changed nothing" if unchanged else f"rejected {count(run.rejections, 'time')}"
         draft.fail(
             f"The work is partial (max_rejected_completions: {why}).\n{findings}",
-            run.items[-1].summary if run.items else "",
+            _last_summary(draft),
             "max_rejected_completions",
         )
 
 
 def _repair(draft: Draft, title: str, findings: str) -> None:
     run = draft.run
-    draft.setback(findings, run.items[-1].summary if run.items else "")
+    draft.setback(findings, _last_summary(draft))
     if draft.state.mechanical:
         run.phase, run.index = "entry", 0
     else:

@@ -50,12 +50,12 @@ def values(flow: Workflow, run: "Run", task: "TaskState | None" = None) -> Value
     place = {"role": state.role if state else run.policy.role, "state": task.current_state}
     # A variable's default yields to the config, and the config to `globalContext`.
     configured = {name: value for name, value in run.policy.values.items() if name not in flow.global_context}
-    local = declared(flow, task.current_state) | configured | place
+    own = declared(flow, task.current_state)
+    local = own | configured | place
     if run.folder and "projectPath" in local and not local["projectPath"].startswith("/"):
         # Workflows for the original give it relative to the daemon, and then `cd` there from inside.
         local["projectPath"] = "."
     outside = task.context | outputs | {"taskId": task.task_id, "taskDescription": run.prompt}
-    own = declared(flow, task.current_state)
     return Values(
         local,
         {name: value for name, value in outside.items() if name not in place and own.get(name) != value},
