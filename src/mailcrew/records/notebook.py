@@ -12,7 +12,6 @@ class Outstanding(Record):
     """A workflow task that this manager has handed out, and whose end it has not heard of."""
 
     to: str
-    subject: str
     sent_at: Moment
     standing: Standing | None = None
 
@@ -50,11 +49,8 @@ class Summary(Record):
     gist: str = ""
     """What the model said that it did."""
     changes: str = ""
-    side_effect: bool = False
     usage: Usage
     """Of this run."""
     spent: Usage
     """By the task up to this run's end."""
-    active_ms: int
-    created_at: Moment
     ended_at: Moment

@@ -165,11 +165,8 @@ def summarize(run: Run) -> Summary:
         reason=line(run.reason or (run.failure.reason if run.failure else ""), 600),
         gist=line(" ".join(item.summary for item in run.items if item.status == "done"), 300),
         changes=evidence.total(run.changes) if run.changes else "",
-        side_effect=run.side_effect,
         usage=run.usage,
         spent=run.spent,
-        active_ms=run.active_ms,
-        created_at=run.created_at,
         ended_at=run.ended_at or run.updated_at,
     )
 

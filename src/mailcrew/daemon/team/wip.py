@@ -44,7 +44,7 @@ class WorkInProgress(Duty):
     def committed(self, run: Run) -> None:
         # Only while the hand-off is unsent: after that, the task's end may have been heard of already.
         if _hands_out(run) and run.handed_to:
-            out = Outstanding(to=run.handed_to, subject=run.subject, sent_at=run.updated_at)
+            out = Outstanding(to=run.handed_to, sent_at=run.updated_at)
             self._desk.notebook.outstanding[run.task.task_id] = out
             self._desk.save_notebook()
 
