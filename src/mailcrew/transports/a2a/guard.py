@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mailcrew.records.config.root import Config
 from mailcrew.transports.a2a import access, audit
+from mailcrew.transports.a2a.card import RPC_PATH
 
 _UPLOAD_S = 300
 _JSON = ("application/json", "application/a2a+json")
@@ -125,7 +126,7 @@ class Guard:
             left.cancel()
 
     def _refusal(self, path: str, denial: _Denied) -> JSONResponse:
-        rpc = path == "/a2a/jsonrpc"
+        rpc = path == RPC_PATH
         error = {"error": {"code": denial.code if rpc else denial.status, "message": str(denial)}}
         challenge = denial.status == 401 and self._a2a.authentication.scheme == "bearer"
         return JSONResponse(
