@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote
 
 if TYPE_CHECKING:
     from mailcrew.records.config.root import Config
+    from mailcrew.records.message import Message
 
 MASK = "***"
 
@@ -80,6 +81,12 @@ def mask_known(text: str) -> str:
     for spelling in _spellings:
         text = text.replace(spelling, MASK)
     return text
+
+
+def masked_message(message: "Message") -> "Message":
+    """As it may be sent. A report is only read, and any other message is worked with."""
+    hide = mask if message.kind == "status" else mask_known
+    return message.model_copy(update={"subject": hide(message.subject), "body": hide(message.body)})
 
 
 def environment() -> dict[str, str]:

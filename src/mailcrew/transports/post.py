@@ -40,9 +40,7 @@ class Post:
     def send(self, message: Message) -> None:
         if not message.to:
             raise Refused("The message has no recipient.")
-        mask = secrets.mask if message.kind == "status" else secrets.mask_known
-        masked = {"subject": mask(message.subject), "body": mask(message.body)}
-        self._route(message.to).send(message.model_copy(update=masked))
+        self._route(message.to).send(secrets.masked_message(message))
 
     def backlog(self, address: str) -> int:
         return self._route(address).backlog(address)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from mailcrew.records.base import RANK
 from mailcrew.records.errors import Superseded, Unavailable
-from mailcrew.records.message import Delivery, Message
+from mailcrew.records.message import Delivery
 from mailcrew.records.run import Run
 from mailcrew.system import secrets
 from mailcrew.transports.nats import parcels
@@ -167,7 +167,7 @@ class Inbox:
             caution = f"{run.state} has side effects. {self._agent} had begun none of them."
         elif run.delegations:
             caution = f"{self._agent} had handed parts of this task out, and they may still be under way."
-        result = [self._queues.wrap(_masked(message)) for message in run.outbox] if ended else []
+        result = [self._queues.wrap(secrets.masked_message(each)) for each in run.outbox] if ended else []
         self._write(run.origin.name, ended=ended, result=result, caution=caution)
 
     def _write(self, name: str, *, ended: bool, result: list[Parcel], caution: str | None) -> None:
@@ -258,9 +258,3 @@ class Inbox:
         delivery = delivery_for(entry, parcel, claim)
         delivery.warnings += self._queues.unwrap(parcel)
         return Offer(entry, delivery)
-
-
-def _masked(message: Message) -> Message:
-    """As it would be on being sent."""
-    mask = secrets.mask if message.kind == "status" else secrets.mask_known
-    return message.model_copy(update={"subject": mask(message.subject), "body": mask(message.body)})
