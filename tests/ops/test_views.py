@@ -101,6 +101,18 @@ def test_a_team_on_one_machine_is_seen_as_one_and_looking_writes_nothing(crew, t
     assert files_below(tmp_path) == before
 
 
+def test_a_reference_names_its_run_even_if_another_task_has_that_number_as_its_id(crew):
+    dev = crew.agent(workflow=flow({"WORK": {"onEntryCommands": commands("true")}}))
+    dev.drop("# 002", "a.md")
+    dev.drop("# 001", "b.md")
+    dev.once()
+    settings = load(dev.path)
+    for task, run in (("002", "001"), ("001", "002")):
+        assert standing(dev, task).reference == f"{dev.id}/{run}"
+        assert detail.show(settings, f"{dev.id}/{run}").task.id == task
+        assert detail.show(settings, task).task.id == task
+
+
 def test_an_agent_on_another_machine_is_known_by_its_presence_and_its_reports(crew, tmp_path):
     dev, qa = team(crew)
     qa.start()

@@ -126,7 +126,8 @@ def find(survey: Survey, name: str, *, team: bool = False) -> list[Task]:
     """The rows that `name` may mean, all of one task id, open ones first. Raises `NoSuchTask`, `Ambiguous`.
 
     It may be a task id, a run's number, a queued file's name, any of them after `<agent>/`, or the
-    beginning of an id. Unless `team`, a number means this agent's run if it has one.
+    beginning of an id. Unless `team`, a number means this agent's run if it has one. An id comes
+    before a number, but a run's reference always means that run.
     """
     agent, _, rest = name.strip().rpartition("/")
     agent = "" if "/" in agent or agent.startswith("to_") else agent  # the path of a queued file
@@ -134,11 +135,10 @@ def find(survey: Survey, name: str, *, team: bool = False) -> list[Task]:
     def among(found: list[Task]) -> list[Task]:
         return [row for row in found if agent in ("", row.agent)]
 
-    found = (
-        among(board(survey, task=rest, limit=GLANCE))
-        or among(_numbered(survey, rest, own=not (team or agent)))
-        or among(_filed(survey, rest))
-    )
+    by_id = among(board(survey, task=rest, limit=GLANCE))
+    by_number = among(_numbered(survey, rest, own=not (team or agent)))
+    referred = [row for row in by_number if row.reference == f"{agent}/{rest}"]
+    found = referred or by_id or by_number or among(_filed(survey, rest))
     if not found:
         recent = among(board(survey, limit=GLANCE))
         ids = sorted({row.id for row in recent if rest and row.id.startswith(rest)})
