@@ -6,11 +6,15 @@ import shlex
 
 import pytest
 import typer
+import yaml
 
 from mailcrew.checks.config import check_config
 from mailcrew.checks.workflow import check_workflow_text
 from mailcrew.cli import main
+from mailcrew.records.roles import Roles
 from mailcrew.settings import jsonc
+from mailcrew.settings.document import Document
+from mailcrew.settings.workflows import read_manifest
 from tests.support.agents import flow, merged
 from tests.support.helpers import ROOT
 
@@ -55,6 +59,23 @@ def test_a_state_example_is_valid(text):
     named = set(re.findall(r'"(?:to|onSuccess|onFailure)": "(\w+)"', text)) - {"DONE", "ESCALATED"}
     workflow = flow({"EXAMPLE": {"prompt": "Work."} | state} | {name: {} for name in sorted(named)})
     assert not errors(check_workflow_text(json.dumps(workflow), "example"))
+
+
+@pytest.mark.parametrize("text", examples("json roles"))
+def test_a_roles_example_is_valid(text):
+    assert Roles.model_validate_json(text).by_name
+
+
+@pytest.mark.parametrize("text", examples("json manifest"))
+def test_a_manifest_example_is_valid(text):
+    document = Document(ROOT / "example.json", text)
+    assert read_manifest(document) and not errors(document.findings)
+
+
+@pytest.mark.parametrize("text", examples("yaml pre-commit"))
+def test_a_pre_commit_example_names_our_hooks(text):
+    ours = {hook["id"] for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())}
+    assert {hook["id"] for hook in yaml.safe_load(text)["repos"][0]["hooks"]} == ours
 
 
 @pytest.fixture(scope="module")

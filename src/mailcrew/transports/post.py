@@ -139,7 +139,8 @@ class Post:
         communication = self.settings.config.communication
         networks: list[Transport] = []
         schemes = ("a2a://", "http://", "https://")
-        if communication.a2a or any((member.uri or "").startswith(schemes) for member in self.declared()):
+        uris = ((member.uri or "").strip().lower() for member in self.declared())
+        if communication.a2a or any(uri.startswith(schemes) for uri in uris):
             with needing("a2a"):
                 from mailcrew.transports.a2a import A2aTransport
             networks.append(A2aTransport(lambda: self.settings, self.folder))
