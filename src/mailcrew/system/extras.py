@@ -23,11 +23,14 @@ def install_command(extra: str) -> str:
     import shlex
     import sys
     from importlib.metadata import distribution
+    from urllib.parse import unquote, urlsplit
 
     origin = json.loads(distribution("mailcrew").read_text("direct_url.json") or "{}")
     url = origin.get("url")
     if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
-    editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
-    requirement = f"mailcrew[{extra}] @ {url}" if url else f"mailcrew[{extra}]"
-    return shlex.join([sys.executable, "-m", "pip", "install", *editable, requirement])
+        # The pip that comes with Python 3.11 wants a host here, and a path after -e.
+        url = f"{vcs['vcs']}+{url.replace('file:///', 'file://localhost/')}@{vcs['commit_id']}"
+    requirement = [f"mailcrew[{extra}] @ {url}" if url else f"mailcrew[{extra}]"]
+    if origin.get("dir_info", {}).get("editable"):
+        requirement = ["-e", f"{unquote(urlsplit(url).path)}[{extra}]"]
+    return shlex.join([sys.executable, "-m", "pip", "install", *requirement])
