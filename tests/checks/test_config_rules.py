@@ -6,6 +6,7 @@ import pytest
 
 from mailcrew.checks.config import check_config, check_config_text
 from mailcrew.settings.rules import Rule
+from mailcrew.system.extras import install_command
 from tests.support.authoring import codes, config_file, save, workflow
 from tests.support.helpers import ROOT, git, reference
 
@@ -137,7 +138,7 @@ def test_a_missing_extra_names_the_command_that_installs_it(tmp_path, monkeypatc
     path = config_file(tmp_path, {"metrics.port": 0})
     assert check_config(path)[1] == []
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
-    assert "mailcrew[metrics]" in assert_breaks(path, "C14")[0].fix
+    assert install_command("metrics") in assert_breaks(path, "C14")[0].fix
 
 
 def test_a_sandbox_needs_its_program(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from mailcrew.records.chat import Request, Turn
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.stop import Stop
+from mailcrew.system.extras import install_command
 from tests.support.backends import BACKENDS, backend_setup
 from tests.support.isolated import isolated, run_tests
 
@@ -95,9 +96,9 @@ print("chose", open_backend(Config.model_validate(given)).name)
 
 def test_a_config_of_the_original_is_told_how_to_install_the_extra():
     logged_in, logged_out = without_the_extra(COPILOT_GITHUB_TOKEN="made-up"), without_the_extra()
-    assert "mailcrew[copilot]" in logged_in
+    assert install_command("copilot") in logged_in
     assert "chose " not in logged_in, "another provider must not be billed in its place"
-    assert "mailcrew[copilot]" in logged_out
+    assert install_command("copilot") in logged_out
     assert "chose anthropic" in logged_out
 
 
