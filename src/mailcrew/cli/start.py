@@ -16,7 +16,7 @@ from mailcrew.daemon.desk import Duty
 from mailcrew.records.errors import Invalid
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
-from mailcrew.system import logs, secrets
+from mailcrew.system import logs, memory, secrets
 
 log = structlog.get_logger()
 
@@ -29,6 +29,7 @@ def start(
     ] = False,
 ) -> None:
     """Run the agent. With --once, exit 1 if a task failed or is held."""
+    memory.share_one_heap()
     settings, findings = check_config(file or config)
     if settings is None:
         raise Invalid([finding for finding in findings if finding.severity == "error"])

@@ -1,10 +1,11 @@
-"""The duties of a daemon that runs for months: notifications, metrics and retention."""
+"""The duties of a daemon that runs for months: notifications, metrics, retention and tidying."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from mailcrew.daemon.desk import Desk, Duty
 from mailcrew.daemon.upkeep.retention import Retention
+from mailcrew.daemon.upkeep.tidying import Tidying
 from mailcrew.records.message import Message
 from mailcrew.records.run import Run
 from mailcrew.system.extras import needing
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 def duties(desk: Desk, *, working: bool) -> list[Duty]:
     found: list[Duty] = [_Notifications(desk)]
     if working:
-        found.append(Retention(desk))
+        found += [Retention(desk), Tidying()]
     if working and (metrics := desk.settings.config.metrics):
         with needing("metrics"):
             from mailcrew.daemon.upkeep.metrics import Metrics
