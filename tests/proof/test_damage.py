@@ -194,3 +194,29 @@ def test_a_jumping_clock_neither_times_a_step_out_nor_stretches_a_wait(crew):
         "[Workflow] DONE: second",
         "[Workflow] DONE: first",
     ]
+
+
+def test_a_hand_off_that_cannot_be_delivered_is_reported_once_and_goes_out_later(crew):
+    (crew.folder / "sitecustomize.py").write_text(CLOCK)
+    workflow = flow({"A": {}, "B": {"role": "qa"}})
+    dev = crew.agent(workflow=workflow, teamMembers=[{"hostname": "qa", "role": "qa"}])
+    in_the_way = crew.repo / "mailbox" / "to_qa_qa"
+    in_the_way.touch()
+    dev.start(env=os.environ | {"PYTHONPATH": str(crew.folder)})
+    dev.drop("# First")
+    until(lambda: any(run.outbox for run in dev.runs()), "the hand-off")
+    dev.process.send_signal(signal.SIGUSR1)
+    until(lambda: "Escalation: dev_developer cannot send to qa_qa" in subjects(crew, None), "the alert")
+
+    in_the_way.unlink()
+    until(lambda: crew.mail("qa_qa") and dev.events("alert_cleared"), "the hand-off to go out")
+    assert len(crew.mail("qa_qa")) == 1
+    assert [event["about"] for event in dev.events("alert")].count("unsent") == 1
+
+
+def test_half_written_files_are_swept_at_start(crew, dev, launcher):
+    leftovers = [dev.workspace / folder / ".0123456789ab.tmp" for folder in (".", "runs/.live", "runs/002")]
+    for path in leftovers:
+        path.write_text("{")
+    launcher.once(dev)
+    assert subjects(crew) == ALL_DONE and not any(path.exists() for path in leftovers)

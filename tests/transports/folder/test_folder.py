@@ -117,6 +117,14 @@ def test_polling_finds_everything_when_there_are_no_events(agent, monkeypatch):
     until(lambda: elm.offered()[0].message.body == "Written.")
 
 
+def test_mail_to_ourselves_waits_for_no_event_and_no_poll(agent, monkeypatch):
+    monkeypatch.setattr(watch.BaseObserver, "schedule", lambda *_: None)
+    elm, message = agent().started(), letter()
+    assert elm.offered() == []
+    elm.send(message)
+    assert [delivery.message for delivery in elm.offered()] == [message]
+
+
 def test_a_queued_file_that_is_edited_removed_or_moved_away_is_noticed(agent):
     elm = agent()
     first, second, third = (elm.drop(f"{day}.md", f"Date: 2020-01-0{day}\n\n{day}") for day in (1, 2, 3))
