@@ -1,7 +1,12 @@
 """The sandbox and the masking of keys, from a task's arrival to its report."""
 
+import shlex
+
 from mailcrew.ops import detail
+from mailcrew.records.config.root import Config
+from mailcrew.records.stop import Stop
 from mailcrew.settings.load import load
+from mailcrew.system.shell import open_shell
 from tests.support.agents import flow
 from tests.support.helpers import program
 from tests.support.operating import commands
@@ -36,6 +41,28 @@ def test_a_sandboxed_command_cannot_write_outside_the_project_or_read_a_key(crew
         assert "No such file" in seen and "PATH=" in seen and KEY not in seen
     assert not list(tmp_path.rglob("outside")) and (dev.workspace / "trusted").exists()
     assert not any(KEY in request.text for request in crew.model.requests)
+
+
+def test_key_files_are_hidden_even_in_a_folder_that_can_be_read(crew, tmp_path, monkeypatch):
+    program("bwrap")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "keys"))
+    files = [tmp_path / "keys" / name for name in ("mailcrew/env", "team.creds", "tls.key", "other")]
+    files[0].parent.mkdir(parents=True)
+    for file in files:
+        file.write_text(file.name)
+    config = Config(
+        agent={"role": "qa"},
+        mailbox={"repoPath": crew.repo},
+        communication={
+            "nats": {"servers": ["127.0.0.1"], "credentials": files[1], "tls": {"keyPath": files[2]}}
+        },
+        sandbox={"mode": "bubblewrap", "readable": [tmp_path / "keys"]},
+    )
+    shell = open_shell(config, tmp_path / "config.json")
+    assert (
+        shell.run(f"cat {shlex.join(map(str, files))}", crew.repo, Stop(), timeout_ms=60_000).stdout
+        == "other"
+    )
 
 
 def test_a_key_that_turns_up_is_masked_wherever_we_write(crew, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 from mailcrew.ops import service
 from mailcrew.records.errors import Refused
 from mailcrew.settings.load import load
+from mailcrew.system.secrets import keys_file
 from tests.support.helpers import program
 
 AWKWARD = 'my 100% "team" $HOME & it\'s é'
@@ -54,8 +55,8 @@ def test_another_agents_file_is_not_overwritten(tmp_path, manager):
 
 def test_the_plists_command_starts_the_agent_with_its_keys(crew, tmp_path):
     settings = agent_in(tmp_path / AWKWARD / "qa", llm=crew.model.llm(apiKeyEnv="MY_KEY"))
-    service.keys_file().parent.mkdir(parents=True)
-    service.keys_file().write_text("MY_KEY=from-the-file\n")
+    keys_file().parent.mkdir(parents=True)
+    keys_file().write_text("MY_KEY=from-the-file\n")
     inbox = settings.config.mailbox.repo_path / "mailbox" / "to_box_qa"
     inbox.mkdir(parents=True)
     (inbox / "task.md").write_text("# Task")

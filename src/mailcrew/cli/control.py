@@ -1,5 +1,6 @@
 """`agent pause`, `resume`, `cancel`, `tell`, `retry`, `approve` and `reject`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print
 from mailcrew.ops import control, crew
 from mailcrew.ops.views import Receipt
 from mailcrew.records.errors import Refused
+from mailcrew.records.settings import Settings
 from mailcrew.system import logs
 
 TaskArgument = Annotated[
@@ -18,32 +20,40 @@ TeamOption = Annotated[bool, typer.Option("--team", help="Every agent of the tea
 ReasonOption = Annotated[str, typer.Option("--reason", "-r", help="Why. It is recorded with the task.")]
 
 
-def pause(
-    team: TeamOption = False, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
-) -> None:
-    """Stop working until `agent resume`. Nothing is lost."""
+def located(config: Path) -> tuple[Settings, bool]:
     logs.configure(None, console=False)
-    settings, whole = crew.locate(config)
-    _show(control.pause(settings, team=team or whole), as_json)
+    return crew.locate(config)
 
 
-def resume(
-    team: TeamOption = False, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
-) -> None:
-    """Go on after `agent pause`."""
-    logs.configure(None, console=False)
-    settings, whole = crew.locate(config)
-    _show(control.resume(settings, team=team or whole), as_json)
+def _switch(order: Callable[..., list[Receipt]], summary: str) -> Callable[..., None]:
+    def command(
+        team: TeamOption = False, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
+    ) -> None:
+        settings, whole = located(config)
+        _show(order(settings, team=team or whole), as_json)
+
+    command.__doc__ = summary
+    return command
 
 
-def cancel(
-    task: TaskArgument,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-) -> None:
-    """Stop a task wherever it is, keeping its work so far."""
-    _steer(config, as_json, "cancel", task, reason)
+def _with_reason(action: control.Action, summary: str) -> Callable[..., None]:
+    def command(
+        task: TaskArgument,
+        reason: ReasonOption = "",
+        config: ConfigOption = DEFAULT_CONFIG,
+        as_json: JsonOption = False,
+    ) -> None:
+        _steer(config, as_json, action, task, reason)
+
+    command.__doc__ = summary
+    return command
+
+
+pause = _switch(control.pause, "Stop working until `agent resume`. Nothing is lost.")
+resume = _switch(control.resume, "Go on after `agent pause`.")
+cancel = _with_reason("cancel", "Stop a task wherever it is, keeping its work so far.")
+approve = _with_reason("approve", "Let a task that waits for approval go on.")
+reject = _with_reason("reject", "Refuse a task that waits for approval. Its state fails.")
 
 
 def tell(
@@ -67,34 +77,8 @@ def retry(
     """Run a failed or held task again from the step where it stopped."""
     if done + again + failed > 1:
         raise Refused("Give only one of --done, --again and --failed.")
-    _steer(
-        config,
-        as_json,
-        "retry",
-        task,
-        "",
-        "done" if done else "again" if again else "failed" if failed else None,
-    )
-
-
-def approve(
-    task: TaskArgument,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-) -> None:
-    """Let a task that waits for approval go on."""
-    _steer(config, as_json, "approve", task, reason)
-
-
-def reject(
-    task: TaskArgument,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-) -> None:
-    """Refuse a task that waits for approval. Its state fails."""
-    _steer(config, as_json, "reject", task, reason)
+    decision: control.Decision | None = "done" if done else "again" if again else "failed" if failed else None
+    _steer(config, as_json, "retry", task, "", decision)
 
 
 def _steer(
@@ -105,8 +89,7 @@ def _steer(
     text: str,
     decision: control.Decision | None = None,
 ) -> None:
-    logs.configure(None, console=False)
-    settings, whole = crew.locate(config)
+    settings, whole = located(config)
     _show(control.steer(settings, action, task, text, decision, team=whole), as_json)
 
 

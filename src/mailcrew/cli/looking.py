@@ -8,15 +8,14 @@ from typing import Annotated
 import typer
 
 from mailcrew.cli import screens, story
-from mailcrew.cli.control import TaskArgument, TeamOption
+from mailcrew.cli.control import TaskArgument, TeamOption, located
 from mailcrew.cli.layout import Page
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
-from mailcrew.ops import crew, detail, mailbox, tasks
+from mailcrew.ops import detail, mailbox, tasks
 from mailcrew.ops import report as reporting
 from mailcrew.ops.status import status as look
 from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
-from mailcrew.system import logs
 
 _REFRESH_S = 1.0
 
@@ -28,7 +27,7 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show what the agent is doing, and what needs a person."""
-    settings, whole = _located(config)
+    settings, whole = located(config)
     shown = None
     with suppress(KeyboardInterrupt):
         while True:
@@ -54,7 +53,7 @@ def list_tasks(
     as_json: JsonOption = False,
 ) -> None:
     """List the tasks that are under way or queued."""
-    settings, whole = _located(config)
+    settings, whole = located(config)
     found = tasks.list_tasks(settings, team=team or whole, ended=limit if archived else 0)
     if as_json:
         print_json(found)
@@ -72,7 +71,7 @@ def check_mailbox(
     as_json: JsonOption = False,
 ) -> None:
     """List the mail that waits, and the mail that was set aside. It takes nothing."""
-    settings, whole = _located(config)
+    settings, whole = located(config)
     if agent:
         mailbox.check_address(settings, agent)
     view = mailbox.check_mailbox(settings, agent)
@@ -94,7 +93,7 @@ def show(
     """Tell one task's story: its states, commands, verdicts, changes and cost."""
     if transcript and diff:
         raise Refused("Give only one of --transcript and --diff.")
-    settings, whole = _located(config)
+    settings, whole = located(config)
     page = _page(settings, config, whole)
     view: object
     if transcript:
@@ -122,7 +121,7 @@ def report(
     if markdown and as_json:
         raise Refused("Give only one of --markdown and --json.")
     start = reporting.parse_since(since)
-    settings, whole = _located(config)
+    settings, whole = located(config)
     view = reporting.report(settings, start)
     if as_json:
         print_json(view)
@@ -133,11 +132,6 @@ def report(
     page = _page(settings, config, whole)
     screens.report(page, view)
     page.show()
-
-
-def _located(config: Path) -> tuple[Settings, bool]:
-    logs.configure(None, console=False)
-    return crew.locate(config)
 
 
 def _page(settings: Settings, config: Path, whole: bool) -> Page:

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
+from mailcrew.cli.control import located
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, say
 from mailcrew.ops import crew
 from mailcrew.ops import service as services
 from mailcrew.records.errors import Refused
-from mailcrew.system import logs
+from mailcrew.system import secrets
 
 
 def service(
@@ -21,12 +22,11 @@ def service(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Print or install a systemd unit or a launchd plist that keeps the agent running."""
-    logs.configure(None, console=False)
     kind = kind or ("launchd" if sys.platform == "darwin" else "systemd")
     if kind not in ("systemd", "launchd"):
         raise Refused(f"The format is systemd or launchd, not {kind!r}.")
     manager: services.Manager = "systemd" if kind == "systemd" else "launchd"
-    settings, whole = crew.locate(config)
+    settings, whole = located(config)
     if whole and (name or not install):
         raise Refused("Each agent has a service of its own. Name one with -c, or --install them all.")
     described = [
@@ -39,7 +39,7 @@ def service(
     for each in described:
         services.install(each)
         say(f"Wrote {each.path}")
-    say(f"\nPut your keys in {services.keys_file()} (NAME=value, one a line, mode 600). Then run:\n")
+    say(f"\nPut your keys in {secrets.keys_file()} (NAME=value, one a line, mode 600). Then run:\n")
     for command in dict.fromkeys(
         command for step in zip(*(each.commands for each in described), strict=True) for command in step
     ):

@@ -13,6 +13,7 @@ from xml.sax.saxutils import escape
 from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
 from mailcrew.system import durable
+from mailcrew.system.secrets import keys_file
 from mailcrew.workflow.text import slug
 
 Manager = Literal["systemd", "launchd"]
@@ -49,10 +50,6 @@ class Service:
     """What starts it, now and after a reboot."""
     mark: str
     """What only a file for the same config holds."""
-
-
-def keys_file() -> Path:
-    return _config_home() / "mailcrew" / "env"
 
 
 def describe(settings: Settings, manager: Manager, name: str | None = None) -> Service:

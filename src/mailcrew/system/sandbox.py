@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from mailcrew.records.errors import MailcrewError
-from mailcrew.system import process
+from mailcrew.system import process, secrets
 from mailcrew.system.git import configured, git
 
 if TYPE_CHECKING:
@@ -127,15 +127,13 @@ def _bounds(config: "Config", config_path: Path) -> dict[Path, Bound]:
         *_SOCKETS,
         *homes,
         config_path,
-        config_path.with_name(".env"),
+        *_key_files(config, config_path.parent),
         mailbox,
         mailbox / "mailbox",
         config.workspace.path,
         config.logging.path,
         config.logging.path.parent,
     ]
-    if a2a := config.communication.a2a:
-        hidden += [config_path.parent / a2a.tls.key_path] if a2a.tls.key_path else []
     readable = list(config.sandbox.readable)
     if not (mailbox / "attachments").is_symlink():
         readable.append(mailbox / "attachments")
@@ -149,6 +147,16 @@ def _bounds(config: "Config", config_path: Path) -> dict[Path, Bound]:
     bounds |= {_real(path): "read" for path in readable}
     bounds |= {_real(path): "write" for path in config.sandbox.writable}
     return bounds
+
+
+def _key_files(config: "Config", folder: Path) -> list[Path]:
+    """A certificate's file may hold its key."""
+    named: list[Path | str | None] = [".env", secrets.keys_file()]
+    if a2a := config.communication.a2a:
+        named.append(a2a.tls.key_path)
+    if nats := config.communication.nats:
+        named += [nats.credentials, (nats.tls.key_path or nats.tls.cert_path) if nats.tls else None]
+    return [folder / name for name in named if name]
 
 
 def _account() -> list[pwd.struct_passwd]:

@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
@@ -92,6 +93,11 @@ def masked_message(message: "Message") -> "Message":
 def environment() -> dict[str, str]:
     """Our environment, less provider keys and our tokens."""
     return {name: value for name, value in os.environ.items() if name not in _names and name != _OURS}
+
+
+def keys_file() -> Path:
+    """Where a service reads its keys."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "mailcrew" / "env"
 
 
 def github_tokens() -> dict[str, str]:
