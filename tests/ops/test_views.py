@@ -18,7 +18,7 @@ from mailcrew.records.errors import Refused
 from mailcrew.settings.load import load
 from mailcrew.system import clock
 from tests.support.agents import flow
-from tests.support.helpers import until
+from tests.support.helpers import git, until
 from tests.support.operating import BLOCKED, commands, look, reaches, standing, steer
 
 PRICES = {"scripted": {"input": 3, "output": 15}}
@@ -199,6 +199,21 @@ def test_damage_is_shown_and_hides_nothing_else(crew):
     assert steer(dev, "retry", "1").result == "applied"
     dev.once(code=1)
     assert standing(dev, "asks").detail.count("Which unit?") == 1
+
+
+def test_the_command_that_gets_salvaged_work_back_is_shown_whole(crew):
+    dev = crew.agent(
+        workflow=flow({"A": {"onEntryCommands": [{"command": "git clean -fdq"}]}}),
+        workspace={"projectRepo": str(crew.origin())},
+    )
+    dev.once()
+    (dev.project / "draft").write_text("mine")
+    dev.drop("# Tidy up")
+    dev.once()
+    command = dev.run("show", "tidy-up").stdout.partition("to get it back: git ")[2].partition("\n")[0]
+    assert not (dev.project / "draft").exists()
+    git(dev.project, *command.split())
+    assert (dev.project / "draft").read_text() == "mine"
 
 
 def test_views_read_no_old_runs(crew):

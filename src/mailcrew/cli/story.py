@@ -63,6 +63,10 @@ def _visit(page: Page, visit: Visit) -> None:
     page.table(files, 4)
     if len(visit.files) > _MOST_FILES:
         page.line(dim(f"and {len(visit.files) - _MOST_FILES} more"), indent=4)
+    if visit.rescue:
+        page.gap()
+        page.line("Its clone has been pruned. To get the work back, in a clone of the project:", indent=2)
+        page.verbatim(visit.rescue, 4, "cyan")
 
 
 def _timeline(page: Page, visit: Visit) -> None:
@@ -72,8 +76,12 @@ def _timeline(page: Page, visit: Visit) -> None:
     events: list[tuple[datetime, Cell]] = [(record.at, _command(record)) for record in commands]
     if left_out := by_model[:-_MOST_COMMANDS]:
         events.append((left_out[0].at, dim(f"{len(left_out)} commands, which --transcript shows")))
-    events += [(each.at, (each.text, "yellow" if each.level == "warning" else "")) for each in visit.timeline]
+    remarks = [each for each in visit.timeline if each.event != "work_salvaged"]
+    events += [(each.at, (each.text, "yellow" if each.level == "warning" else "")) for each in remarks]
     page.table([[dim(when(at)), text] for at, text in sorted(events, key=lambda event: event[0])], 2)
+    for each in visit.timeline:
+        if each.event == "work_salvaged":
+            page.verbatim(each.text, 2, "cyan")  # it holds commands, which a table would cut
     last = visit.commands[-1] if visit.commands else None
     if last and not last.ok and visit.result == "failure" and last.output.strip():
         page.verbatim("\n".join(last.output.rstrip().split("\n")[-8:]), 9, "dim")

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from mailcrew.daemon.upkeep.clone import BUNDLE, rescue_command
 from mailcrew.daemon.upkeep.sweep import PATCH
 from mailcrew.ops import rows, tasks
 from mailcrew.ops.survey import GLANCE, Site, Survey, surveying
@@ -121,8 +122,14 @@ def _visit(site: Site, run: Run) -> Visit:
         files=run.changes,
         changes=evidence.total(run.changes) if run.changes else "",
         commit=run.commit,
+        rescue=_rescue(site, run),
         usage=run.usage,
     )
+
+
+def _rescue(site: Site, run: Run) -> str | None:
+    bundle = site.store.folder(run.id) / BUNDLE
+    return rescue_command(bundle, run.task.task_id) if bundle.exists() else None
 
 
 def _travelled(hop: Hop) -> Visit:
@@ -150,6 +157,8 @@ def _patch(site: Site, run: Run, limit: int) -> Patch:
         return patch
     if not (run.folder and folder.is_dir()):
         patch.problem = f"Its project folder, {folder}, is gone."
+        if rescue := _rescue(site, run):
+            patch.problem += f" To get its work back: {rescue}"
         return patch
     checkout = Checkout(folder, site.store.root / "scratch")
     try:

@@ -137,6 +137,8 @@ class Visit(Record):
     files: list[FileChange] = Field(default_factory=list)
     changes: str = ""
     commit: str | None = None
+    rescue: str | None = None
+    """Once its clone is pruned, the command that fetches the work that was on no remote."""
     usage: Usage = Field(default_factory=Usage)
 
 

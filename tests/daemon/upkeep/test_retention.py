@@ -1,10 +1,12 @@
 """Pruning, on workspaces that a real daemon made."""
 
+import subprocess
 from datetime import timedelta
 
 import pytest
 
 from mailcrew.daemon.assemble import open_daemon
+from mailcrew.daemon.upkeep import clone
 from mailcrew.daemon.upkeep.retention import Retention
 from mailcrew.ops import detail
 from mailcrew.records.errors import Refused
@@ -12,7 +14,7 @@ from mailcrew.settings.load import load
 from mailcrew.system import clock
 from tests.support.agents import flow
 from tests.support.helpers import git, until
-from tests.support.operating import BLOCKED, commands, standing, steer
+from tests.support.operating import BLOCKED, commands, look, standing, steer
 
 
 def prune(agent, **later):
@@ -20,6 +22,14 @@ def prune(agent, **later):
         retention = Retention(daemon.desk)
         retention.tick(clock.now() + timedelta(**later))
         until(lambda: not retention.busy())
+        retention.tick(clock.now() + timedelta(**later))
+        daemon.turn()
+
+
+def rescued(agent, task, into):
+    """The branches that the command in `agent show` makes."""
+    subprocess.run(detail.show(load(agent.path), task).visits[-1].rescue, shell=True, cwd=into, check=True)
+    return git(into, "for-each-ref", "--format=%(refname:short)", f"refs/heads/rescued/{task}").split()
 
 
 def transcripts(agent):
@@ -61,12 +71,61 @@ def test_a_clone_goes_early_only_if_its_work_is_elsewhere_and_a_held_task_keeps_
     assert clones() == transcripts(dev) == {"held"}
     assert "is gone" in detail.diff(load(dev.path), "pushed")[0].problem
     assert standing(dev, "pushed").status == "done"
+    for task in ("loose", "unpushed"):
+        assert rescued(dev, task, crew.folder / "seed") == [f"rescued/{task}/latest"]
+        assert git(crew.folder / "seed", "show", f"rescued/{task}/latest:made").strip().endswith(task)
+    assert len(list(dev.workspace.glob("runs/*/work.bundle"))) == 2
+    assert not (dev.workspace / "scratch" / "trash").exists()
     with pytest.raises(Refused, match="Send it again"):
         steer(dev, "retry", "failed")
 
     steer(dev, "cancel", "held")
     prune(dev, days=31)
     assert clones() == transcripts(dev) == set()
+
+
+def test_branches_and_stashes_outlive_a_clone_and_the_remote_branch_that_they_grew_from(crew, tmp_path):
+    origin = crew.origin()
+    dev = crew.agent(workspace={"projectRepo": str(origin), "isolation": "task"})
+    dev.drop("# Many")
+    dev.once()
+    folder = dev.workspace / "clones" / "many"
+    git(folder, "switch", "-qc", "side")
+    git(folder, "commit", "-qm", "Pushed", "--allow-empty")
+    git(folder, "push", "-q", "origin", "side")
+    git(folder, "commit", "-qm", "Unpushed", "--allow-empty")
+    git(folder, "switch", "-q", "main")
+    for text in ("older", "newer"):
+        (folder / "README.md").write_text(text)
+        git(folder, "stash", "-qm", text)
+    git(origin, "branch", "-D", "side")
+    prune(dev, days=31)
+
+    git(tmp_path, "clone", "-q", "--no-local", str(origin), "fresh")
+    fresh = tmp_path / "fresh"
+    subjects = {git(fresh, "log", "-1", "--format=%s", name).strip() for name in rescued(dev, "many", fresh)}
+    assert subjects == {"Unpushed", "On main: older", "On main: newer"} and not folder.exists()
+
+
+def test_a_folder_with_too_much_work_stays_and_is_reported_once(crew, tmp_path, monkeypatch):
+    crew.model.play([{"purpose": "work", "replies": [{"shell": "echo work > made"}, {"finish": "ok"}]}])
+    dev = crew.agent(workspace={"isolation": "task"})
+    dev.drop("# Big")
+    dev.once()
+    with monkeypatch.context() as patch:
+        patch.setattr(clone, "MOST_BYTES", 10)
+        prune(dev, days=31)
+        prune(dev, days=32)
+    assert (dev.workspace / "clones" / "big" / "made").exists()
+    assert [message.subject for message in crew.mail()[1:]] == [
+        "Escalation: The clone of task big cannot be pruned"
+    ]
+    assert [need.kind for need in look(dev).needs] == ["alert"]
+
+    prune(dev, days=33)
+    git(tmp_path, "init", "-q", "fresh")
+    assert look(dev).needs == [] and rescued(dev, "big", tmp_path / "fresh") == ["rescued/big/latest"]
+    assert "git fetch" in dev.run("show", "big").stdout
 
 
 def test_a_running_daemon_prunes_salvage_refs_but_not_a_held_tasks(crew):

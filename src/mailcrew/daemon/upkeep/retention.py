@@ -14,6 +14,8 @@ from mailcrew.system import durable
 log = structlog.get_logger()
 
 LEDGER = "scratch/retention.json"  # written by each sweep, so its time is that of the last one
+_CLONE = "clone of "
+_MOST_ALERTS = 5  # one cause, such as a full disk, can hold up every clone
 
 
 class Retention(Duty):
@@ -23,8 +25,12 @@ class Retention(Duty):
         self._thread: threading.Thread | None = None
         self._claimed: str | None = None
         self._closing = False
+        self._stuck: dict[str, str] | None = None
 
     def tick(self, now: datetime) -> float | None:
+        if self._thread is None and self._stuck is not None:
+            self._report(self._stuck)
+            self._stuck = None
         if self._last is None:
             ledger = self._desk.store.root / LEDGER
             if not ledger.exists():
@@ -49,6 +55,14 @@ class Retention(Duty):
         if thread := self._thread:
             thread.join(5)
 
+    def _report(self, stuck: dict[str, str]) -> None:
+        """Here and not in the sweep, since only the main thread may change the notebook."""
+        for about in list(self._desk.notebook.alerts):
+            if about.startswith(_CLONE) and about.removeprefix(_CLONE) not in stuck:
+                self._desk.clear(about)
+        for task, why in list(stuck.items())[:_MOST_ALERTS]:
+            self._desk.alert(_CLONE + task, f"The clone of task {task} cannot be pruned", why)
+
     def _claim(self, task: str | None) -> bool:
         """The claim comes before the look: a run that is admitted after the look finds the claim."""
         self._claimed = task
@@ -61,7 +75,9 @@ class Retention(Duty):
         from mailcrew.daemon.upkeep.sweep import Sweep
 
         try:
-            Sweep(self._desk, now, retained, self._claim).run()
+            sweep = Sweep(self._desk, now, retained, self._claim)
+            sweep.run()
+            self._stuck = None if self._closing else sweep.stuck
         except (OSError, MailcrewError) as error:
             log.warning("pruning_failed", text=f"Old files could not be pruned, and stay for now: {error}")
         finally:

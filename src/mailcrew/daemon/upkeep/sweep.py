@@ -8,6 +8,7 @@ import structlog
 from pydantic import Field
 
 from mailcrew.daemon.desk import Desk
+from mailcrew.daemon.upkeep.clone import BUNDLE, Clone, empty, rescue_command
 from mailcrew.daemon.upkeep.retention import LEDGER
 from mailcrew.records.base import Record
 from mailcrew.records.errors import MailcrewError
@@ -15,9 +16,8 @@ from mailcrew.records.notebook import Summary
 from mailcrew.records.run import FORMAT_VERSION
 from mailcrew.steps.folders import ref_name
 from mailcrew.store import formats
-from mailcrew.system import durable
+from mailcrew.system import durable, secrets
 from mailcrew.system.checkout import Checkout
-from mailcrew.system.git import git
 from mailcrew.workflow.text import count
 
 log = structlog.get_logger()
@@ -49,6 +49,8 @@ class Sweep:
             task for agent, seen in desk.post.presences().items() if agent != own for task in seen.tasks
         )
         self._alive = {*elsewhere, *(run.task.task_id for run in self._runs)}
+        self.stuck: dict[str, str] = {}
+        """By task, why its clone could not be pruned."""
         self._progress = Progress()
         with suppress(formats.Damaged):  # it only saves time
             self._progress = formats.read(Progress, self._store.root / LEDGER)
@@ -87,25 +89,31 @@ class Sweep:
         return pruned
 
     def _clones(self) -> int:
-        clones, removed = self._store.root / "clones", 0
+        clones, scratch, removed = self._store.root / "clones", self._store.root / "scratch", 0
         tasks = sorted(path.name for path in clones.glob("*") if not path.is_symlink())
         self._progress.unique = {task: run for task, run in self._progress.unique.items() if task in tasks}
         for task in tasks:
             if task in self._alive or not self._claim(task):
                 continue
             runs = self._store.history.runs(task=task)
-            checkout = Checkout(clones / task, self._store.root / "scratch")
+            clone = Clone(clones / task, scratch)
             try:
-                if runs and self._spent(checkout, runs[0]):
-                    self._keep_patches(checkout, runs)
-                    checkout.remove()
+                if runs and self._spent(clone, runs[0]):
+                    self._keep_work(clone, runs[0])
+                    self._keep_patches(clone, runs)
+                    clone.discard(scratch / "trash")
                     removed += 1
             except (OSError, MailcrewError) as error:
-                log.warning("pruning_failed", text=f"{checkout.folder} stays: {error}", task=task)
+                if clone.folder.exists():
+                    self.stuck[task] = f"{error} Save what you need from {clone.folder}, and delete it."
         self._claim(None)
+        try:
+            empty(scratch / "trash")
+        except OSError as error:
+            log.warning("pruning_failed", text=f"{scratch / 'trash'} cannot be emptied: {error}")
         return removed
 
-    def _spent(self, checkout: Checkout, last: Summary) -> bool:
+    def _spent(self, clone: Clone, last: Summary) -> bool:
         """A failed task may be retried, so its clone stays for the whole period."""
         if last.ended_at < self._before:
             return True
@@ -113,10 +121,19 @@ class Sweep:
             return False
         if self._progress.unique.get(last.task_id) == last.id:
             return False
-        if _holds_unique_work(checkout, ref_name(last.id, last.task_id)):
+        if clone.unique_work(ref_name(last.id, last.task_id)):
             self._progress.unique[last.task_id] = last.id
             return False
         return True
+
+    def _keep_work(self, clone: Clone, last: Summary) -> None:
+        if work := clone.unique_work(ref_name(last.id, last.task_id)):
+            bundle = self._store.folder(last.id) / BUNDLE
+            clone.bundle(work, bundle)
+            text = (
+                f"Work that is on no remote is kept; to get it back: {rescue_command(bundle, last.task_id)}"
+            )
+            log.info("work_bundled", text=text, task=last.task_id)
 
     def _keep_patches(self, checkout: Checkout, runs: list[Summary]) -> None:
         """So that `agent show --diff` outlives the clone."""
@@ -125,7 +142,7 @@ class Sweep:
                 with suppress(MailcrewError):  # an earlier clone's snapshots; its patch was kept then
                     spans = self._store.run(summary.id).spans
                     patch = "".join(checkout.diff(*span, _PATCH_BYTES // len(spans)) for span in spans)
-                    durable.write(self._store.folder(summary.id) / PATCH, patch)
+                    durable.write(self._store.folder(summary.id) / PATCH, secrets.mask_known(patch))
 
     def _a2a(self) -> int:
         if not any(transport.name == "a2a" for transport in self._desk.post.transports):
@@ -140,11 +157,3 @@ class Sweep:
         keep |= {ref_name(run.id, run.task.task_id) for run in self._runs}
         project = self._desk.settings.config.workspace.project
         return Checkout(project, self._store.root / "scratch").prune(self._before, keep)
-
-
-def _holds_unique_work(checkout: Checkout, name: str) -> bool:
-    """`--all` takes in earlier salvage refs, the stash and tags."""
-    if checkout.salvage(name):
-        return True
-    is_repository = (checkout.folder / ".git").exists()
-    return not is_repository or bool(git(checkout.folder, "rev-list", "-1", "--all", "--not", "--remotes"))
