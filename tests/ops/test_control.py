@@ -243,6 +243,41 @@ def test_a_task_is_cancelled_while_its_agent_is_paused_or_dead(crew):
     assert [message.standing for message in crew.mail()] == ["cancelled", "cancelled"]
 
 
+def test_nothing_is_sent_into_a_mailbox_that_is_away(crew):
+    crew.model.play([{"purpose": "work", "replies": [BLOCKED]}])
+    dev = crew.agent()
+    dev.drop("# Held")
+    dev.once(code=1)
+    crew.repo.rename(crew.folder / "away")
+    settings = load(dev.path)
+    for attempt in (
+        lambda: control.pause(settings),
+        lambda: steer(dev, "cancel", "held"),
+        lambda: sending.send(settings, sending.Letter(subject="More", body="x")),
+    ):
+        with pytest.raises(Refused, match="is not there"):
+            attempt()
+    assert not crew.repo.exists() and look(dev).needs[0].subject == "The mailbox is away"
+
+
+def test_one_broken_inbox_does_not_keep_the_rest_of_a_team_from_pausing(crew):
+    dev, qa = crew.agent(), crew.agent("qa")
+    qa.once()
+    dev.inbox.write_text("not a folder")
+    with pytest.raises(Refused, match=f"(?s)did not reach {dev.id}.*{qa.id} is paused"):
+        control.pause(load(qa.path), team=True)
+    assert look(qa).agents[0].paused
+
+
+def test_words_for_a_state_without_a_model_are_not_said_to_be_read(crew):
+    dev = crew.agent(
+        workflow=flow({"A": {"approval": {"prompt": "Go?"}, "onEntryCommands": commands("true")}})
+    )
+    dev.drop("# Release")
+    dev.once()
+    assert "stop nothing" in steer(dev, "tell", "release", "Not to production").text
+
+
 def test_a_name_that_fits_no_task_or_several_changes_nothing(crew):
     dev = crew.agent()
     for file, subject in (("a.md", "Fix login"), ("b.md", "Fix logout"), ("c.md", "Fix logout")):

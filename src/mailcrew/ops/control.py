@@ -4,19 +4,20 @@ import getpass
 import os
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal
 
-from mailcrew.ops import rows, tasks
+from mailcrew.ops import crew, rows, tasks
 from mailcrew.ops.detail import delivery_of
 from mailcrew.ops.survey import Site, Survey, surveying
 from mailcrew.ops.views import ENDED, Receipt, Task, masked
-from mailcrew.records.errors import Refused
+from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Order
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.store import lock
+from mailcrew.store.formats import Damaged
 from mailcrew.system import clock
 from mailcrew.workflow import mail, orders
 from mailcrew.workflow.text import line
@@ -26,6 +27,7 @@ Decision = Literal["done", "again", "failed"]
 
 MOST_TEXT = 100_000
 _PATIENCE_S, _GLANCE_S = 10.0, 0.02
+_UP_TO_WORK = ("approval", "prepare", "entry", "baseline", "plan", "work")
 _FITS = {
     "approve": ("approval",),
     "reject": ("approval",),
@@ -58,7 +60,7 @@ def steer(
         raise Refused("There is nothing to tell: the text is empty.")
     order = _order(action, by)
     order.text, order.decision = text.strip().encode(errors="replace").decode(), decision
-    with surveying(settings) as survey:
+    with _ordering(settings) as survey:
         task = _meant(survey, name, action, team)
         site = survey.sites.get(task.agent)
         if site and task.run and task.status != "handed_on":
@@ -76,6 +78,23 @@ def _order(action: Action | Literal["pause", "resume"], by: str | None) -> Order
     return Order(id=uuid.uuid4().hex, action=action, by=user, at=clock.now())
 
 
+@contextmanager
+def _ordering(settings: Settings) -> Iterator[Survey]:
+    with surveying(settings) as survey:
+        if away := crew.mailbox_away(settings):
+            raise Refused(f"Nothing was sent. {away}{_last_resort(survey.sites.values())}")
+        try:
+            yield survey
+        except Unavailable as outage:
+            raise Unavailable(outage.cause, f"{outage}{_last_resort(survey.sites.values())}") from outage
+
+
+def _last_resort(sites: Iterable[Site]) -> str:
+    """A signal needs neither the mailbox nor room on the disk."""
+    pids = " ".join(str(site.pid) for site in sites if site.pid)
+    return f" To stop the work meanwhile: kill {pids}" if pids else ""
+
+
 def _meant(survey: Survey, name: str, action: Action, team: bool) -> Task:
     found = tasks.find(survey, name, team=team)
     fitting = [task for task in found if task.status in _FITS.get(action, ())]
@@ -89,10 +108,15 @@ def _meant(survey: Survey, name: str, action: Action, team: bool) -> Task:
 
 
 def _switch(settings: Settings, order: Order, team: bool) -> list[Receipt]:
-    with surveying(settings) as survey:
-        agents = sorted(survey.roles) if team else [settings.config.agent_id]
-        for agent in agents:
-            survey.post.send(mail.control(order, agent))
+    with _ordering(settings) as survey:
+        agents, missed = [], []
+        for agent in sorted(survey.roles) if team else [settings.config.agent_id]:
+            try:
+                survey.post.send(mail.control(order, agent))
+                agents.append(agent)
+            except (Refused, Unavailable) as fault:  # one broken inbox must not leave the rest working
+                here = [site for site in survey.sites.values() if site.id == agent]
+                missed.append(f"The order did not reach {agent}: {fault}{_last_resort(here)}")
         receipts = []
         for agent in agents:
             site = survey.sites.get(agent)
@@ -101,7 +125,10 @@ def _switch(settings: Settings, order: Order, team: bool) -> list[Receipt]:
                 receipts.append(Receipt(agent=agent, result="applied", text=_switched(site, order)))
             else:
                 receipts.append(_sent(survey, agent, None))
-    return [_with_delivery(survey, receipt) for receipt in receipts]
+    receipts = [_with_delivery(survey, receipt) for receipt in receipts]
+    if missed:
+        raise Refused("\n".join([*missed, *(receipt.text for receipt in receipts)]))
+    return receipts
 
 
 def _switched(site: Site, order: Order) -> str:
@@ -114,9 +141,12 @@ def _to_run(survey: Survey, site: Site, task: Task, order: Order) -> Receipt:
     assert task.run
     order.task = task.run
     if (run := site.run(task.run)) and (problem := orders.objection(run, order)):
+        if order.action == "tell" and task.answers:
+            problem += " Run `agent retry` first, and then tell it."
         raise Refused(problem)
     if run and run.phase == "ended" and run.folder and not (site.store.root / run.folder).is_dir():
-        raise Refused(f"The project folder of task {task.id} is gone, so it cannot go on. Send it again.")
+        gone = f"The project folder of task {task.id} is gone, so it cannot go on. Send it again."
+        raise Refused(f"{gone} `agent show` says whether any of its work is kept.")
     survey.post.send(mail.control(order, site.id))
     taken = _taken(site, order)
     run = site.run(task.run)
@@ -145,12 +175,19 @@ def _outcome(site: Site, run: Run, order: Order) -> Receipt:
     elif run.hold and run.hold.cause == "side_effect" and order.action == "tell":
         text = "has your words, but stays held until `agent retry` says what became of its side effect."
     elif order.action == "tell" and not any(each.hold for each in site.live if each.id == run.id):
-        text = "has your words. The model reads them at its next turn."
+        text = f"has your words. {_reader(site, run)}"
     elif order.action == "reject" or order.decision == "failed":
         text = "is rejected." if order.action == "reject" else "fails in this step."
     else:
         text = f"{'is approved, and ' if order.action == 'approve' else ''}goes on{later}."
     return Receipt(agent=site.id, task=task, result="applied", text=f"Task {task} {text}")
+
+
+def _reader(site: Site, run: Run) -> str:
+    with suppress(Damaged):
+        if run.phase not in _UP_TO_WORK or site.store.flow(run).states[run.state].mechanical:
+            return "They stop nothing: a model reads them only if the task comes to one again."
+    return "The model reads them at its next turn."
 
 
 def _to_afar(survey: Survey, task: Task, order: Order) -> Receipt:

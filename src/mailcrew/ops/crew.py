@@ -50,6 +50,22 @@ def local_agents(settings: Settings) -> list[Settings]:
     return list(found.values())
 
 
+def mailbox_away(settings: Settings) -> str | None:
+    """What to say if a mailbox that has been in use is gone. One in git is restored by whoever sends.
+
+    Send nothing then: that would make a new one, which takes the reports and vanishes under the real one.
+    """
+    mailbox = settings.config.mailbox
+    folder = mailbox.repo_path / "mailbox"
+    if mailbox.git_sync or folder.is_dir():
+        return None
+    if not any((agent.config.workspace.path / "notebook.json").exists() for agent in local_agents(settings)):
+        return None
+    return (
+        f"The mailbox {folder} is not there. Mount it or put it back. To begin a new one, make that folder."
+    )
+
+
 def _without_config(config: Path) -> Path | None:
     if config.is_dir():
         config /= _NAME

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mailcrew.ops.crew import mailbox_away
 from mailcrew.records.base import Priority
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Message
@@ -36,6 +37,8 @@ class Letter:
 def send(settings: Settings, letter: Letter) -> tuple[Message, str | None]:
     """Returns what was sent, and why it has not left this machine yet, if it has not."""
     secrets.learn(settings.config)
+    if away := mailbox_away(settings):
+        raise Refused(f"Nothing was sent. {away}")
     post = Post(settings)
     try:
         message = compose(post, letter)

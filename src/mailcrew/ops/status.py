@@ -7,7 +7,7 @@ from typing import Literal
 
 from mailcrew.daemon.desk import FAULT
 from mailcrew.llm.quota import Ledger
-from mailcrew.ops import rows, tasks
+from mailcrew.ops import crew, rows, tasks
 from mailcrew.ops.survey import GLANCE, Site, Survey, surveying
 from mailcrew.ops.views import ENDED, Agent, Answer, Need, Status, Task, masked
 from mailcrew.records.errors import Refused
@@ -95,6 +95,10 @@ def needs(survey: Survey, everyone: list[Agent], board: list[Task], since: datet
     if survey.outage:
         own, subject = survey.settings.config.agent_id, "Queues and agents elsewhere cannot be seen"
         found.append(Need(kind="alert", agent=own, subject=subject, reason=survey.outage, since=survey.now))
+    told = any(FAULT in site.notebook.alerts for site in survey.sites.values())
+    if not told and (away := crew.mailbox_away(survey.settings)):
+        own, subject = survey.settings.config.agent_id, "The mailbox is away"
+        found.append(Need(kind="alert", agent=own, subject=subject, reason=away, since=survey.now))
     open_tasks = {task.id: task for task in board if task.status not in ENDED}
     for row in sorted(board, key=lambda row: row.since):
         if row.status in ("approval", "held", "failed", "escalated") or row.answers:
