@@ -1,8 +1,10 @@
+import json
 import os
 import shutil
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import psutil
 import pytest
@@ -10,7 +12,8 @@ from structlog.testing import capture_logs
 
 from mailcrew.records.errors import MailcrewError
 from mailcrew.transports.folder.git import sync
-from tests.support.helpers import git, until
+from tests.support.agents import AGENT
+from tests.support.helpers import git, program, until
 from tests.support.mailboxes import letter, presence
 
 
@@ -332,3 +335,46 @@ def test_a_long_archive_is_trimmed_to_what_history_holds_and_only_our_own(agent,
     assert tracked(remote, "to_elm_dev") == [f"mailbox/to_elm_dev/archive/{number}.md" for number in (4, 5)]
     assert len(tracked(remote, "to_oak_qa")) == 6
     assert git(remote, "show", "main~1:mailbox/to_elm_dev/archive/0.md") == "Mail 0"
+
+
+def test_line_ends_travel_as_they_are_whatever_git_is_set_to(agent, clone, remote, tmp_path):
+    here, table = clone("here"), tmp_path / "table.csv"
+    commit(here, {".gitattributes": "* text=auto\n"})
+    git(here, "config", "core.safecrlf", "true")
+    table.write_bytes(b"a,b\r\n1,2\r\n")
+    (here / "our [mail]").mkdir()
+    sender = agent("oak_manager", here / "our [mail]", gitSync=True)
+    name = sender.attach(table)
+    sender.send(letter())
+    sender.close()
+    assert sender.unpushed() is None
+    assert (clone("there") / "our [mail]/attachments" / name).read_bytes() == table.read_bytes()
+
+
+def test_an_unreadable_file_holds_up_no_other_mail(clone, remote, tmp_path):
+    (clone("here") / "mailbox/to_elm_dev").mkdir(parents=True)
+    (tmp_path / "here/mailbox/to_elm_dev/private.md").touch(0)
+    config = {"agent": {"hostname": "elm", "role": "dev"}, "mailbox": {"repoPath": "here", "gitSync": True}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    plain = [] if os.geteuid() else [program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
+    send = [*plain, *AGENT, "send", "--to", "elm_dev", "-s", "Tides", "-b", "Now."]
+    subprocess.run(send, cwd=tmp_path, check=True)
+    assert (len(tracked(remote, "tides")), tracked(remote, "private")) == (1, [])
+
+
+def test_an_agent_that_runs_on_two_clones_says_so_but_a_restart_is_no_twin(agent, clone, remote):
+    def run(name, second):
+        repo = clone(name)
+        elm = agent("elm_dev", repo, gitSync=True, interval=100).started()
+        moment = datetime(2030, 1, 1, 0, 0, second, tzinfo=UTC)
+        elm.announce(presence().model_copy(update={"seen_at": moment}))
+        fetched = repo / "mailbox/presence"
+        until(lambda: any(f"00:00:0{second}" in file.read_text() for file in fetched.glob("*.remote.json")))
+        return elm
+
+    with capture_logs() as logs:
+        run("first", 1).close()
+        run("restarted", 2)
+        assert events(logs) == []
+        run("twin", 3)
+        assert until(lambda: events(logs)) == ["agent_runs_twice"]

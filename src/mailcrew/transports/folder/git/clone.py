@@ -1,7 +1,9 @@
 """The clone that holds the mailbox, and the git plumbing that sync is made of."""
 
 import fcntl
+import json
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ import structlog
 
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.stop import Stop
+from mailcrew.system import durable
 from mailcrew.system.git import GitError, configured, git, git_bytes
 
 log = structlog.get_logger()
@@ -143,7 +146,21 @@ class Clone:
                     stop.sleep(0.02)
             self._index.with_suffix(".lock").unlink(missing_ok=True)
             self._clear_stale_locks(stop)
+            self._keep_line_ends()
             yield
+
+    def _keep_line_ends(self) -> None:
+        """Else git may change an attachment's bytes, or refuse a file and so hold up all mail.
+
+        Only this file outranks both `core.autocrlf` and the repository's own attributes.
+        """
+        file = self._common / "info" / "attributes"
+        present = file.read_bytes().splitlines() if file.exists() else []
+        for folder in (self.mailbox, self.attachments):
+            pattern = re.sub(r"[*?[\\]", r"\\\g<0>", folder)
+            rule = os.fsencode(f"{json.dumps(f'/{pattern}/**', ensure_ascii=False)} -text")
+            if rule not in present:
+                durable.append(file, b"\n" + rule + b"\n")
 
     def _clear_stale_locks(self, stop: Stop) -> None:
         folders = {self.git_dir, self._common}

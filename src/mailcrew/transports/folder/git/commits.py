@@ -138,8 +138,11 @@ def _travels(clone: Clone, path: str) -> bool:
         return False
     if in_mailbox and (parts[0] == presences.FOLDER or files.is_litter(parts[-1])):
         return False
+    file = clone.top / path
     try:
-        return (clone.top / path).lstat().st_size <= attachments.MAX_BYTES
+        # git fails as a whole on one file that it cannot read.
+        readable = file.is_symlink() or os.access(file, os.R_OK)
+        return file.lstat().st_size <= attachments.MAX_BYTES and readable
     except (FileNotFoundError, NotADirectoryError):
         return True
 

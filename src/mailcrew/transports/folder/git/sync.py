@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from pathlib import Path
 
 import structlog
@@ -64,6 +65,9 @@ class GitSync:
         self._presence_due = 0.0
         self._presence_refused = False
         self._others: dict[str, Presence] = {}
+        self._published: datetime | None = None
+        """The time in our record on the remote, if that is known."""
+        self._twin_reported = False
 
     def restore(self) -> None:
         """Check out a mailbox that is missing as a whole, which would else be pushed as deleted."""
@@ -169,10 +173,11 @@ class GitSync:
     def _publish(self) -> None:
         if (presence := self._presence) is None:
             return
+        self._published = None  # a push that fails may have landed all the same
         try:
             with self._clone.locked(self._stop):
                 beacons.publish(self._clone, presence, self._stop, self._timeout_ms())
-            self._presence_refused = False
+            self._presence_refused, self._published = False, presence.seen_at
             with self._changed:
                 if self._presence is presence:  # only now, or `close` would cut this push short
                     self._presence = None
@@ -230,12 +235,25 @@ class GitSync:
 
     def _keep_house(self) -> None:
         beacons.collect(self._clone, self._config.agent.check_interval_ms, self._others)
+        self._notice_twin()
         mailbox = self._config.mailbox
         if self._syncs % _SYNCS_PER_TRIM == 0 and mailbox.auto_commit and mailbox.keep_archived:
             self._trim(mailbox.keep_archived)
         self._syncs += 1
         if self._syncs % _SYNCS_PER_GC == 0:
             self._clone.run_slow("gc", "--auto", "--quiet", stop=self._stop, timeout_ms=600_000)
+
+    def _notice_twin(self) -> None:
+        """The lock on an identity reaches no further than one disk."""
+        me = self._config.agent_id
+        seen = self._others.get(me)
+        if seen and self._published and seen.seen_at != self._published and not self._twin_reported:
+            self._twin_reported = True
+            text = (
+                f"{me} is also running on another clone of this mailbox, so its tasks may be done twice. "
+                "Stop one of them (agent team start --only NAME), or give it another agent.hostname."
+            )
+            log.warning("agent_runs_twice", text=text)
 
     def _trim(self, keep: int) -> None:
         clone = self._clone
