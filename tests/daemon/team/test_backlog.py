@@ -162,3 +162,30 @@ def test_the_originals_developer_ends_a_task_and_its_silence_frees_the_slot(offi
         office.send_as_original(DEV, MANAGER, "[Workflow] DONE: something", notice, "workflow", "HIGH")
     summary(office, 3)
     assert [told.task_id for told in office.mail(MANAGER, "Escalation")].count("a") == 1
+
+
+def test_a_spec_that_is_still_bad_at_the_second_try_is_escalated_again(office):
+    backlog(office, {"a": []})
+    office.write("a.md", "")
+    office.start(MANAGER)
+    summary(office, 0)
+    office.write(STATUS, {"a": "ready"})
+    office.until(lambda: len(office.mail(MANAGER, "a cannot be dispatched")) == 2)
+
+
+@pytest.mark.parametrize("reported", [True, False])
+def test_a_task_waits_until_its_namesake_is_reported_on_or_expires(office, reported):
+    backlog(office, {"other": []}, limit=0)
+    (office.root / "w.task-manifest.json").unlink()
+    own = {"workflowFile": "../w.workflow.json", "wipLimit": 0} | (
+        {} if reported else {"stuckTimeoutMs": 1500}
+    )
+    office.start(office.hire(MANAGER, [DEV], agent=own))
+    for body in ("First.", "Second."):
+        office.send(MANAGER, "Same", body, workflow=True)
+    post = office.daemons[MANAGER].desk.post
+    office.until(lambda: any("the same id" in seen.detail for seen in post.presences().values()))
+    assert len(office.mail(DEV)) == 1
+    if reported:
+        office.start(DEV)
+    office.until(lambda: len(office.mail(DEV, "WORK: same")) == 2)

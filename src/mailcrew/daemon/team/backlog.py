@@ -8,6 +8,7 @@ import structlog
 
 from mailcrew.daemon.desk import Desk, Duty
 from mailcrew.daemon.team.status_file import StatusFile
+from mailcrew.daemon.team.wip import NEEDS_A_PERSON
 from mailcrew.records.errors import Invalid, Refused, Unavailable
 from mailcrew.records.manifest import Manifest, ManifestTask
 from mailcrew.records.message import MAX_MESSAGE_BYTES, Assignment, Message, Standing
@@ -110,7 +111,7 @@ class Backlog(Duty):
         if standing == "waiting" or (earlier and standing != "done"):
             return
         ledger.resting = [other for other in ledger.resting if other != name]
-        if standing in ("held", "approval"):
+        if standing in NEEDS_A_PERSON:
             ledger.resting.append(name)
         elif standing == "done" or ledger.statuses.get(name) != "done":
             ledger.summary_due |= ledger.statuses.get(name) != rules.AFTER[standing]
@@ -160,6 +161,7 @@ class Backlog(Duty):
                 room -= 1
                 continue
             ledger.summary_due = True
+            self._desk.clear(f"spec {name}")  # a person asked for this try, and must hear if it fails too
             try:
                 message = self._assignment(file, manifest, flow, task)
             except (OSError, Refused) as fault:
@@ -167,7 +169,6 @@ class Backlog(Duty):
                 advice = f'Mend its spec, {task.spec}, and set the task to "ready" in {file.path}.'
                 self._desk.alert(f"spec {name}", f"{name} cannot be dispatched", f"{fault}\n{advice}", name)
                 continue
-            self._desk.clear(f"spec {name}")
             ledger.statuses[name], ledger.dispatches[name], room = "dispatched", message.id or "", room - 1
             ledger.unsent.append(message)
             log.info("task_dispatched", text=f"Dispatched {name} from the manifest.", task=name)

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from mailcrew.daemon.desk import Desk, Duty
 from mailcrew.daemon.team import silence
 from mailcrew.daemon.team.backlog import Backlog
+from mailcrew.daemon.team.wip import NEEDS_A_PERSON, awaits_namesake
 from mailcrew.records.message import Message
 from mailcrew.records.steps import Heard
 from mailcrew.records.team import Presence
@@ -16,7 +17,6 @@ from mailcrew.workflow import reports
 from mailcrew.workflow.text import slug
 
 _ABOUT = "unheard "
-_SLOTLESS = ("held", "approval")
 
 
 class Expiry(Duty):
@@ -44,8 +44,11 @@ class Expiry(Duty):
 
     def _tasks(self, presences: dict[str, Presence], now: datetime, cutoff: datetime) -> set[str]:
         desk, outstanding = self._desk, self._desk.notebook.outstanding
-        resting = self._backlog.out() | {name: out.standing in _SLOTLESS for name, out in outstanding.items()}
-        held = {name for seen in presences.values() for name in seen.tasks}
+        resting = self._backlog.out() | {
+            name: out.standing in NEEDS_A_PERSON for name, out in outstanding.items()
+        }
+        held = {name for seen in presences.values() if seen.agent != desk.policy.agent for name in seen.tasks}
+        held |= {run.task.task_id for run in desk.board.runs if not awaits_namesake(desk, run)}
         unseen = {name: out.sent_at for name, out in outstanding.items() if out.to not in presences}
         self._traced = {
             name: now if name in held else self._traced.get(name, unseen.get(name, now))
@@ -72,7 +75,7 @@ class Expiry(Duty):
             seen = sent.to in presences or sent.to in pools
             if (
                 not seen
-                and sent.standing not in _SLOTLESS
+                and sent.standing not in NEEDS_A_PERSON
                 and sent.sent_at < cutoff
                 and card.run.phase != "ended"
             ):

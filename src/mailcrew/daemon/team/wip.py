@@ -7,7 +7,7 @@ from mailcrew.records.run import Run
 from mailcrew.records.steps import Step
 from mailcrew.workflow import mail
 
-_NEEDS_A_PERSON = ("held", "approval")  # such a task gives up its slot, or one question would stop the night
+NEEDS_A_PERSON = ("held", "approval")  # such a task gives up its slot, or one question would stop the night
 
 
 class WorkInProgress(Duty):
@@ -16,11 +16,11 @@ class WorkInProgress(Duty):
 
     def in_use(self) -> int:
         runs, outstanding = self._desk.board.runs, dict(self._desk.notebook.outstanding)
-        tasks = {task_id for task_id, out in outstanding.items() if out.standing not in _NEEDS_A_PERSON}
+        tasks = {task_id for task_id, out in outstanding.items() if out.standing not in NEEDS_A_PERSON}
         tasks |= {run.task.task_id for run in runs if _hands_out(run)}
         delegations = (sent for run in runs if run.phase != "ended" for sent in run.delegations)
         return len(tasks) + sum(
-            not sent.ended and sent.standing not in _NEEDS_A_PERSON for sent in delegations
+            not sent.ended and sent.standing not in NEEDS_A_PERSON for sent in delegations
         )
 
     def no_slot(self) -> str | None:
@@ -35,6 +35,8 @@ class WorkInProgress(Duty):
     def holds_back(self, run: Run, step: Step) -> str | None:
         if not run.policy.delegates or run.hold or run.cancelled or run.failure:
             return None
+        if awaits_namesake(self._desk, run):
+            return "an earlier task with the same id is still out"
         if run.plain:
             delegating = step.kind == "work" and not run.pending[0].begun and not run.delay
         else:
@@ -55,6 +57,13 @@ class WorkInProgress(Duty):
                 outstanding[task_id].standing = standing
             else:
                 del outstanding[task_id]
+
+
+def awaits_namesake(desk: Desk, run: Run) -> bool:
+    """Two tasks with one id would share a slot and a branch, and the first report would end both."""
+    out = desk.notebook.outstanding.get(run.task.task_id)
+    new = not run.plain and run.folder is None and run.phase != "ended" and len(run.task.history) <= 1
+    return new and out is not None and out.standing not in NEEDS_A_PERSON
 
 
 def _hands_out(run: Run) -> bool:
