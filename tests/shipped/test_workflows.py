@@ -213,3 +213,16 @@ def test_the_pipeline_asks_the_judge_only_about_a_thin_report(office):
     standing, report = office.ending("thin")
     assert (standing, "Too thin." in report) == ("escalated", True)
     assert "work" in shown(office, "Too thin.")
+
+
+def test_an_outage_of_the_projects_remote_is_sat_out_at_a_push_and_at_a_fetch(office, remote, monkeypatch):
+    # The remote goes during the developer's work and during the review. Any pause brings it back.
+    away = office.root / "away.git"
+    office.write("bin/sleep", f"#!/bin/sh\nmv {away} {remote}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(office.root / "bin"), prepend=":")
+    leave = f"mv {remote} {away}"
+    office.model.play([doing(leave, "Review this commit"), doing(f"echo 42 > answer.txt; {leave}")])
+    staff(office, "dev-qa-merge", [MANAGER, DEV, QA], {"testCommand": "true"})
+    office.send(MANAGER, "Answer")
+    assert (office.ending("answer")[0], shown(office, "has come back")) == ("done", [])
+    assert git(remote, "show", "trunk:answer.txt") == "42"
