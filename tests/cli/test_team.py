@@ -2,15 +2,19 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
+from datetime import timedelta
 
 import psutil
 import pytest
 
 from mailcrew.ops import team
+from mailcrew.ops.team import idleness
 from mailcrew.records.errors import MailcrewError
 from mailcrew.store import lock
+from mailcrew.system.git import configured
 from tests.support.agents import AGENT, flow
 from tests.support.helpers import git, until
 
@@ -132,3 +136,33 @@ def test_one_agent_starts_detached_and_stops(tmp_path):
     finally:
         assert team.stop_agent(config)
     assert not team.stop_agent(config)
+
+
+def test_machines_whose_git_makes_up_different_branches_meet_on_one(tmp_path, monkeypatch):
+    git(tmp_path, "init", "-q", "--bare", "-b", "unborn", "post.git")
+    for branch in ("one", "two"):
+        # As over ssh, the remote does not say which branch it would like.
+        for name, value in configured({"protocol.version": "0", "init.defaultBranch": branch}).items():
+            monkeypatch.setenv(name, value)
+        remote = f"file://{tmp_path}/post.git"
+        team.init(team.Plan(workflow="hello-world", folder=tmp_path / branch, mailbox_remote=remote))
+        assert git(tmp_path / branch / "shared-mailbox", "branch", "--show-current") == "one"
+
+
+def test_a_copied_config_with_the_same_address_is_refused_before_anything_starts(tmp_path):
+    laid_out(tmp_path, {"WORK": {}})
+    shutil.copytree(tmp_path / "team/developer", tmp_path / "team/second")
+    with pytest.raises(MailcrewError, match="both team_developer"):
+        team.Supervisor(team.config_files(tmp_path / "team"), print)
+
+
+def test_once_fails_and_says_why_when_the_backlog_is_blocked_or_mail_cannot_leave(tmp_path, monkeypatch):
+    git(tmp_path, "init", "-q", "--bare", "post.git")
+    manifest = {"workflowId": "test", "tasks": [{"taskId": "a", "spec": "absent.md"}]}
+    (tmp_path / "own.task-manifest.json").write_text(json.dumps(manifest))
+    layout = laid_out(tmp_path, {"WORK": {}}, mailbox_remote=str(tmp_path / "post.git"))
+    (tmp_path / "post.git").rename(tmp_path / "away.git")
+    monkeypatch.setattr(idleness, "_SYNC_PATIENCE", timedelta(0))
+    lines = []
+    assert not team.Supervisor(layout.configs, lambda name, text: lines.append(text)).run(once=True)
+    assert (lines[-2].startswith("Blocked: a."), "does not match its remote" in lines[-1]) == (True, True)

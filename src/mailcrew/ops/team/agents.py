@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from mailcrew.checks.config import check_config
-from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Invalid, MailcrewError
+from mailcrew.records.settings import Settings
 from mailcrew.settings.load import load_config
 from mailcrew.store import lock
 from mailcrew.system import durable
@@ -27,7 +27,7 @@ def config_files(folder: Path) -> dict[str, Path]:
     return {path.parent.name: path.absolute() for path in sorted(folder.glob("*/config.json"))}
 
 
-def startable(path: Path) -> Config:
+def startable(path: Path) -> Settings:
     """Raises what `agent start` would say of a config that is invalid or in use."""
     settings, findings = check_config(path)
     if settings is None:
@@ -35,7 +35,7 @@ def startable(path: Path) -> Config:
     config = settings.config
     if (pid := lock.holder(config.workspace.path)) is not None:
         raise lock.AlreadyRunning(f"{config.agent_id} is already running (process {pid}). Stop it first.")
-    return config
+    return settings
 
 
 def command(path: Path) -> list[str]:
@@ -45,7 +45,7 @@ def command(path: Path) -> list[str]:
 
 def start_agent(path: Path) -> int:
     """Returns its process id once it is ready, or is still loading its model. Raises `MailcrewError`."""
-    config = startable(path)
+    config = startable(path).config
     view = config.workspace.path / "session_context.json"
     before = _modified(view)
     errors = config.logging.path.with_suffix(".stderr")

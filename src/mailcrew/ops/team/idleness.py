@@ -5,13 +5,17 @@ from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from mailcrew.daemon.team.status_file import StatusFile
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.run import Run
+from mailcrew.records.settings import Settings
 from mailcrew.store.runs import Store
 from mailcrew.system import clock
 from mailcrew.system.git import GitError, git
 from mailcrew.transports.folder import FolderTransport
+from mailcrew.workflow import mail
+from mailcrew.workflow.text import count, line
 
 _QUIET = timedelta(seconds=0.5)
 _QUIET_ON_A_NETWORK = timedelta(seconds=3)
@@ -32,12 +36,13 @@ class Idleness:
         self._quiet = _QUIET_ON_A_NETWORK if networked else _QUIET
         self._clones = {config.mailbox.repo_path for config in configs if config.mailbox.git_sync}
         self._sync_due = self._began
+        self._unsynced: set[Path] = set()
 
     def reached(self, started: Sequence[datetime]) -> bool:
         """`started`: when each agent's present process was."""
         # The clones first, so that mail which they have just taken in is seen below.
         rested = clock.now() - self._since
-        synced = rested >= self._quiet and (rested >= _SYNC_PATIENCE or self._synced())
+        synced = rested >= self._quiet and (self._synced() or rested >= _SYNC_PATIENCE)
         try:
             seen = [_at_rest(*agent) for agent in zip(self._configs, started, strict=True)]
         except (OSError, MailcrewError):  # a file on the move; a lasting fault is the agent's to report
@@ -47,21 +52,33 @@ class Idleness:
             return False
         return synced
 
-    def all_done(self) -> bool:
-        """False if a task failed, or has not ended."""
-        for config in self._configs:
-            with closing(Store(config.workspace)) as store:
-                outcomes = {run.outcome for run in store.history.runs(since=self._began)}
-                if store.live() or outcomes & {"failed", "escalated"}:
-                    return False
-        return True
+    def undone(self, settings: Settings) -> list[str]:
+        """Each reason why an agent's work cannot be called done."""
+        config = settings.config
+        with closing(Store(config.workspace)) as store:
+            ended = store.history.runs(since=self._began)
+            failed = [run.task.task_id for run in ended if run.outcome in ("failed", "escalated")]
+            unended = len(store.live())
+        queue = FolderTransport(config).listing(config.agent_id)
+        unended += sum(not mail.is_notice(delivery.message) for delivery in queue)
+        reasons = [f"Failed: {line(', '.join(failed))}."] if failed else []
+        if unended:
+            reasons.append(f"Not ended: {count(unended, 'task')}. See agent status.")
+        if settings.manifest and settings.manifest_path:
+            file = StatusFile(settings.manifest_path, config.workspace.path)
+            names = (task.task_id for task in settings.manifest.tasks)
+            if blocked := [name for name in names if file.ledger.statuses.get(name) == "blocked"]:
+                reasons.append(f"Blocked: {line(', '.join(blocked))}. See {file.path}.")
+        if config.mailbox.repo_path in self._unsynced:
+            reasons.append(f"{config.mailbox.repo_path} does not match its remote, so mail may be waiting.")
+        return reasons
 
     def _synced(self) -> bool:
         if clock.now() < self._sync_due:
             return False
-        synced = all(map(_matches_remote, self._clones))
+        self._unsynced = {clone for clone in self._clones if not _matches_remote(clone)}
         self._sync_due = clock.now() + _SYNC_GAP
-        return synced
+        return not self._unsynced
 
 
 def _matches_remote(clone: Path) -> bool:

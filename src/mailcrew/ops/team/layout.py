@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from mailcrew.settings.rules import Rule
 from mailcrew.settings.workflows import load_workflow, manifest_beside, read_manifest
 from mailcrew.system import durable
 from mailcrew.system.checkout import Checkout
-from mailcrew.system.git import git
+from mailcrew.system.git import GitError, git
 from mailcrew.system.resources import shipped
 from mailcrew.workflow.text import line
 
@@ -169,6 +170,7 @@ def _make_mailbox(plan: Plan, layout: Layout) -> None:
                 f"{clone} is there already and is no git clone. Move it away, or use another folder."
             )
         Checkout(clone, layout.folder).clone(_located(plan.mailbox_remote), Stop())
+        _join_branch(clone)
     roster = clone / "mailbox" / "team.json"
     agents = [{"hostname": plan.name, "role": role} for role in layout.configs]
     new = _add(layout, roster, _json({"team": {"name": plan.name}, "agents": agents}))
@@ -176,10 +178,20 @@ def _make_mailbox(plan: Plan, layout: Layout) -> None:
         for queue in ("priority", "normal", "background"):
             durable.make_folder(clone / "mailbox" / f"to_{agent_id(plan.name, role)}" / queue)
     if new and plan.mailbox_remote:
-        # The first agent to sync pushes this commit.
         identity = ("-c", f"user.name={plan.name}", "-c", "user.email=team@mailcrew.invalid")
         git(clone, "add", "--", str(roster))
         git(clone, *identity, "commit", "-q", "--no-gpg-sign", "-m", "Add the roster", "--", str(roster))
+        # At once, so that the next machine finds the branch. Sync tries again, and reports a failure.
+        with suppress(GitError):
+            git(clone, "push", "-q", "origin", "HEAD", timeout_ms=20_000)
+
+
+def _join_branch(clone: Path) -> None:
+    """If the remote's HEAD names no branch, git makes one up, and machines may not make up the same."""
+    if git(clone, "rev-parse", "-q", "--verify", "HEAD", check=False):
+        return
+    if found := git(clone, "for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes/origin").split():
+        git(clone, "switch", "-q", "--", found[0])
 
 
 def _located(repo: str) -> str:

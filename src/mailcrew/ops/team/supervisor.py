@@ -14,8 +14,8 @@ from pathlib import Path
 
 from mailcrew.ops.team import agents
 from mailcrew.ops.team.idleness import Idleness
-from mailcrew.records.config.root import Config
-from mailcrew.records.errors import MailcrewError
+from mailcrew.records.errors import MailcrewError, Refused
+from mailcrew.records.settings import Settings
 from mailcrew.store import lock
 from mailcrew.system import children, clock
 
@@ -31,7 +31,7 @@ _PR_SET_PDEATHSIG = 1
 class _Child:
     name: str
     path: Path
-    config: Config
+    settings: Settings
     process: subprocess.Popen[bytes] | None = None
     started: datetime = field(default_factory=clock.now)
     restarts: int = 0
@@ -45,6 +45,13 @@ class Supervisor:
     ) -> None:
         """`show` gets an agent's name and a line. Raises `MailcrewError` if any agent could not start."""
         self._children = [_Child(name, path, agents.startable(path)) for name, path in configs.items()]
+        first: dict[str, _Child] = {}
+        for child in self._children:
+            address = child.settings.config.agent_id
+            if (other := first.setdefault(address, child)) is not child:
+                raise Refused(
+                    f"{other.path} and {child.path} are both {address}. Change agent.hostname in one of them."
+                )
         self._show = show
         self._most = most_restarts
         self._stopping = False
@@ -56,7 +63,7 @@ class Supervisor:
 
     def run(self, *, once: bool = False) -> bool:
         """With `once`, returns False if a task failed or has not ended. Raises if an agent keeps dying."""
-        idleness, looked = Idleness([child.config for child in self._children]), time.monotonic()
+        idleness, looked = Idleness([child.settings.config for child in self._children]), time.monotonic()
         try:
             while not self._stopping:
                 for child in self._children:
@@ -69,7 +76,12 @@ class Supervisor:
                         break
         finally:
             self._shut_down()
-        return not once or idleness.all_done()
+        if not once:
+            return True
+        undone = [(child.name, why) for child in self._children for why in idleness.undone(child.settings)]
+        for name, why in undone:
+            self._show(name, why)
+        return not undone
 
     def _tend(self, child: _Child) -> None:
         if child.process is None:
@@ -84,7 +96,7 @@ class Supervisor:
             if child.restarts == self._most:
                 raise MailcrewError(
                     f"{child.name} {ending} after {self._most} restarts, so the team has been stopped. "
-                    f"No task is lost. See the lines above, and {child.config.logging.path}."
+                    f"No task is lost. See the lines above, and {child.settings.config.logging.path}."
                 )
             pause = _FIRST_PAUSE_S * 2**child.restarts
             child.restarts, child.due = child.restarts + 1, time.monotonic() + pause
@@ -132,7 +144,7 @@ class Supervisor:
                 process.kill()
                 process.wait()
             for child in self._children:
-                workspace = child.config.workspace.path
+                workspace = child.settings.config.workspace.path
                 if lock.holder(workspace) is None:
                     children.track(workspace / "children")  # the commands of an agent that was killed
 
