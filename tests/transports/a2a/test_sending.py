@@ -2,6 +2,7 @@
 
 import json
 import socket
+import threading
 
 import pytest
 
@@ -100,6 +101,23 @@ def test_mail_that_a_one_off_command_could_not_deliver_waits_for_the_daemon(netw
     assert [elm.take().body, elm.take().body] == ["first", "second"]
     until(lambda: daemon.problem() is None and not daemon.settling())
     assert in_transit(daemon.config) == (False, False)
+
+
+def test_a_task_that_has_not_left_is_listed_and_a_cancel_keeps_it_from_a_foreign_peer(crew, network):
+    up = threading.Event()
+    card = {"name": "other", "protocolVersion": "0.3.0", "skills": []}
+    other = network.stranger(lambda path, body: (200, card) if up.is_set() else (503, {}))
+    card["url"] = other.url
+    dev = crew.agent(teamMembers=[{"hostname": "ash", "role": "qa", "uri": other.url}])
+    dev.run("send", "--to", "ash_qa", "-s", "Paint", "-b", "Go.")
+    assert [(task["id"], task["status"]) for task in dev.json("status", "--team")["tasks"]] == [
+        ("paint", "queued")
+    ]
+    dev.run("cancel", "paint")
+    up.set()
+    dev.once()
+    assert dev.events("a2a_withdrawn") and not any(body for _, _, body in other.seen)
+    assert dev.json("status", "--team")["tasks"] == []
 
 
 def test_a_refused_message_is_kept_reported_and_tried_again_at_the_next_start(network):

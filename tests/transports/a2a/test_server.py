@@ -185,6 +185,8 @@ def test_bad_requests_are_refused_with_the_reason_and_queue_nothing(network):
     for browser in ({"Origin": "https://page.test"}, {"Host": "page.test"}):
         assert "this machine" in rpc(node.url, "message/send", message(), **browser)["error"]["message"]
     assert "empty" in rpc(node.url, "message/send", message(" "))["error"]["message"]
+    taken_for_a_report = message(metadata={"subject": "Escalation: the login is broken"})
+    assert "another subject" in rpc(node.url, "message/send", taken_for_a_report)["error"]["message"]
     assert rpc(node.url, "tasks/get", {"id": "none"})["error"]["code"] == -32001
     assert rpc(node.url, "message/send", message(taskId="none"))["error"]["code"] == -32001
     assert node.fetch(free=True) == []

@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from tests.support.agents import MANAGER, flow
+from tests.support.a2a import reaches, rpc, send
+from tests.support.agents import MANAGER, Agent, flow
 from tests.support.helpers import until
 from tests.support.jetstream import Cluster
 
@@ -142,6 +143,70 @@ def test_a_side_effect_is_held_and_what_waited_behind_it_moves(crew, join, tmp_p
 
     oak.run("retry", "ship")
     until(lambda: [report.standing for report in reports(crew)].count("done") == 2, "the retry")
+
+
+def test_a_state_whose_side_effect_had_not_begun_is_held_too(crew, join, tmp_path):
+    ship = {"onExitCommands": [{"command": f"echo once >> {tmp_path}/shipped", "idempotent": False}]}
+    workflow = flow({"SHIP": gated(tmp_path) | ship})
+    elm, oak = (join("developer", name, workflow, takeover=2000) for name in ("elm", "oak"))
+    start(elm)
+    elm.run("send", "-s", "Ship", "-b", "Go.")
+    holder(tmp_path, [elm], 1)
+    elm.kill()
+    (tmp_path / "go").touch()
+    start(oak)
+    (held,) = until(lambda: reports(crew), "the escalation")
+    assert held.standing == "held" and "elm_developer had begun none of them" in held.body
+    assert len(began(tmp_path)) == 1 and not (tmp_path / "shipped").exists()
+
+    oak.run("retry", "ship")
+    until(lambda: "done" in [report.standing for report in reports(crew)], "the retry")
+    assert (tmp_path / "shipped").read_text() == "once\n"
+
+
+def test_a_cancel_holds_for_an_agent_that_joins_later_and_its_namesake_is_refused(crew, join, tmp_path):
+    person, dev = (join(role, workflow=flow({"BUILD": {}})) for role in ("manager", "developer"))
+    person.run("send", "--to", "any_developer", "-s", "Paint", "-b", "Go.")
+    person.run("cancel", "paint")
+    assert "any_developer" not in [agent["id"] for agent in person.json("status", "--team")["agents"]]
+    start(dev)
+    assert [report.standing for report in until(lambda: reports(crew))] == ["cancelled"]
+    assert not crew.model.requests
+    twin = Agent(tmp_path / "twin", dev.config, flow({"BUILD": {}}))
+    assert "already running in this NATS team" in twin.once(code=1).stderr
+
+
+def test_an_a2a_client_answers_and_cancels_a_task_that_went_on_to_a_pool(crew, join):
+    blocked = {"finish": {"status": "blocked", "summary": "Which colour?"}}
+    answered = {"purpose": "work", "anywhere": "Take blue.", "replies": [{"finish": "Painted it blue."}]}
+    crew.model.play([answered, {"purpose": "work", "replies": [blocked]}])
+    workflow = flow({"BUILD": running("true"), "CHECK": {"role": "qa", "prompt": "{{taskDescription}}"}})
+    dev, qa = join("developer", workflow=workflow), join("qa", workflow=workflow)
+    dev.configure(communication={"a2a": {"serverPort": 0}})
+    start(dev, qa)
+    url = dev.events("a2a_listening")[-1]["url"]
+
+    task = reaches(url, send(url), "input-required")
+    rpc(url, "tasks/cancel", {"id": task["id"]})
+    reaches(url, task, "canceled")
+    task = reaches(url, send(url), "input-required")
+    send(url, "Take blue.", taskId=task["id"])
+    reaches(url, task, "completed")
+
+
+def test_an_a2a_task_ends_with_the_result_that_counts_when_its_server_loses_it(crew, join, tmp_path):
+    workflow = flow({"PLAN": running("true"), "BUILD": gated(tmp_path)})
+    elm, oak = (join("developer", name, workflow, takeover=2000) for name in ("elm", "oak"))
+    elm.configure(communication={"a2a": {"serverPort": 0}})
+    start(elm)
+    task = send(elm.events("a2a_listening")[-1]["url"])
+    holder(tmp_path, [elm], 1)
+    elm.kill()
+    (tmp_path / "go").touch()
+    start(oak)
+    until(lambda: reports(crew), "the report")
+    done = reaches(elm.start().events("a2a_listening")[-1]["url"], task, "completed")
+    assert "Agent oak_developer" in done["artifacts"][0]["parts"][0]["text"]
 
 
 def test_a_restart_resumes_its_own_run_and_a_server_that_is_away_is_a_wait(crew, join, server, tmp_path):

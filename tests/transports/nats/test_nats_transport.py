@@ -14,14 +14,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mailcrew.records.errors import Invalid, MailcrewError, Refused, Superseded, Unavailable
-from mailcrew.records.message import MAX_MESSAGE_BYTES, Message
+from mailcrew.records.message import MAX_MESSAGE_BYTES, Message, Order
 from mailcrew.records.run import Flight, Policy
 from mailcrew.records.team import Presence
 from mailcrew.settings.load import load
 from mailcrew.system import clock, secrets
 from mailcrew.transports.nats.names import word
 from mailcrew.transports.post import Post
-from mailcrew.workflow import admission
+from mailcrew.workflow import admission, mail
 from tests.support.helpers import program, until
 from tests.support.jetstream import Cluster
 
@@ -57,6 +57,10 @@ class Peer:
         message = Message(date=clock.now(), sender=self.id, to=to, subject=subject, **fields)
         self.post.send(message)
         return message
+
+    def order(self, to, action, task):
+        order = Order(id=uuid.uuid4().hex, action=action, task=task, by="me", at=clock.now())
+        self.post.send(mail.control(order, to))
 
     def offered(self, free=True):
         return until(lambda: self.nats.fetch(free=free), f"mail for {self.id}")
@@ -180,6 +184,39 @@ def test_a_pools_orders_reach_all_of_it_and_its_notices_one(peer):
     assert not elm.nothing(free=False) and not oak.nothing(free=False)
     assert [each.message.subject for each in elm.offered(free=False)] == ["News", "Cancel"]
     assert [each.message.subject for each in oak.offered(free=False)] == ["Cancel"]
+
+
+def test_orders_follow_a_task_that_moves_and_touch_no_other(peer):
+    lead, elm = peer("lead_manager"), peer("elm_developer", takeoverMs=1000).start()
+    lead.order(elm.id, "cancel", "paint")
+    elm.nats.ack(elm.offered()[0])
+    moving = lead.send(elm.id, "Paint")
+    elm.take()
+    elm.die()
+    lead.send(POOL, "Paint", priority="HIGH")
+    for action, task in (("tell", "paint"), ("cancel", f"{moving.id}~7"), ("cancel", "another")):
+        lead.order(elm.id, action, task)
+
+    oak = peer("oak_developer", takeoverMs=1000).start()
+    assert oak.take().priority == "HIGH"
+    *given, task = oak.offered()
+    orders = [mail.payload(each.message) for each in given]
+    assert sorted((each.action, each.task) for each in orders) == [("cancel", moving.id), ("tell", moving.id)]
+    for each in given:
+        oak.nats.ack(each)
+    assert oak.offered() == [task]
+
+
+def test_namesakes_that_started_unheard_take_no_task_until_one_stops(peer, tmp_path):
+    with Cluster(tmp_path / "own") as own:
+        own.nodes[0].kill()
+        elm, twin = (peer("elm_developer", servers=own.urls, takeoverMs=2000).start() for _ in range(2))
+        own.nodes[0].start()
+        until(lambda: all("Two daemons" in (each.nats.problem() or "") for each in (elm, twin)))
+        peer("lead_manager", servers=own.urls).send(elm.id)
+        assert elm.nothing() and twin.nothing()
+        twin.die()
+        assert elm.take().subject == "Task"
 
 
 def test_mail_for_those_who_are_not_on_nats_stays_in_the_folder(peer):

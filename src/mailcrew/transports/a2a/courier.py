@@ -10,12 +10,13 @@ from pathlib import Path
 import structlog
 
 from mailcrew.records.errors import Refused, Unavailable
-from mailcrew.records.message import Message
+from mailcrew.records.message import Message, Order
 from mailcrew.records.settings import Settings
 from mailcrew.system import clock, durable, secrets
 from mailcrew.transports.a2a.directory import Directory
 from mailcrew.transports.a2a.spool import Spool
 from mailcrew.transports.folder import FolderTransport
+from mailcrew.workflow import mail
 from mailcrew.workflow.text import line
 
 log = structlog.get_logger()
@@ -161,7 +162,12 @@ class Courier:
             subject = line(message.subject)
             client.deliver(self._settings(), peer, message, self._files(message))
         except client.TakesNoOrders as refusal:
-            log.warning("a2a_order_dropped", text=f"'{subject}' was not sent. {refusal}", to=address)
+            if self._withdrawn(address, message):
+                log.info(
+                    "a2a_withdrawn", text=f"A task for {address} was cancelled before it left.", to=address
+                )
+            else:
+                log.warning("a2a_order_dropped", text=f"'{subject}' was not sent. {refusal}", to=address)
         except Refused as refusal:
             reason = secrets.mask(f"'{subject}' was not delivered. {refusal}")
             self.spool.refuse(path, reason)
@@ -169,6 +175,16 @@ class Courier:
             log.warning("a2a_refused", text=reason, to=address)
             return
         durable.remove(path)
+
+    def _withdrawn(self, address: str, message: Message) -> bool:
+        """Orders leave first, so a cancel that the peer cannot take may still find its task here."""
+        with suppress(Refused):
+            if isinstance(order := mail.payload(message), Order) and order.action == "cancel":
+                for task in self.spool.tasks(address, -1):
+                    if order.task in (task.key, task.message.task_id or task.key):
+                        self.spool.withdraw(address, task)
+                        return True
+        return False
 
     def _files(self, message: Message) -> dict[str, bytes]:
         files = {}

@@ -9,20 +9,27 @@ from mailcrew.workflow import mail, outbox
 from mailcrew.workflow.text import cut, line
 
 _KEPT_TURNS = 50
+_FOR_A_PERSON = ("side_effect", "moved")
 _ENDINGS: dict[str, State] = {"done": "completed", "cancelled": "canceled"}
 
 
 def followed(ticket: Ticket, run: Run, now: datetime) -> Ticket:
     work = None if run.plain else run.task.task_id
     elsewhere = run.handed_to if run.handed_to != run.policy.agent else None
+    pooled = run.origin.transport == "nats"
+    if pooled and run.phase == "ended" and not (run.outcome or run.handed_to):
+        ticket = ticket.model_copy(update={"work": work, "holder": f"any_{run.policy.role}"})
+        return moved(ticket, "working", "Another agent has taken it over.", now)
     ticket = ticket.model_copy(update={"work": work, "holder": elsewhere})
+    if run.outcome and run.outbox and pooled:
+        return ticket  # the fence is asked after us, and may yet drop this result
     if run.outcome:
         return ended(ticket, run.outcome, run.reason, run.report, now)
     asker = outbox.requester(run)[0]
     if elsewhere and run.policy.agent not in (asker, run.policy.manager):
         # Its end will not be heard here.
         return passed_on(ticket, f"Handed to {elsewhere}. The report goes to {asker} by mail.", now)
-    if run.hold and run.hold.escalated and run.hold.cause != "side_effect" and not run.cancelled:
+    if run.hold and run.hold.escalated and run.hold.cause not in _FOR_A_PERSON and not run.cancelled:
         return moved(ticket, "input_required", run.hold.reason, now)
     return moved(ticket, "working", _doing(run), now)
 
@@ -33,6 +40,8 @@ def heard(ticket: Ticket, notice: Message, now: datetime) -> Ticket:
         return ticket
     if standing in ("done", "failed", "escalated", "cancelled"):
         return ended(ticket, standing, "" if standing == "done" else notice.subject, text, now)
+    if not ticket.holder:
+        return ticket  # it is back here. Only an end is news: a pool has taken it over from us.
     ticket = ticket.model_copy(update={"holder": notice.sender or ticket.holder})
     return moved(ticket, "input_required" if standing == "held" else "working", text, now)
 

@@ -121,7 +121,7 @@ class Reception:
             else:
                 ticket = self.ledger.find("away", mail.task_of(notice))
             # Our own reports come late, and `follow` has told their news.
-            if ticket and ticket.holder and not ticket.ended and notice.sender != self._agent:
+            if ticket and not ticket.ended and notice.sender != self._agent:
                 self._save(progress.heard(ticket, notice, clock.now()))
 
     def _follow(self, before: Ticket, after: Ticket) -> None:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Message
+from mailcrew.records.message import Delivery, Message
 from mailcrew.system import durable
 from mailcrew.transports.a2a import access
 from mailcrew.workflow import mail
@@ -50,6 +50,18 @@ class Spool:
 
     def backlog(self, address: str) -> int:
         return sum(1 for _ in self._folder(address).glob("task_*.json"))
+
+    def tasks(self, address: str, limit: int) -> list[Delivery]:
+        """All of them with a limit of -1."""
+        paths, found = [path for path, _ in self.waiting(address) if path.name.startswith("task")], []
+        for path in paths[: limit if limit >= 0 else None]:
+            with suppress(FileNotFoundError, Refused):
+                message = self.read(path)
+                found.append(Delivery(transport="a2a", key=message.id or "", name=path.name, message=message))
+        return found
+
+    def withdraw(self, address: str, task: Delivery) -> None:
+        durable.remove(self._folder(address) / task.name)
 
     def read(self, path: Path) -> Message:
         try:

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 import structlog
 
 from mailcrew.records.config.root import Config
-from mailcrew.records.errors import MailcrewError, Refused
+from mailcrew.records.errors import MailcrewError, Refused, Unavailable
 from mailcrew.records.message import Delivery, Message
 from mailcrew.records.protocols import Transport
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Member
-from mailcrew.system import clock, durable
+from mailcrew.system import clock, durable, secrets
 from mailcrew.system.extras import needing
 from mailcrew.transports import letters
 from mailcrew.transports.a2a import access, inbox, peers
@@ -48,6 +48,7 @@ class A2aTransport(Transport):
         self._folder = folder
         self._directory = Directory(settings, folder.addresses)
         self._courier = Courier(settings, folder, self._directory)
+        self._nats = _nats(settings, folder)
         self._reception: Reception | None = None
         self._server: Server | None = None
         self._started = ExitStack()
@@ -71,6 +72,8 @@ class A2aTransport(Transport):
         finally:
             self._directory.close()
             self._courier.close()
+            if self._nats:
+                self._nats.close()
 
     def fetch(self, *, free: bool) -> list[Delivery]:
         return self._receiving().fetch()
@@ -105,10 +108,11 @@ class A2aTransport(Transport):
         return self._courier.spool.backlog(address)
 
     def waiting(self, address: str, limit: int) -> list[Delivery]:
-        """A look at this agent's own queue, which changes nothing."""
+        """A look at this agent's own queue, or at the tasks that have yet to leave for a peer."""
         config = self._settings().config
-        queue = inbox.Inbox(config.workspace.path).folder
-        return inbox.latest(queue, limit) if address == config.agent_id else []
+        if address == config.agent_id:
+            return inbox.latest(inbox.Inbox(config.workspace.path).folder, limit)
+        return self._courier.spool.tasks(address, limit)
 
     def settling(self) -> bool:
         return self._courier.settling()
@@ -143,10 +147,13 @@ class A2aTransport(Transport):
 
     def _team(self) -> set[str]:
         written = {member.address for member in peers.declared(self._settings())}
+        with suppress(Unavailable):
+            written |= {member.address for member in (self._nats.members() if self._nats else ())}
         return written | set(self._directory.peers()) | {seen.agent for seen in self._folder.presences()}
 
     def _route(self, message: Message) -> None:
-        (self if self.reaches(message.to or "") else self._folder).send(message)
+        ways = (way for way in (self, self._nats) if way and way.reaches(message.to or ""))
+        next(ways, self._folder).send(secrets.masked_message(message))
 
     def _receiving(self) -> Reception:
         if self._reception is None:
@@ -179,6 +186,15 @@ def prune(config: Config, before: datetime) -> int:
                 (archive / delivery.name).unlink(missing_ok=True)
                 removed += 1
     return removed
+
+
+def _nats(settings: Callable[[], Settings], folder: FolderTransport) -> Transport | None:
+    """Only to send: a client's answer or cancel must reach a task that was handed on that way."""
+    if not settings().config.communication.nats:
+        return None
+    with needing("nats"):
+        from mailcrew.transports.nats import NatsTransport
+    return NatsTransport(settings, folder)
 
 
 def _notice(config: Config) -> Path:

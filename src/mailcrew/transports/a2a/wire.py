@@ -22,6 +22,7 @@ from mailcrew.transports.a2a.inbox import payload_of, task_id
 from mailcrew.transports.a2a.ledger import Ticket, Turn
 from mailcrew.transports.a2a.reception import is_passing
 from mailcrew.transports.letters import values
+from mailcrew.workflow import mail
 from mailcrew.workflow.text import fenced, line
 
 _MOST_FILES = 100
@@ -114,10 +115,16 @@ def _from_anyone(parcel: Parcel, agent: str, known: Callable[[str], bool], now: 
             "body": body,
         }
     )
+    if not sender and message.kind == "unstructured" and mail.is_notice(message):
+        raise Refused(
+            "Its subject marks a report between agents, on which no work is done. For a task, choose "
+            "another subject. For a report, say who sends it in metadata.fromAgent."
+        )
     if is_passing(message):
         return message  # it has no id, which is how the original's reports are recognised
     # A stranger has no mailbox. In our own name, the report comes back here from wherever the task ends.
-    return message.model_copy(update={"id": task_id(parcel.id), "sender": sender if known(sender) else agent})
+    asker = sender if sender and known(sender) else agent
+    return message.model_copy(update={"id": task_id(parcel.id), "sender": asker})
 
 
 def from_mail(message: Message, agent: str, files: Mapping[str, bytes], *, ours: bool) -> pb.Message:

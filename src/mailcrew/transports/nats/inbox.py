@@ -8,19 +8,20 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mailcrew.records.base import RANK
 from mailcrew.records.errors import Superseded, Unavailable
 from mailcrew.records.message import Delivery
 from mailcrew.records.run import Run
 from mailcrew.system import secrets
-from mailcrew.transports.nats import parcels
+from mailcrew.transports.nats import orders, parcels
 from mailcrew.transports.nats.claims import Claim
 from mailcrew.transports.nats.link import Entry
 from mailcrew.transports.nats.names import DIRECT
 from mailcrew.transports.nats.parcels import Parcel
 from mailcrew.transports.nats.queues import Queues, lane_of, token_of
+from mailcrew.workflow import mail
 
 NAME = "nats"
 
@@ -29,6 +30,8 @@ NAME = "nats"
 class Offer:
     entry: Entry
     delivery: Delivery
+    orders: list[Delivery] = field(default_factory=list)
+    """Given while the task waited, and not acknowledged yet."""
 
 
 def delivery_for(entry: Entry, parcel: Parcel, claim: Claim) -> Delivery:
@@ -88,13 +91,15 @@ class Inbox:
             if free and not self._borrowed:
                 self._when(self._pool_news, self._pull)
         task = [self._task] if self._task and (free or not self._borrowed) else []
-        return [offer.delivery for offer in (*self._direct.values(), *task)]
+        return [each for offer in (*self._direct.values(), *task) for each in (*offer.orders, offer.delivery)]
 
     def ack(self, delivery: Delivery) -> None:
         """It needs no server, so an outage cannot stop the agent here."""
         for revision, offer in list(self._direct.items()):
             if offer.delivery.name == delivery.name:
                 self._read.add(self._direct.pop(revision).entry.key)
+        if self._task and delivery in self._task.orders:
+            self._task.orders.remove(delivery)
         if not delivery.name.endswith(DIRECT):
             self._admitted(delivery.name)
             if delivery.name not in self._fenced:
@@ -257,4 +262,17 @@ class Inbox:
         parcel = parcels.read(self._queues.link, entry)
         delivery = delivery_for(entry, parcel, claim)
         delivery.warnings += self._queues.unwrap(parcel)
-        return Offer(entry, delivery)
+        return Offer(entry, delivery, [] if lane_of(entry) == DIRECT else self._orders(delivery, claim))
+
+    def _orders(self, task: Delivery, claim: Claim) -> list[Delivery]:
+        """We may have been sent one as well. A run obeys it once, by its id."""
+        return [
+            Delivery(
+                transport=NAME,
+                key=f"{order.id}-{task.key}",
+                name=f"{order.id}.{DIRECT}",
+                message=mail.control(order, self._agent),
+            )
+            for order in orders.awaiting(self._queues.link, task.message, moved=claim.turn > 0)
+            if order.action == "cancel" or not task.hold  # old words are no answer to a new hold
+        ]

@@ -30,6 +30,7 @@ class Keeper:
         self.unserved: str | None = None
         """Which of them has tasks and no living agent."""
         self._queues, self._takeover, self._poll = queues, takeover, poll
+        self._poll_s = min(_POLL_S, takeover / 5)
         self._presence: Presence | None = None
         self._changed, self._closed = threading.Event(), threading.Event()
         self._hearing_since = time.monotonic()
@@ -48,6 +49,9 @@ class Keeper:
                 self._queues.roster.publish(presence)
         finally:
             self._changed.set()
+
+    def has_namesake(self) -> bool:
+        return self._queues.link.namesake_silent_for() < 3 * self._poll_s
 
     def close(self) -> None:
         self._closed.set()
@@ -78,7 +82,7 @@ class Keeper:
 
     def _patrol(self) -> None:
         looked = time.monotonic()
-        while not self._closed.wait(min(_POLL_S, self._takeover / 5)):
+        while not self._closed.wait(self._poll_s):
             self._poll()
             if self._presence and time.monotonic() - looked >= self._takeover / 5:
                 looked = time.monotonic()

@@ -9,6 +9,7 @@ import json
 import random
 import threading
 import time
+import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -66,9 +67,13 @@ class Link:
         self._turn = asyncio.Lock()
         self._bells: dict[str, Callable[[], None]] = {}
         self._subscribed: dict[str, Subscription] = {}
+        self._roll: str | None = None
+        self._voice = uuid.uuid4().hex.encode()
+        self._namesake_at = float("-inf")
 
     def close(self) -> None:
         """A later call connects again."""
+        self._roll = None
         if thread := self._thread:
             with suppress(TimeoutError):
                 thread.run(self._hang_up(), timeout=connect.TIMEOUT_S)
@@ -176,6 +181,26 @@ class Link:
             self._bells.pop(bell, None)
         self._loop().submit(self._tune())
 
+    def is_running(self, agent: str) -> bool:
+        """Whether a daemon answers to this id. Unlike its presence, that ends the moment it dies."""
+
+        async def ask(jetstream: JetStreamContext) -> bool:
+            try:
+                await jetstream._nc.request(self.names.roll(agent), timeout=connect.TIMEOUT_S)
+            except (errors.NoRespondersError, errors.TimeoutError):
+                return False
+            return True
+
+        return self._call(ask)
+
+    def answer_as(self, agent: str) -> None:
+        """Each call also says so aloud, for a namesake that started when neither could hear the other."""
+        self._roll = self.names.roll(agent)
+        self._loop().submit(self._tune(self._roll))
+
+    def namesake_silent_for(self) -> float:
+        return time.monotonic() - self._namesake_at
+
     def _loop(self) -> LoopThread:
         with self._starting:
             self._thread = self._thread or LoopThread("nats")
@@ -259,15 +284,23 @@ class Link:
                 with suppress(*_FAULTS):  # the next connection subscribes afresh
                     await self._subscribe(client)
                     if ring:
-                        await client.publish(ring)
+                        await client.publish(ring, self._voice)
 
     async def _subscribe(self, client: Client) -> None:
         async def rung(message: Msg) -> None:
             if heard := self._bells.get(message.subject):
                 heard()
 
+        async def called(message: Msg) -> None:
+            if message.reply:
+                await message.respond(self._voice)
+            elif message.data != self._voice:
+                self._namesake_at = time.monotonic()
+
         wanted, subscribed = set(self._bells), self._subscribed
-        for bell in subscribed.keys() - wanted:
+        if self._roll and self._roll not in subscribed:
+            subscribed[self._roll] = await client.subscribe(self._roll, cb=called)
+        for bell in subscribed.keys() - wanted - {self._roll}:
             await subscribed.pop(bell).unsubscribe()
         for bell in wanted - subscribed.keys():
             subscribed[bell] = await client.subscribe(bell, queue="free", cb=rung)

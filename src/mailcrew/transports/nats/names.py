@@ -27,9 +27,13 @@ class Names:
         self.agents = _bucket(f"mailcrew_{team}_agents")
         self.objects = f"mailcrew_{team}_objects"
         self._bells = f"mailcrew.{team}.bell"
+        self._roll = f"mailcrew.{team}.roll"
 
     def bell(self, address: str) -> str:
         return f"{self._bells}.{word(address)}"
+
+    def roll(self, agent: str) -> str:
+        return f"{self._roll}.{word(agent)}"
 
 
 def word(address: str) -> str:

@@ -12,7 +12,7 @@ import structlog
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import EVERYONE, Message
 from mailcrew.transports.folder import FolderTransport
-from mailcrew.transports.nats import parcels
+from mailcrew.transports.nats import orders, parcels
 from mailcrew.transports.nats.claims import Claim, Claims
 from mailcrew.transports.nats.link import Entry, Link
 from mailcrew.transports.nats.names import DIRECT, POOL, digest, word
@@ -51,6 +51,8 @@ class Queues:
     def post(self, parcel: Parcel) -> None:
         message, to = parcel.message, parcel.message.to or ""
         notice = mail.is_notice(message)
+        if message.kind == "control":
+            orders.keep(self.link, parcel)
         if to == EVERYONE:
             self._folder.send(message)  # for agents that are not on NATS; one that is on both reads it once
             readers = [agent for agent in self.roster.look(0) if agent != message.sender]
@@ -58,6 +60,8 @@ class Queues:
             readers = self.roster.of_role(to.removeprefix(POOL))[: None if message.kind == "control" else 1]
         else:
             readers = [to] if to.startswith(POOL) or self.roster.has(to) else []
+        if not readers and to.startswith(POOL) and message.kind == "control":
+            return  # no agent reads a pool's folder, and the first to take the task finds the order
         if not readers and to != EVERYONE:
             self.unwrap(parcel)
             self._folder.send(message)

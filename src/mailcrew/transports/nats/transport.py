@@ -12,6 +12,7 @@ from mailcrew.records.protocols import Transport
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Member, Presence
+from mailcrew.store.lock import AlreadyRunning
 from mailcrew.transports import letters
 from mailcrew.transports.folder import FolderTransport
 from mailcrew.transports.nats import parcels
@@ -21,6 +22,7 @@ from mailcrew.transports.nats.keeper import Keeper
 from mailcrew.transports.nats.link import Link
 from mailcrew.transports.nats.names import DIRECT, POOL, word
 from mailcrew.transports.nats.queues import Queues, token_of
+from mailcrew.workflow import mail
 
 _BRIEF_S = 20.0  # longer than an election, which is nobody's business
 
@@ -44,8 +46,15 @@ class NatsTransport(Transport):
         if config.agent_id.startswith(POOL):
             raise MailcrewError(f"On NATS, {config.agent_id} is a pool's address. Change agent.hostname.")
         self._link.tended = True
+        with suppress(Unavailable):  # a namesake is then heard when the server is back
+            if self._link.is_running(config.agent_id):
+                raise AlreadyRunning(
+                    f"{config.agent_id} is already running in this NATS team, from another workspace. "
+                    "Stop it, or give this one another agent.hostname."
+                )
         self._inbox = Inbox(self._queues, config.agent_id, POOL + config.agent.role, self._takeover, wake)
-        self._keeper = Keeper(self._queues, self._takeover, self._inbox.poll)
+        self._poll()
+        self._keeper = Keeper(self._queues, self._takeover, self._poll)
 
     def close(self) -> None:
         if self._inbox and self._keeper:
@@ -54,6 +63,8 @@ class NatsTransport(Transport):
         self._link.close()
 
     def fetch(self, *, free: bool) -> list[Delivery]:
+        if self._has_namesake():  # claims name the agent, so the fence would let both through
+            return [each for each in self._started().fetch(free=False) if mail.is_notice(each.message)]
         return self._started().fetch(free=free)
 
     def ack(self, delivery: Delivery) -> None:
@@ -73,6 +84,11 @@ class NatsTransport(Transport):
         return self._inbox is not None and self._inbox.behind() and not (self._outage() or self._link.full)
 
     def problem(self) -> str | None:
+        if self._has_namesake():
+            return (
+                f"Two daemons run as {self._settings().config.agent_id}, and neither takes a task from NATS. "
+                "Stop one, or give it another agent.hostname."
+            )
         if pool := not self._link.outage and self._keeper and self._keeper.unserved:
             return f"Tasks wait for {pool}, and no agent of that role is running. Start one, and they go on."
         return self._outage() or next(iter(self._link.full.copy().values()), None)
@@ -139,6 +155,14 @@ class NatsTransport(Transport):
             if self._outage() or self._roster.looked is None:
                 raise
         return [seen.presence for seen in self._roster.known.values()]
+
+    def _poll(self) -> None:
+        if self.serving:
+            self._link.answer_as(self._settings().config.agent_id)
+        self._started().poll()
+
+    def _has_namesake(self) -> bool:
+        return self._keeper is not None and self._keeper.has_namesake()
 
     def _has_run(self, role: str) -> bool:
         with suppress(Unavailable):

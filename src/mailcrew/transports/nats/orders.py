@@ -1,0 +1,50 @@
+"""Keeps each cancel and tell beside the claims, for whichever agent takes the task later.
+
+That agent may not have been in the team when the order was sent, or the task may have moved to it.
+"""
+
+from contextlib import suppress
+
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Message, Order
+from mailcrew.transports.nats import parcels
+from mailcrew.transports.nats.link import Link
+from mailcrew.transports.nats.names import digest
+from mailcrew.transports.nats.parcels import Parcel
+from mailcrew.workflow import admission, mail
+
+
+def keep(link: Link, parcel: Parcel) -> None:
+    order = _order(parcel.message)
+    # A number is a run, which means something only to the agent that is addressed.
+    if order and order.action in ("cancel", "tell") and order.task and not order.task.isdigit():
+        key = f"{_folder(order.task)}.{digest(order.id.encode())}"
+        link.put(link.names.claims, key, parcels.pack(link, parcel))
+
+
+def awaiting(link: Link, task: Message, *, moved: bool) -> list[Order]:
+    """The orders for this message, each made to name it and no other task."""
+    if not task.id:
+        return []
+    found = _kept(link, task.id)
+    # A plain task that has never left its queue is ordered by its id. Its name may be another task's too.
+    if moved or task.kind == "workflow":
+        found += [order for order in _kept(link, admission.task_id_for(task)) if order.at >= task.date]
+    return [order.model_copy(update={"task": task.id}) for order in found]
+
+
+def _kept(link: Link, reference: str) -> list[Order]:
+    entries = link.scan(link.names.claims, f"{_folder(reference)}.*")
+    return [order for entry in entries if (order := _order(parcels.read(link, entry).message))]
+
+
+def _folder(reference: str) -> str:
+    """A delivery's key is its message's id and then its turn, which changes when the task moves."""
+    return f"orders.{digest(reference.partition('~')[0].encode())}"
+
+
+def _order(message: Message) -> Order | None:
+    with suppress(Refused):
+        if isinstance(carried := mail.payload(message), Order):
+            return carried
+    return None
