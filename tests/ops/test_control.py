@@ -48,6 +48,7 @@ def test_cancel_ends_a_command_a_model_call_a_back_off_and_a_queued_task(crew):
     assert "is cancelled" in dev.run("cancel", "lo", "--reason", "Wrong task.").stdout
     assert not psutil.pid_exists(pid) and (dev.project / "draft").read_text() == "begun\n"
     assert standing(dev, "long").detail == f"Cancelled by {getpass.getuser()}. Wrong task."
+    assert [(record.command, record.exit_code) for record in dev.runs()[0].commands] == [(LONG, -15)]
     reaches(dev, "never", "cancelled")
     assert not asked(crew, "Unwanted")
 
@@ -80,6 +81,7 @@ def test_cancel_follows_a_task_to_another_agent_and_into_its_queue(crew):
     assert (receipt.agent, receipt.task, receipt.result) == (qa.id, "first", "applied")
     assert not psutil.pid_exists(pid)
     reaches(dev, "second", "cancelled")
+    assert [(record.command, record.exit_code) for record in qa.runs()[0].commands] == [(LONG, -15)]
     assert pid_in(qa.project) == pid
 
 

@@ -18,7 +18,7 @@ from mailcrew.records.base import Record
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.errors import Refused
 from mailcrew.records.stop import Stop
-from mailcrew.records.work import Brief, Finish, Output, Tool
+from mailcrew.records.work import Brief, Finish, Output, Tool, recording_a_stop
 from mailcrew.workflow.text import cut
 
 OUTPUT_LIMIT = 24_000
@@ -112,7 +112,8 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
         asked_ms = int(min(given.timeout * 1000, max(LONGEST_COMMAND_MS, brief.timeout_ms)))
         timeout_ms = asked_ms or brief.timeout_ms
         script = f"exec {_interpreter()} -c -- {shlex.quote(given.command)}"
-        output = brief.shell.run(script, cwd, stop, timeout_ms=timeout_ms)
+        with recording_a_stop(given.command, brief.ran):
+            output = brief.shell.run(script, cwd, stop, timeout_ms=timeout_ms)
         brief.ran(given.command, output)
         return _outcome(output, timeout_ms, limit)
 

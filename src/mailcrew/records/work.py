@@ -1,6 +1,8 @@
 """What goes into a work item or a command, and what comes out."""
 
-from collections.abc import Callable, Sequence
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,6 +11,7 @@ from pydantic import Field
 
 from mailcrew.records.base import Record
 from mailcrew.records.chat import ToolSpec
+from mailcrew.records.errors import Stopped, StopReason
 from mailcrew.records.message import Order
 from mailcrew.records.permissions import Permissions
 
@@ -34,6 +37,23 @@ class Output(Record):
     @property
     def text(self) -> str:
         return "\n".join(part.rstrip("\n") for part in (self.stdout, self.stderr) if part.strip())
+
+
+def cut_off(reason: StopReason) -> Output | None:
+    """How a stopped command is recorded. After a pause or a shutdown its step goes on, so it is not."""
+    if reason in ("pause", "shutdown"):
+        return None
+    return Output(exit_code=-signal.SIGTERM, timed_out=reason != "cancel")
+
+
+@contextmanager
+def recording_a_stop(command: str, ran: Callable[[str, Output], None]) -> Iterator[None]:
+    try:
+        yield
+    except Stopped as stopped:
+        if output := cut_off(stopped.reason):
+            ran(command, output)
+        raise
 
 
 class FileChange(Record):

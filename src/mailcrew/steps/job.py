@@ -11,7 +11,7 @@ from mailcrew.records.protocols import LLM, Meter, Shell, Transcript
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
-from mailcrew.records.work import FileChange, Output
+from mailcrew.records.work import FileChange, Output, recording_a_stop
 from mailcrew.records.workflow import State, Workflow
 from mailcrew.system import clock
 from mailcrew.system.checkout import Checkout
@@ -71,8 +71,10 @@ class Job:
 
     def command(self, template: str, timeout_ms: int) -> Output:
         """Run a gate's command. Raises `Refused` if a value cannot reach it as data."""
-        output = self.shell.run(compose(template, self.values), self.cwd, self.stop, timeout_ms=timeout_ms)
-        self.ran(shown(template, self.values), output)
+        script, command = compose(template, self.values), shown(template, self.values)
+        with recording_a_stop(command, self.ran):
+            output = self.shell.run(script, self.cwd, self.stop, timeout_ms=timeout_ms)
+        self.ran(command, output)
         return output
 
     def changes(self) -> list[FileChange]:

@@ -1,6 +1,5 @@
 """What each way of ending a step does to the run."""
 
-import signal
 from typing import Any, assert_never
 
 from mailcrew.records.message import PlannedItem
@@ -18,7 +17,7 @@ from mailcrew.records.steps import (
     Surveyed,
     Worked,
 )
-from mailcrew.records.work import Output, Snapshot
+from mailcrew.records.work import Output, Snapshot, cut_off
 from mailcrew.records.workflow import State
 from mailcrew.workflow import (
     conclusion,
@@ -260,11 +259,12 @@ def _deferred(draft: Draft, deferred: Deferred, flight: Flight, ms: int) -> None
 
 def _interrupted(draft: Draft, interrupted: Interrupted, flight: Flight) -> None:
     _leave_item(draft)
+    output = cut_off(interrupted.reason)
+    if output and draft.run.phase in ("entry", "exit") and not draft.run.parked:
+        _record(draft, output, flight)
     if interrupted.reason == "timeout":
         limit = reports.duration(draft.state.timeout_ms or 0)
         draft.run.delay = None
-        if draft.run.phase in ("entry", "exit") and not draft.run.parked:
-            _record(draft, Output(exit_code=-signal.SIGTERM, timed_out=True), flight)
         draft.fail(f"The state ran past its timeout of {limit}, during {flight.step}.", code="timeout")
         return
     _cut_short(draft, flight)
