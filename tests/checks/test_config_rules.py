@@ -12,6 +12,7 @@ from tests.support.helpers import ROOT, git, reference
 
 QA = {"hostname": "h", "role": "qa"}
 A2A = "communication.a2a"
+OWN_COPILOT = {"provider": "copilot", "baseUrl": "http://127.0.0.1:1/v1"}
 BEARER = {"scheme": "bearer", "token": "a-long-enough-token"}
 
 # The code, a change that breaks the rule, and a change much like it that keeps it.
@@ -40,6 +41,10 @@ CASES = [
         {"agent.validation": {"mode": "milestone", "milestones": [1]}},
     ),
     ("C03", {"llm.provider": "acp"}, {"llm.provider": "acp", "llm.command": ["sh"]}),
+    ("C03", {"llm.apiKeyEnv": "MY_KEY"}, {"llm.apiKeyEnv": "MY_KEY", "llm.provider": "openai"}),
+    ("C03", {"llm": OWN_COPILOT}, {"llm": OWN_COPILOT | {"model": "m"}}),
+    ("F08", {"llm.command": "sh -c 'x"}, {"llm.command": "sh -c 'x'"}),
+    ("C12", {"llm.fallbacks": [{"command": "sh"}]}, {"llm.command": "sh"}),
     ("C03", {f"{A2A}.tls.enabled": True}, {f"{A2A}.tls.enabled": False}),
     ("C03", {f"{A2A}.authentication.scheme": "bearer"}, {f"{A2A}.authentication": BEARER}),
     ("C03", {"workspace.taskSubfolders.failed": "pending"}, {"workspace.taskSubfolders.failed": "lost"}),
@@ -139,6 +144,12 @@ def test_a_missing_extra_names_the_command_that_installs_it(tmp_path, monkeypatc
     assert check_config(path)[1] == []
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
     assert install_command("metrics") in assert_breaks(path, "C14")[0].fix
+
+
+@pytest.mark.parametrize("provider", ["acp", "auto"])
+def test_a_sandbox_around_an_acp_agent_is_refused_as_it_is_at_start(tmp_path, provider):
+    changes = {"llm": {"provider": provider, "command": "sh"}, "sandbox.mode": "bubblewrap"}
+    assert "cannot confine" in assert_breaks(config_file(tmp_path, changes), "C03")[0].problem
 
 
 def test_a_sandbox_needs_its_program(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from pathlib import Path
 from mailcrew.checks.values import speaks_a2a
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
-from mailcrew.settings.config import endpoints, exists
+from mailcrew.settings.config import endpoints, exists, provider_of
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Fault, Rule
@@ -95,9 +95,9 @@ def _files(config: Config) -> Iterator[Fault]:
 
 def _installed(config: Config) -> Iterator[Fault]:
     needed: dict[str, KeyPath] = {
-        endpoint.provider: (*path, "provider")
+        provider: (*path, "provider")
         for path, endpoint in endpoints(config)
-        if endpoint.provider in ("local", "copilot", "acp")
+        if (provider := provider_of(endpoint)) in ("local", "copilot", "acp")
     }
     blocks: list[tuple[str, KeyPath, object]] = [
         ("mcp", ("mcpServers",), config.mcp_servers),

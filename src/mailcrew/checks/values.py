@@ -1,12 +1,14 @@
 """Rules about a config's values, alone and together. They look at nothing but the config."""
 
+import shlex
 from collections.abc import Iterator
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
 
+from mailcrew.records.config.models import Endpoint
 from mailcrew.records.config.root import Config
-from mailcrew.settings.config import endpoints
+from mailcrew.settings.config import endpoints, provider_of
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Fault, Rule
@@ -117,9 +119,7 @@ def _models(config: Config) -> Iterator[Fault]:
                 "This is not a URL.",
                 "Start it with http:// or https://.",
             )
-        if endpoint is not config.llm and endpoint.provider in ("copilot", "acp"):
-            problem, fix = "This provider cannot be a fallback.", 'Make it "llm.provider", or remove it.'
-            yield Rule.UNSUPPORTED, (*path, "provider"), problem, fix
+        yield from _provider(config, path, endpoint)
         # The value is not shown: it may be the key itself.
         if endpoint.api_key_env and not endpoint.api_key_env.isidentifier():
             fix = "Put the key in an environment variable, and write that variable's name here."
@@ -142,6 +142,31 @@ def _models(config: Config) -> Iterator[Fault]:
             "This is not a URL.",
             "Start it with http:// or https://.",
         )
+
+
+def _provider(config: Config, path: KeyPath, endpoint: Endpoint) -> Iterator[Fault]:
+    provider = provider_of(endpoint)
+    if endpoint is not config.llm and provider in ("copilot", "acp"):
+        problem, fix = "This provider cannot be a fallback.", 'Make it "llm.provider", or remove it.'
+        yield Rule.UNSUPPORTED, (*path, "provider"), problem, fix
+    if provider == "auto" and (endpoint.api_key_env or "").isidentifier():
+        problem, fix = "This does not say whose key it is.", 'Set "provider" or "baseUrl".'
+        yield Rule.CONTRADICTION, (*path, "apiKeyEnv"), problem, fix
+    if (
+        provider == "copilot"
+        and endpoint.base_url
+        and (endpoint.model or config.copilot.model) in (None, "auto")
+    ):
+        problem = "Copilot with your own provider needs a model's name."
+        yield Rule.CONTRADICTION, (*path, "baseUrl"), problem, 'Add "model".'
+    if provider == "acp" and config.sandbox.mode != "none":
+        problem = "The sandbox cannot confine an ACP agent, which runs commands by itself."
+        yield Rule.CONTRADICTION, ("sandbox", "mode"), problem, 'Choose another provider, or use "none".'
+    if provider == "acp" and isinstance(endpoint.command, str):
+        try:
+            shlex.split(endpoint.command)
+        except ValueError as error:
+            yield Rule.BAD_VALUE, (*path, "command"), f"{error}.", "Write it as a list of words."
 
 
 def _a2a(config: Config) -> Iterator[Fault]:

@@ -12,13 +12,13 @@ from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.protocols import LLM
 from mailcrew.records.stop import Stop
+from mailcrew.settings.config import PROVIDER_BY_KEY, implied_provider
 
 log = structlog.get_logger()
 
 PLUGINS = "mailcrew.providers"
 AGENTS = ("copilot", "acp")
 BUILT_IN = ("auto", "openai", "anthropic", *AGENTS, "local", "scripted")
-_BY_KEY = {"ANTHROPIC_API_KEY": "anthropic", "OPENAI_API_KEY": "openai"}
 
 
 def resolve(config: Config, copilot_ready: Callable[[], bool]) -> Endpoint:
@@ -58,21 +58,15 @@ def _resolved(endpoint: Endpoint, copilot_ready: Callable[[], bool]) -> Endpoint
 
 
 def _detect(endpoint: Endpoint, copilot_ready: Callable[[], bool]) -> tuple[str, str]:
-    if endpoint.base_url:
-        return "openai", "`baseUrl` is set"
-    if endpoint.command:
-        return "acp", "`command` is set"
-    if endpoint.script:
-        return "scripted", "`script` is set"
-    if endpoint.api_key_env in _BY_KEY:
-        return _BY_KEY[endpoint.api_key_env], f"`apiKeyEnv` is {endpoint.api_key_env}"
+    if implied := implied_provider(endpoint):
+        return implied
     if endpoint.api_key_env:
         raise MailcrewError(
             "`llm.apiKeyEnv` does not say whose key it is. Set `llm.provider` or `llm.baseUrl`."
         )
     if copilot_ready():
         return "copilot", "it is logged in"
-    for variable, provider in _BY_KEY.items():
+    for variable, provider in PROVIDER_BY_KEY.items():
         if os.environ.get(variable, "").strip():
             return provider, f"{variable} is set"
     return "local", "there is no Copilot login, ANTHROPIC_API_KEY or OPENAI_API_KEY"

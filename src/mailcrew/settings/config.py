@@ -15,6 +15,7 @@ from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Rule
 from mailcrew.settings.shapes import build
 
+PROVIDER_BY_KEY = {"ANTHROPIC_API_KEY": "anthropic", "OPENAI_API_KEY": "openai"}
 _STAND_INS: dict[KeyPath, object] = {
     ("agent",): {"role": "developer"},
     ("agent", "role"): "developer",
@@ -41,6 +42,25 @@ def folder_of(config_file: Path) -> Path:
 def endpoints(config: Config) -> list[tuple[KeyPath, Endpoint]]:
     fallbacks = enumerate(config.llm.fallbacks)
     return [(("llm",), config.llm), *((("llm", "fallbacks", index), other) for index, other in fallbacks)]
+
+
+def implied_provider(endpoint: Endpoint) -> tuple[str, str] | None:
+    """What `auto` means, and why, if the endpoint's other keys settle it."""
+    if endpoint.base_url:
+        return "openai", "`baseUrl` is set"
+    if endpoint.command:
+        return "acp", "`command` is set"
+    if endpoint.script:
+        return "scripted", "`script` is set"
+    if endpoint.api_key_env in PROVIDER_BY_KEY:
+        return PROVIDER_BY_KEY[endpoint.api_key_env], f"`apiKeyEnv` is {endpoint.api_key_env}"
+    return None
+
+
+def provider_of(endpoint: Endpoint) -> str:
+    """`auto` only where the choice depends on the machine."""
+    implied = implied_provider(endpoint) if endpoint.provider == "auto" else None
+    return implied[0] if implied else endpoint.provider
 
 
 def _resolve_names(document: Document, config: Config) -> None:
