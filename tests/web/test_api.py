@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from mailcrew.settings import jsonc
+from mailcrew.settings.load import load
 from tests.support.agents import AGENT, Crew, flow
 from tests.support.dashboard import dashboard
 from tests.support.helpers import until
@@ -243,6 +244,36 @@ def test_a_team_folder_shows_spend_failures_its_manifest_and_its_peers(crew: Cre
         assert {each["direction"] for each in until(lambda: ui.read("/audit"))} <= {"inbound", "outbound"}
         ui.ok("POST", f"/agents/{dev.id}/stop")
         assert "does not answer" in ui.ok("POST", f"/peers/{peer['id']}/probe")["error"]
+
+
+def test_an_added_agent_shares_the_teams_files_and_nothing_that_is_one_agents_own(crew: Crew):
+    own = {"workspace": {"path": str(crew.folder / "desk")}, "metrics": {"port": 9464}}
+    dev = crew.agent(workflow=flow({"WORK": {}}), notify={"webhook": WEBHOOK}, **own)
+    dev.path.chmod(0o600)
+    (dev.folder / "custom_instructions.json").write_text('{"projectContext": ["In metres."]}')
+    roster = crew.repo / "mailbox" / "team.json"
+    roster.write_text('{"team": {"name": "t"}, "agents": [{"hostname": "dev", "role": "developer"}]} // Us.')
+    with dashboard(crew.folder) as ui:
+        for wanted, status in [({"role": "developer"}, 409), ({"role": "../up"}, 400)]:
+            assert ui.post("/agents", json={"like": dev.id} | wanted).status_code == status
+        assert ui.ok("POST", "/agents", json={"like": dev.id, "role": "qa"})["agents"] == ["dev_qa"]
+        added = load(path := crew.folder / "qa" / "config.json")
+        assert added.workflow.id == "test" and "In metres." in added.instructions
+        assert (added.config.workspace.path, added.config.metrics.port) == (path.with_name("workspace"), 0)
+        assert (added.config.notify.webhook, path.stat().st_mode & 0o777) == (WEBHOOK, 0o600)
+        assert [member.address for member in added.roster.agents] == [dev.id, "dev_qa"]
+        assert roster.read_text().endswith("// Us.")
+
+        draft = ui.read("/files/config-qa")
+        twin = save(ui, "config-qa", draft, draft["text"].replace('"qa"', '"developer"'))
+        assert [finding["code"] for finding in twin.json()["findings"]] == ["T01"]
+        assert save(ui, "config-qa", draft, draft["text"].replace(str(crew.repo), "../typo")).is_success
+        assert "different mailboxes" in ui.get("/overview").json()["error"]
+
+
+def test_nothing_is_written_beside_a_lone_agents_folder(ui):
+    assert ui.post("/agents", json={"like": "dev_developer", "role": "qa"}).status_code == 400
+    assert not (ui.folder / "qa").exists()
 
 
 def test_it_starts_in_an_empty_folder_with_api_key_and_stops_with_a_stream_open(tmp_path):

@@ -1,6 +1,7 @@
 """The pages in Chromium, against real daemons and the scripted model."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -8,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from mailcrew.settings import jsonc
 from tests.support.agents import flow
 from tests.support.dashboard import dashboard
-from tests.support.helpers import git, program
+from tests.support.helpers import git, program, until
 
 HTML = "<img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script><b>bold</b>"
 PATIENCE_MS = 60_000
@@ -145,6 +146,9 @@ def test_editing_a_workflow_in_forms_and_as_json(page, crew):
         field(page, "Prompt").press_sequentially("Look it over.", delay=40)
         press(page, "Add a command")
         field(page, "Commands on entry 1").fill("make check")
+        press(page, "Add a scorer")
+        field(page, "Scorers 1: command").fill("LGTM")
+        field(page, "Scorers 1: kind").select_option("contains")
         field(page, "On failure").select_option("BUILD")
         expect(page.locator(".state .name")).to_have_text(["BUILD", "DONE", "ESCALATED", "REVIEW"])
         page.locator(".state", has_text="BUILD").click()
@@ -158,6 +162,7 @@ def test_editing_a_workflow_in_forms_and_as_json(page, crew):
             "prompt": "Look it over.",
             "transitions": {"onSuccess": "DONE", "onFailure": "BUILD"},
             "onEntryCommands": [{"command": "make check"}],
+            "score": {"scorers": [{"type": "contains", "value": "LGTM"}]},
         }
 
         press(page, "JSON", "tab")
@@ -177,10 +182,97 @@ def test_editing_a_workflow_in_forms_and_as_json(page, crew):
 
         press(page, "States", "tab")
         press(page, "REVIEW")
+        press(page, "Remove: Scorers 1")
+        expect(field(page, "File text")).not_to_have_value(re.compile("score"))
         press(page, "Remove state")
         page.keyboard.press("Control+s")
         expect(page.get_by_role("button", name="Discard")).to_have_count(0)
         assert jsonc.loads(path.read_text()) == flow({"BUILD": {}})
+
+
+def test_answering_a_question_retrying_a_failure_and_saving_settings(page, crew):
+    asking = {"finish": {"status": "blocked", "summary": "Which datum?"}}
+    crew.model.play(
+        [
+            {"purpose": "work", "since": "Chart datum", "replies": [{"finish": "Used it."}]},
+            {"purpose": "work", "replies": [asking]},
+        ]
+    )
+    score = {"scorers": [{"name": "mended", "type": "command", "command": "{{testCommand}}"}]}
+    dev = crew.agent(workflow=flow({"WORK": {"prompt": "Work.", "score": score, "maxRetries": 0}}))
+    (custom := dev.folder / "custom_instructions.json").write_text(
+        written := '// Ours.\n{"buildSystem": {"testCommand": "test -e mended"}}'
+    )
+    dev.start()
+    with dashboard(dev.folder) as ui:
+        ui.ok("POST", "/mail", data={"subject": "Heights", "workflow": "test"})
+        page.goto(ui.link)
+        press(page, "Answer…")
+        expect(page.get_by_role("dialog")).to_contain_text("Which datum?")
+        field(page, "Your words").fill("Chart datum")
+        page.keyboard.press("Control+Enter")
+        expect(page.locator(".needs")).to_contain_text("exited 1")
+        (dev.project / "mended").touch()
+        press(page.locator(".needs"), "Retry")
+        assert crew.told("done").task_id == "heights"
+        page.goto(f"{ui.home}#/tasks/heights?tab=verdicts")
+        expect(page.locator(".round")).to_have_text(["Round 1", "Round 2"])
+
+        page.goto(f"{ui.home}#/settings/instructions")
+        field(page, "File text").fill(edited := written[:-1] + ', "projectContext": ["In metres."]}')
+        expect(page.locator(".preview")).to_contain_text("In metres.")
+        press(page, "Save")
+        until(lambda: dev.events("config_reloaded"))
+        assert custom.read_text() == edited
+
+        press(page, "config.json", "link")
+        expect(field(page, "File text")).to_have_value(dev.path.read_text())
+        field(page, "File text").fill(json.dumps(dev.config | {"metrics": {"port": 0}}))
+        expect(page.locator(".notice")).to_contain_text("metrics takes effect at its next start")
+        field(page, "File text").fill(moved := json.dumps(dev.config | {"workspace": {"path": "new"}}))
+        press(page, "Save")
+        expect(page.locator(".toast.bad")).to_contain_text(
+            "Stop dev_developer before changing workspace.path"
+        )
+        assert json.loads(dev.path.read_text()) == dev.config
+        press(page, "Open Team", "link")
+        press(page, "Stop")
+        expect(page.locator("tbody .badge")).to_have_text("Stopped")
+        press(page, "Settings", "link")
+        expect(field(page, "File text")).to_have_value(moved)
+        press(page, "Save")
+        until(lambda: dev.path.read_text() == moved)
+
+
+def test_a_team_is_set_up_for_acp_gains_a_role_and_points_to_its_broken_files(page, tmp_path):
+    with dashboard(tmp_path) as ui:
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.goto(ui.link)
+        press(page, "Continue")
+        press(page, "Continue")
+        page.get_by_role("radio", name="ACP agent").check()
+        field(page, "Command").fill("no-such-agent acp")
+        press(page, "Continue")
+        press(page, "Start the team")
+        expect(page.get_by_role("alert")).to_contain_text("no-such-agent")
+
+        path = tmp_path / "team" / "hello-world.workflow.json"
+        path.write_text(json.dumps(flow({"WORK": {}, "CHECK": {"role": "qa"}})))
+        page.goto(f"{ui.home}#/team")
+        press(page, "Add one…")
+        press(page, "Add")
+        expect(page.locator("tbody .subject")).to_have_text(["team_developer", "team_qa"])
+        expect(page.locator(".notice")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        config = tmp_path / "team" / "qa" / "config.json"
+        assert json.loads(config.read_text())["llm"] == {"provider": "acp", "command": "no-such-agent acp"}
+
+        config.write_text(config.read_text()[:-3])
+        expect(page.get_by_role("alert")).to_contain_text("Open qa/config.json")
+        path.write_text(path.read_text().replace('"onSuccess": "CHECK"', '"onSuccess": "CHEKC"'))
+        expect(page.get_by_role("alert")).to_contain_text('Did you mean "CHECK"?')
+        press(page, f"Open {path.name}", "link")
+        expect(page.locator(".report")).to_contain_text('Did you mean "CHECK"?')
 
 
 def test_html_in_a_subject_and_a_streaming_transcript_stays_text(page, crew):

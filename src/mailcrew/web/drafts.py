@@ -1,28 +1,39 @@
 """A file in the editor: its text without secrets, what validation finds in it, and what it would produce."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 from pydantic import Field
+from pydantic.alias_generators import to_camel
 
+from mailcrew.checks import config as config_checks
 from mailcrew.checks import diagram
-from mailcrew.checks.config import check_config_text
-from mailcrew.checks.team import check_roles
+from mailcrew.checks.team import check_roles, check_team
 from mailcrew.checks.workflow import check_workflow_text
+from mailcrew.daemon.reload import NEEDS_RESTART
 from mailcrew.records.base import Record
 from mailcrew.records.finding import Finding
 from mailcrew.records.roles import CustomInstructions
 from mailcrew.records.team import Roster
 from mailcrew.settings import jsonc
+from mailcrew.settings.config import read_config
 from mailcrew.settings.document import Document, findings_of, has_errors
 from mailcrew.settings.instructions import render_instructions
 from mailcrew.settings.rules import Rule
 from mailcrew.settings.shapes import build, report_extras
 from mailcrew.settings.workflows import read_workflow
+from mailcrew.store import lock
 from mailcrew.system import secrets
 from mailcrew.web import files, hiding
+from mailcrew.web.errors import Conflict
 from mailcrew.web.files import Editable, Listed, Saved
 from mailcrew.web.markup import Element, drawing, markdown
+
+# A running agent is found by these, so it could be neither seen nor stopped once they had changed.
+_WHEREABOUTS = ("agent.hostname", "agent.role", "mailbox.repo_path", "workspace.path")
+_CLASHES = (Rule.SAME_IDENTITY.code, Rule.SAME_WORKSPACE.code)
 
 
 class Draft(Record):
@@ -33,6 +44,10 @@ class Draft(Record):
     findings: list[Finding] = Field(default_factory=list)
     instructions: dict[str, Element] = Field(default_factory=dict)
     """By agent, what the model would be told."""
+    needs_restart: list[str] = Field(default_factory=list)
+    """The changed keys that the config's agent, which is running, reads only at its start."""
+    needs_stop: list[str] = Field(default_factory=list)
+    """The changed keys that cannot be saved while it runs."""
     data: dict[str, Any] | None = None
     """A workflow's text, parsed."""
     states: list[str] = Field(default_factory=list)
@@ -47,9 +62,7 @@ def examine(file: Editable, saved: Saved, edited: str | None = None) -> Draft:
     draft = Draft(file=file.listed, version=saved.version, text=shown)
     match file.listed.kind:
         case "config":
-            settings, draft.findings = check_config_text(text, file.path)
-            if settings:
-                draft.instructions[settings.config.agent_id] = markdown(secrets.mask(settings.instructions))
+            _config(draft, file, text)
         case "instructions":
             _instructions(draft, file, text)
         case "roster":
@@ -68,11 +81,33 @@ def examine(file: Editable, saved: Saved, edited: str | None = None) -> Draft:
 def save(file: Editable, version: str, edited: str) -> Draft:
     """Raises `Conflict` or `Invalid`, and then has written nothing."""
     saved = files.unchanged(file, version)
-    findings = examine(file, saved, edited).findings
+    draft = examine(file, saved, edited)
     # A fault in another file must not keep this one from being mended.
-    files.stop_at_errors([finding for finding in findings if finding.file == file.listed.name])
+    files.stop_at_errors([finding for finding in draft.findings if finding.file == file.listed.name])
+    if draft.needs_stop:
+        raise Conflict(f"Not saved. Stop {file.listed.used_by[0]} before changing {draft.needs_stop[0]}.")
     files.write(file, saved, hiding.restore(edited, saved.text))
     return examine(file, files.read(file))
+
+
+def _config(draft: Draft, file: Editable, text: str) -> None:
+    valid, draft.findings = config_checks.examine(file.path, text)
+    if valid:
+        config = valid.config
+        draft.instructions[config.agent_id] = markdown(secrets.mask(valid.settings().instructions))
+        mailbox = config.mailbox.repo_path.resolve()
+        team = [other for other in file.others if other.config.mailbox.repo_path.resolve() == mailbox]
+        found = check_team([*team, valid], complete=False)
+        draft.findings += [each for each in found if each.code in _CLASHES and each.file == str(file.path)]
+    # Not `valid.config`: a fault in another file does not stop a save.
+    new = read_config(Document(file.path, text))
+    if new and file.readers and lock.holder((old := file.readers[0].config).workspace.path) is not None:
+
+        def changed(keys: Iterable[str]) -> list[str]:
+            found = (key for key in keys if attrgetter(key)(old) != attrgetter(key)(new))
+            return [".".join(map(to_camel, key.split("."))) for key in found]
+
+        draft.needs_restart, draft.needs_stop = changed(NEEDS_RESTART), changed(_WHEREABOUTS)
 
 
 def _instructions(draft: Draft, file: Editable, text: str) -> None:

@@ -15,7 +15,7 @@ from mailcrew.records.errors import Invalid, Refused
 from mailcrew.records.finding import Finding
 from mailcrew.settings.config import read_config
 from mailcrew.settings.document import has_errors
-from mailcrew.settings.load import Files, open_config
+from mailcrew.settings.load import Files, load, open_config
 from mailcrew.settings.reading import MAX_BYTES
 from mailcrew.system import durable, secrets
 from mailcrew.system.decoding import decode
@@ -42,6 +42,8 @@ class Editable:
     path: Path
     readers: list[Files] = field(default_factory=list)
     """The configs that name it, or that it is."""
+    others: list[Files] = field(default_factory=list)
+    """For a config, those of the rest of the team."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,25 @@ def editables(team: Team) -> dict[str, Editable]:
                 add("workflow", agent.workflow_file, reader)
     for path in sorted(Path(os.path.realpath(team.folder)).glob(f"*{SUFFIX}")):
         add("workflow", path)
+    configs = [file for file in found.values() if file.listed.kind == "config"]
+    for file in configs:
+        file.others = [reader for other in configs if other is not file for reader in other.readers]
     return found
+
+
+def broken(team: Team) -> list[Listed]:
+    """The files whose errors keep an agent on this machine out of sight."""
+    seen = {agent.path.resolve() for agent in team.usable_agents()}
+    faulty = set()
+    for path in team.config_paths():
+        try:
+            if path.resolve() not in seen:
+                load(path)
+        except Invalid as invalid:
+            faulty |= {os.path.realpath(each.file) for each in invalid.findings if each.severity == "error"}
+    if not faulty:
+        return []
+    return [file.listed for file in editables(team).values() if os.path.realpath(file.path) in faulty]
 
 
 def find(team: Team, key: str) -> Editable:

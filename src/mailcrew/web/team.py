@@ -23,6 +23,11 @@ def _locate(entry: Path) -> tuple[Settings, bool]:
         return crew.locate(entry)
     except Invalid as invalid:
         paths = {Path(finding.file) for finding in invalid.findings}
+        if paths == {entry} and crew.team_configs(entry):
+            raise Conflict(
+                f"The agents in {entry.parent} have different mailboxes, so they are not one team. "
+                'Give each the same "mailbox.repoPath" under Settings.'
+            ) from None
         texts = (
             read_text(path, lambda *_: None) or "" for path in paths
         )  # its faults are among the findings
@@ -81,6 +86,11 @@ class Team:
         if found := next((agent for agent in self.agents() if agent.config.agent_id == name), None):
             return found
         raise NotFound(f"There is no agent {line(name)!r} on this machine.")
+
+    def has_room(self) -> bool:
+        """For another agent's folder. What lies around a lone agent's folder is not ours to write in."""
+        entry = self.entry()
+        return bool(entry and crew.team_configs(entry)) or len(self.usable_agents()) > 1
 
     def config_paths(self) -> list[Path]:
         """Broken ones too, since those are the ones that need an editor."""

@@ -22,10 +22,12 @@ _NO_REPOSITORY = re.compile(r"-|[\w+.-]+::")
 
 
 class Model(Closed):
-    provider: Literal["auto", "anthropic", "openai", "copilot", "local"] = "auto"
+    provider: Literal["auto", "anthropic", "openai", "copilot", "acp", "local"] = "auto"
     model: _Line = ""
     base_url: _Line = ""
     api_key_env: _Line = ""
+    command: _Line = ""
+    """For `acp`. It is saved in the configs."""
 
 
 class Answers(Body):

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from mailcrew.ops import control, status
 from mailcrew.ops.team import start_agent, stop_agent
 from mailcrew.ops.views import Agent, Receipt
-from mailcrew.web import wizard
+from mailcrew.web import adding, wizard
 from mailcrew.web.routes import TheTeam
 
 router = APIRouter(tags=["agents"])
@@ -22,6 +22,12 @@ def set_up_team(team: TheTeam, answers: wizard.Answers) -> wizard.Created:
 @router.get("/agents")
 def list_agents(team: TheTeam) -> list[Agent]:
     return status.status(team.settings(), team=True).agents
+
+
+@router.post("/agents", status_code=201)
+def add_agent(team: TheTeam, wanted: adding.NewAgent) -> wizard.Created:
+    """Write its config, and put it in the roster. It is not started."""
+    return adding.add(team, wanted)
 
 
 @router.post("/agents/{agent}/{action}")

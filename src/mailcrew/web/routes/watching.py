@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 
 from mailcrew.records.base import Record
-from mailcrew.web import backlog, changes, logs, overview
+from mailcrew.web import backlog, changes, files, logs, overview
 from mailcrew.web.routes import TheTeam
 from mailcrew.web.spend import Day, Spending
 
@@ -21,17 +21,29 @@ class About(Record):
     """Those on this machine whose configs can be read."""
     workflows: dict[str, str]
     """By id, the names of those that a task can start."""
+    roles: list[str]
+    """Those that have work in these workflows."""
+    can_add_agents: bool
+    broken: list[files.Listed]
+    """Files with errors, whose agents are missing from `agents`."""
 
 
 @router.get("/team")
 def get_team(team: TheTeam) -> About:
     agents = team.usable_agents()
     roster = agents[0].roster if agents else None
+    flows = [agent.workflow for agent in agents if agent.workflow]
+    working = (
+        state for flow in flows for name, state in flow.states.items() if name not in flow.terminal_states
+    )
     return About(
         configured=team.entry() is not None,
         name=roster.team.name if roster else team.folder.name,
         agents=[agent.config.agent_id for agent in agents],
-        workflows={flow.id: flow.name or flow.id for agent in agents if (flow := agent.workflow)},
+        workflows={flow.id: flow.name or flow.id for flow in flows},
+        roles=list(dict.fromkeys(state.role for state in working if state.role)),
+        can_add_agents=team.has_room(),
+        broken=files.broken(team),
     )
 
 

@@ -1,6 +1,6 @@
 // Signs in, follows the address, and opens the page that it names.
 
-import { get, token } from "./lib/api.js";
+import { at, get, token } from "./lib/api.js";
 import { h, patch } from "./lib/dom.js";
 import { announce, connect, follow } from "./lib/live.js";
 import { link, problem } from "./parts/kit.js";
@@ -31,6 +31,16 @@ function address() {
   return { section, name: new URLSearchParams(`name=${name}`).get("name"), query: new URLSearchParams(query) };
 }
 
+const mend = (file) => link(`Open ${file.name}`, file.kind === "workflow" ? at`#/workflows/${file.id}` : at`#/settings/${file.id}`);
+
+/** The editors show their own findings, and must not be pushed aside by them. */
+function troubles([error], { broken = [] } = {}, editing) {
+  if (error) return problem(error, error.findings?.length > 0 && !editing && broken.map(mend));
+  return broken.length > 0 && !editing && h("div", { class: "notice warn", role: "alert" },
+    h("p", {}, "A file has errors, so not every agent on this machine can be steered from here. One that is running keeps its old settings."),
+    broken.map(mend));
+}
+
 async function open() {
   if (location.hash.startsWith("#token=")) {
     token.set(new URLSearchParams(location.hash.slice(1)).get("token"));
@@ -41,6 +51,9 @@ async function open() {
   const { signal } = (leaving = new AbortController());
   const { section, name, query } = address();
   const [root, trouble] = [h("div", { class: "page" }), h("div", { class: "trouble" })];
+  // By loader, so that one that succeeds does not wipe out what another has to say.
+  const errors = new Map();
+  const editing = section === "settings" || (section === "workflows" && name);
   const page = {
     root, name, query, signal,
     title: (text) => signal.aborted || (document.title = `${text} · mailcrew`),
@@ -53,12 +66,12 @@ async function open() {
     follow: (topic, load) => follow(topic, signal, async () => {
       try {
         await load();
-        patch(trouble);
+        errors.delete(load);
       } catch (error) {
         if (error.status === undefined) reportError(error);
-        const mend = error.findings?.length && section !== "settings" ? link("Open Settings", "#/settings") : null;
-        if (error.status !== 401) patch(trouble, problem(error, mend));
+        if (error.status !== 401) errors.set(load, error);
       }
+      patch(trouble, troubles(errors.values(), page.team, editing));
     }),
   };
   main.replaceChildren(trouble, root);

@@ -7,7 +7,7 @@ import { prose, section, select } from "../parts/kit.js";
 
 const TITLES = { instructions: "Custom instructions", roster: "Roster" };
 const NOTES = {
-  config: "A running agent picks up what you save. Secrets show as ***hidden-…***, and are kept.",
+  config: "A running agent picks up most changes at once. Secrets show as ***hidden-…***, and are kept.",
   instructions: "What every agent is told about the project, with its build and test commands.",
   roster: "Who is in the team. Every agent reads this file from the mailbox.",
 };

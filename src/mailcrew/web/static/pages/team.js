@@ -3,17 +3,18 @@
 import { at, get, post } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { cost, duration, sentence } from "../lib/words.js";
-import { action, badge, empty, fold, heading, link, mark, meta, muted, pre, section, table, when } from "../parts/kit.js";
+import { openForm } from "../parts/dialog.js";
+import { action, badge, button, empty, field, fold, heading, link, mark, meta, muted, pre, section, select, table, toast, when } from "../parts/kit.js";
 import { agentOrder } from "../parts/orders.js";
 
 const running = (agent) => agent.pid !== null;
 
-function roster(agents) {
+function roster(agents, elsewhere) {
   return table(["Agent", "State", "Queue", "Today", "Actions"], agents.map((agent) => ({
     key: agent.id,
     cells: [
       [h("div", { class: "subject" }, agent.id),
-        meta(agent.role, agent.config ? running(agent) && `process ${agent.pid}` : "on another machine",
+        meta(agent.role, agent.config ? running(agent) && `process ${agent.pid}` : elsewhere,
           !running(agent) && agent.seenAt && ["seen ", when(agent.seenAt)], agent.task && h("a", { href: at`#/tasks/${agent.task}` }, agent.task))],
       h("span", { title: sentence(agent.detail) }, badge(agent.activity)),
       `${agent.queued} queued`,
@@ -27,6 +28,26 @@ function roster(agents) {
 
 function forAll(label, agents, verb, kind) {
   return agents.length > 1 && action(label, () => Promise.all(agents.map((agent) => post(at`/agents/${agent.id}/${verb}`))), kind);
+}
+
+function addAgent(local, role = "") {
+  const like = local.find((agent) => agent.role !== "manager") ?? local[0];
+  openForm({
+    title: "Add an agent",
+    label: "Add",
+    content: [
+      h("div", { class: "row" },
+        field("Role", h("input", { name: "role", value: role, required: true, autofocus: true, autocomplete: "off" }), "As the workflow's states name it."),
+        field("Host name", h("input", { name: "hostname", autocomplete: "off" }), "Only for a second agent of a role.")),
+      field("Copy the settings of", select({ name: "like", value: like.id }, local.map(({ id }) => [id, id])),
+        "Its model, repository, limits and permissions. The new agent gets a workspace of its own."),
+    ],
+    async submit(data) {
+      const { agents, findings } = await post("/agents", Object.fromEntries(data));
+      toast(`Added ${agents[0]}.`);
+      for (const warning of findings.slice(0, 3)) toast(`${warning.problem} ${warning.fix}`, "bad");
+    },
+  });
 }
 
 function peer({ id, url, member }, probe, look) {
@@ -64,15 +85,21 @@ export function team(page) {
 
   page.title("Team");
   const refresh = page.follow("work", async () => {
-    const [agents, peers, audit] = await Promise.all([get("/agents"), get("/peers"), get("/audit")]);
+    const [agents, peers, audit, { roles, canAddAgents, broken }] = await Promise.all(["/agents", "/peers", "/audit", "/team"].map((path) => get(path)));
+    // A peer's role may be known only to the agents that call it.
+    const vacant = peers.length ? [] : roles.filter((role) => !agents.some((agent) => agent.role === role));
     const local = agents.filter((agent) => agent.config);
     for (const { id } of peers) if (!probes.has(id)) look(id);
     patch(page.root,
       heading("Team", "Agents that are started here keep running when the dashboard stops.",
         link("Edit the roster", "#/settings/roster", "plain"),
+        canAddAgents && button("Add an agent…", () => addAgent(local)),
         forAll("Stop all", local.filter(running), "stop"),
         forAll("Start all", local.filter((agent) => !running(agent)), "start", "primary")),
-      section("Roster", null, h("div", { class: "card" }, roster(agents))),
+      vacant.map((role) => h("div", { class: "notice warn", "data-key": role },
+        h("p", {}, `The workflow has work for the role “${role}”, and no agent has that role.`),
+        canAddAgents && button("Add one…", () => addAgent(local, role), "primary"))),
+      section("Roster", null, h("div", { class: "card" }, roster(agents, !broken.length && "on another machine"))),
       section("A2A peers", null, h("div", { class: "card" },
         peers.length
           ? h("ul", { class: "rows" }, peers.map((each) => peer(each, probes.get(each.id), look)))

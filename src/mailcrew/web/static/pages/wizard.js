@@ -3,7 +3,7 @@
 import { at, get, post } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { addressOf, send } from "../parts/compose.js";
-import { busy, button, diagram, field, heading, link, mark, meta, problem } from "../parts/kit.js";
+import { busy, button, diagram, field, heading, mark, meta, problem } from "../parts/kit.js";
 
 const STEPS = ["Workflow", "Project", "Model", "First task"];
 // Each with the fields that it takes, and their examples.
@@ -12,10 +12,12 @@ const PROVIDERS = [
   ["anthropic", "Anthropic", "Claude, with your API key.", { model: "", apiKeyEnv: "ANTHROPIC_API_KEY" }],
   ["openai", "OpenAI-compatible", "OpenAI, or any server that speaks its API, such as Ollama or vLLM.", { baseUrl: "http://127.0.0.1:11434/v1", model: "", apiKeyEnv: "OPENAI_API_KEY" }],
   ["copilot", "GitHub Copilot", "With the login of the Copilot CLI.", { model: "auto" }],
+  ["acp", "ACP agent", "Another coding agent that speaks the Agent Client Protocol, such as OpenCode. Set it up to ask before every tool.", { command: "opencode acp", model: "", apiKeyEnv: "" }],
   ["local", "Embedded", "A small model on this machine. It is downloaded at the first start, and needs no key.", { model: "" }],
 ];
 const MODEL_FIELDS = {
   baseUrl: ["Base URL", "Leave it blank for OpenAI itself."],
+  command: ["Command", "What starts it in ACP mode. No shell runs it."],
   model: ["Model", "As the provider names it."],
   apiKeyEnv: ["Key variable", "The name of a variable in the dashboard's environment, never the key itself."],
 };
@@ -59,7 +61,7 @@ export function wizard(page) {
       h("div", { class: "choices", role: "radiogroup", "aria-label": "Provider" },
         PROVIDERS.map(([name, title, about]) => choice("provider", name, title, h("p", { class: "muted" }, about)))),
       h("div", { class: "row" }, Object.entries(provider()[3]).map(([key, placeholder]) =>
-        field(MODEL_FIELDS[key][0], input(key, { placeholder }), MODEL_FIELDS[key][1]))),
+        field(MODEL_FIELDS[key][0], input(key, { placeholder, required: key === "command" }), MODEL_FIELDS[key][1]))),
     ],
     () => [
       field("Subject", input("subject"), "Leave it blank to start the team with no task."),
@@ -112,7 +114,8 @@ export function wizard(page) {
         h("li", { class: index < step ? "past" : null, "aria-current": index === step ? "step" : null }, name))),
       h("form", { class: "card panel form", onsubmit },
         h("div", { class: "form", "data-key": step }, panels[step]()),
-        trouble && problem(trouble, done.length > 0 && link("Open Settings", "#/settings")),
+        // In another tab, so that the first task stays as it was typed.
+        trouble && problem(trouble, done.length > 0 && h("a", { class: "button", href: "#/settings", target: "_blank" }, "Open Settings in a new tab")),
         h("div", { class: "actions", "data-key": "actions" },
           step > 0 && !done.length && button("Back", () => go(step - 1)),
           h("button", { class: "button primary" }, step < STEPS.length - 1 ? "Continue" : "Start the team")))));

@@ -26,6 +26,8 @@ function use(file) {
     async submit() {
       const warnings = await post(at`/files/${file.id}/use`);
       toast(`The team now follows ${file.name}.`);
+      const [{ roles }, agents] = await Promise.all([get("/team"), get("/agents")]);
+      if (roles.some((role) => !agents.some((agent) => agent.role === role))) location.hash = "#/team";
       for (const warning of warnings.slice(0, 3)) toast(`${warning.problem} ${warning.fix}`, "bad");
     },
   });

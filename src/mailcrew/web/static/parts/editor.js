@@ -4,7 +4,7 @@ import { at, get, post, put } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { announce } from "../lib/live.js";
 import { count } from "../lib/words.js";
-import { action, badge, busy, button, findings, mark, problem, toast } from "./kit.js";
+import { action, badge, busy, button, findings, link, mark, problem, toast } from "./kit.js";
 
 const PAUSE_MS = 250;
 // By file, so that a look at another page loses nothing.
@@ -147,7 +147,12 @@ export class Editor {
       this.stale && h("div", { class: "notice warn", role: "alert" },
         h("p", {}, "This file has changed on disk, so your version cannot be saved over it. Copy what you want to keep, then load the newer one."),
         button("Load the newer file", reload)),
-      this.trouble && problem(this.trouble));
+      this.trouble && problem(this.trouble),
+      draft.needsRestart.length > 0 && h("div", { class: "notice warn", role: "status", "data-key": "running" },
+        h("p", {}, draft.needsStop.length
+          ? `${draft.file.usedBy[0]} is running. Stop it before you save a change to ${draft.needsStop.join(", ")}. Your edit stays here meanwhile.`
+          : `${draft.file.usedBy[0]} is running. The change to ${draft.needsRestart.join(", ")} takes effect at its next start.`),
+        link("Open Team", "#/team")));
     const own = (finding) => finding.file === draft.file.name;
     const errors = draft.findings.filter((finding) => finding.severity === "error").length;
     const warnings = draft.findings.length - errors;

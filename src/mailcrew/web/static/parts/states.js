@@ -4,7 +4,9 @@ import { h } from "../lib/dom.js";
 import { icon } from "./icons.js";
 import { button, field, muted, select, toast } from "./kit.js";
 
-const IN_JSON = ["score", "completionGates", "expect", "requiredOutputs", "permissions", "entryActions", "exitActions"];
+// Each kind of scorer that has one field, with that field.
+const SCORERS = new Map([["command", "command"], ["contains", "value"], ["exact-match", "value"], ["regex", "pattern"], ["expression", "expr"]]);
+const IN_JSON = ["score.target", "score.combine", "score.judge", "completionGates", "expect", "requiredOutputs", "permissions", "entryActions", "exitActions"];
 const set = (path, value) => ({ op: "set", path, value });
 const remove = (path) => ({ op: "remove", path });
 const list = (value) => (Array.isArray(value) ? value : []);
@@ -101,13 +103,29 @@ export class StateForms {
     return select({ ...props, value, onchange }, [["", "Nowhere"], ...names.map((name) => [name, name])]);
   }
 
-  rows(title, path, adding, blank, controls) {
+  /** The last row to go takes the key `holder` with it, if one is given. */
+  rows(title, path, adding, blank, controls, holder = null) {
     const entries = list(valueAt(this.data, path));
+    const drop = (index) => this.change(remove((entries.length === 1 && holder) || [...path, index]));
     return h("fieldset", { "data-key": title }, h("legend", {}, title),
       entries.map((_, index) => h("div", { class: "entry" },
         controls([...path, index], `${title} ${index + 1}`),
-        h("button", { type: "button", class: "button plain", "aria-label": `Remove: ${title} ${index + 1}`, onclick: () => this.change(remove([...path, index])) }, icon("fail")))),
+        h("button", { type: "button", class: "button plain", "aria-label": `Remove: ${title} ${index + 1}`, onclick: () => drop(index) }, icon("fail")))),
       button([icon("plus"), adding], () => this.change(entries.length ? set([...path, entries.length], blank) : set(path, [blank])), "plain"));
+  }
+
+  scorer(path, label) {
+    const { name, type } = valueAt(this.data, path) ?? {};
+    const key = SCORERS.get(type);
+    const onchange = ({ target: { value } }) =>
+      this.change(set(path, { ...(name && { name }), type: value, [SCORERS.get(value)]: valueAt(this.data, [...path, key]) ?? "" }));
+    return h("div", { class: "grow scorer" },
+      this.text([...path, "name"], { placeholder: "Name", "aria-label": `${label}: name` }, [...path, "name"]),
+      key ? [
+        select({ value: type, onchange, "aria-label": `${label}: kind` }, [...SCORERS.keys()].map((kind) => [kind, kind])),
+        valueAt(this.data, [...path, "negate"]) && h("small", {}, "It passes when this does not match."),
+        this.text([...path, key], { rows: 1, class: "mono", spellcheck: "false", "aria-label": `${label}: ${key}` }),
+      ] : muted(`${type}, edited as JSON`));
   }
 
   whole() {
@@ -138,7 +156,9 @@ export class StateForms {
       h("div", { class: "grow" },
         valueAt(this.data, [...path, "reason"]) && h("small", {}, valueAt(this.data, [...path, "reason"])),
         this.text([...path, "command"], { rows: 1, class: "mono", spellcheck: "false", "aria-label": label })));
-    const others = IN_JSON.filter((key) => valueAt(this.data, at(key)));
+    const score = valueAt(this.data, at("score"));
+    // Weights go by position, so adding and removing scorers would give them to the wrong ones.
+    const others = [...(score?.weights ? ["score.scorers"] : []), ...IN_JSON].filter((key) => valueAt(this.data, at(...key.split("."))));
     return [
       field("Prompt", this.text(at("prompt"), { rows: 5 }), "Left blank, the state runs only its commands, with no model."),
       h("div", { class: "row", "data-key": "ways" },
@@ -150,6 +170,8 @@ export class StateForms {
       ]),
       commands("Commands on entry", "onEntryCommands"),
       commands("Commands on exit", "onExitCommands"),
+      !score?.weights && this.rows("Scorers", at("score", "scorers"), "Add a scorer", { type: "command", command: "" },
+        (path, label) => this.scorer(path, label), !score?.judge && at("score")),
       field("Approval", optional("approval", {}, "prompt"), "A question that a person must approve before the state runs."),
       h("div", { class: "row", "data-key": "limits" },
         field("Retries", optional("maxRetries", { type: "number", min: 0, placeholder: 2 })),

@@ -53,9 +53,20 @@ export const commands = (visits) =>
       pre(`$ ${command.command}\n${command.output || "(no output)"}`)),
   empty("No commands", "Those of the workflow, the gates and the model appear here with their exit codes."));
 
+/** Gates run again after a repair or a retry, so one that comes a second time begins a new round. */
+function inRounds(visit) {
+  let [round, seen] = [1, []];
+  const all = visit.verdicts.map((verdict) => {
+    if (seen.includes(verdict.gate)) [round, seen] = [round + 1, []];
+    return { ...verdict, opens: seen.push(verdict.gate) === 1 && round };
+  });
+  return { ...visit, verdicts: round > 1 ? all : visit.verdicts };
+}
+
 export const verdicts = (visits) =>
-  grouped(visits, "verdicts", (verdict) =>
+  grouped(visits.map(inRounds), "verdicts", (verdict) =>
     h("div", { class: "verdict" },
+      verdict.opens && h("h4", { class: "round muted small" }, `Round ${verdict.opens}`),
       h("div", { class: "check" },
         mark(verdict.passed), h("strong", { class: "grow" }, gateName(verdict.gate)),
         verdict.score != null && h("span", { class: "figure" }, verdict.score.toFixed(2))),
