@@ -172,8 +172,8 @@ def _outcome(site: Site, run: Run, order: Order) -> Receipt:
     later = later or (f" when {site.id} is resumed" if site.notebook.paused else "")
     if order.action == "cancel":
         text = "is cancelled. Its work so far is kept." if run.outcome else "is being cancelled."
-    elif run.hold and run.hold.cause == "side_effect" and order.action == "tell":
-        text = "has your words, but stays held until `agent retry` says what became of its side effect."
+    elif run.hold and run.hold.needs_retry and order.action == "tell":
+        text = "has your words, but stays held until `agent retry`, since a side effect could fire again."
     elif order.action == "tell" and not any(each.hold for each in site.live if each.id == run.id):
         text = f"has your words. {_reader(site, run)}"
     elif order.action == "reject" or order.decision == "failed":
@@ -223,7 +223,7 @@ def _to_afar(survey: Survey, task: Task, order: Order) -> Receipt:
 def _to_all(survey: Survey, task: Task, order: Order, but: str | None = None) -> None:
     """Each agent keeps the order until the task reaches it."""
     again = {"task": task.id} | ({} if order.task == task.id else {"id": f"{order.id}-on"})
-    for agent in survey.roles:
+    for agent in dict.fromkeys([*survey.roles, task.agent]):
         if agent != but:
             with suppress(Refused):  # an agent that takes no orders, such as a foreign A2A peer
                 survey.post.send(mail.control(order.model_copy(update=again), agent))

@@ -118,6 +118,11 @@ class Hold(Record):
     since: Moment
     escalated: bool = False
 
+    @property
+    def needs_retry(self) -> bool:
+        """Going on may repeat a side effect, so mere words do not end the hold."""
+        return self.cause in ("side_effect", "moved")
+
 
 class Delay(Record):
     """A saved wait, which ends by itself."""

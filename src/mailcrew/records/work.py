@@ -47,7 +47,7 @@ def cut_off(reason: StopReason) -> Output | None:
 
 
 @contextmanager
-def recording_a_stop(command: str, ran: Callable[[str, Output], None]) -> Iterator[None]:
+def recording_a_stop(command: str, ran: Callable[[str, Output], object]) -> Iterator[None]:
     try:
         yield
     except Stopped as stopped:

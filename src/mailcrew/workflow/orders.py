@@ -63,7 +63,7 @@ def obey(draft: Draft, order: Order) -> None:
             run.told.append(order)
         if run.phase == "ended":
             _reopen(draft, order)
-        elif run.hold and (order.action == "retry" or run.hold.cause != "side_effect"):
+        elif run.hold and (order.action == "retry" or not run.hold.needs_retry):
             _release(draft, order)
         elif run.delay and order.action == "retry":
             run.delay.until = draft.now

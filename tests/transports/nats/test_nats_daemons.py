@@ -157,6 +157,7 @@ def test_a_state_whose_side_effect_had_not_begun_is_held_too(crew, join, tmp_pat
     start(oak)
     (held,) = until(lambda: reports(crew), "the escalation")
     assert held.standing == "held" and "elm_developer had begun none of them" in held.body
+    assert "stays held" in oak.run("tell", "ship", "Mind the gap.").stdout
     assert len(began(tmp_path)) == 1 and not (tmp_path / "shipped").exists()
 
     oak.run("retry", "ship")
@@ -164,9 +165,10 @@ def test_a_state_whose_side_effect_had_not_begun_is_held_too(crew, join, tmp_pat
     assert (tmp_path / "shipped").read_text() == "once\n"
 
 
-def test_a_cancel_holds_for_an_agent_that_joins_later_and_its_namesake_is_refused(crew, join, tmp_path):
+@pytest.mark.parametrize("how", [("--to", "any_developer"), ("--workflow",)])
+def test_a_cancel_holds_for_an_agent_that_joins_later_and_its_namesake_is_refused(crew, join, tmp_path, how):
     person, dev = (join(role, workflow=flow({"BUILD": {}})) for role in ("manager", "developer"))
-    person.run("send", "--to", "any_developer", "-s", "Paint", "-b", "Go.")
+    person.run("send", *how, "-s", "Paint", "-b", "Go.")
     person.run("cancel", "paint")
     assert "any_developer" not in [agent["id"] for agent in person.json("status", "--team")["agents"]]
     start(dev)

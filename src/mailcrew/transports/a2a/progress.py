@@ -9,7 +9,6 @@ from mailcrew.workflow import mail, outbox
 from mailcrew.workflow.text import cut, line
 
 _KEPT_TURNS = 50
-_FOR_A_PERSON = ("side_effect", "moved")
 _ENDINGS: dict[str, State] = {"done": "completed", "cancelled": "canceled"}
 
 
@@ -29,7 +28,7 @@ def followed(ticket: Ticket, run: Run, now: datetime) -> Ticket:
     if elsewhere and run.policy.agent not in (asker, run.policy.manager):
         # Its end will not be heard here.
         return passed_on(ticket, f"Handed to {elsewhere}. The report goes to {asker} by mail.", now)
-    if run.hold and run.hold.escalated and run.hold.cause not in _FOR_A_PERSON and not run.cancelled:
+    if run.hold and run.hold.escalated and not run.hold.needs_retry and not run.cancelled:
         return moved(ticket, "input_required", run.hold.reason, now)
     return moved(ticket, "working", _doing(run), now)
 

@@ -274,5 +274,4 @@ class Inbox:
                 message=mail.control(order, self._agent),
             )
             for order in orders.awaiting(self._queues.link, task.message, moved=claim.turn > 0)
-            if order.action == "cancel" or not task.hold  # old words are no answer to a new hold
         ]
