@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 HUNG_AFTER_S = 120
 # A draft's fsync finds the same on disk as the rename after it. The rest are views and caches, never synced.
 NOT_DURABLE = re.compile(
-    r"\.tmp$|__pycache__|/children/|/presence/|session_context\.json$|/scratch/\w+/index"
+    r"\.tmp$|__pycache__|/children/|/presence/|session_context\.json$|/\.mailcrew/\w+/index"
 )
 PRELOADED = (
     "httpx", "psutil", "mailcrew.cli.start", "mailcrew.cli.control", "mailcrew.coders.backends",

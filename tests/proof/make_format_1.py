@@ -18,7 +18,16 @@ from tests.support.helpers import until
 KEPT = Path(__file__).with_name("format_1")
 PLACE = "/srv/example"
 # Caches and views. Git cannot hold the first: it has a repository in it.
-LEFT_OUT = ("scratch", "children", "logs", "presence", ".github", "agent.lock", "console.txt", "config.json")
+LEFT_OUT = (
+    ".mailcrew",
+    "children",
+    "logs",
+    "presence",
+    ".github",
+    "agent.lock",
+    "console.txt",
+    "config.json",
+)
 WORKFLOW = flow({
     "WRITING": {
         "prompt": "Write it.",

@@ -19,7 +19,7 @@ from mailcrew.system import durable
 
 _SEED = Path(__file__).parent / "seed" / "hello.md"
 _STATE = (
-    "runs", "clones", "scratch", "children", "history.*", "notebook.json", "session_context*.json*",
+    "runs", "clones", ".mailcrew", "children", "history.*", "notebook.json", "session_context*.json*",
     "quota_state.*", "timeout_events.json", "copilot-instructions.md", "a2a_inbox", "a2a_archive",
     "broadcasts_read.txt", "backlog.json", "a2a", "agent.lock",
 )  # fmt: skip
@@ -98,7 +98,7 @@ def _own_things(config: Config) -> list[Path]:
     things += [
         path for _, name in workspace.task_subfolders for path in (tasks / name).glob("[0-9][0-9][0-9]*_*.md")
     ]
-    if (workspace.path / "scratch" / MADE_BY_US).exists():
+    if (workspace.internal / MADE_BY_US).exists():
         things.append(workspace.project)
     things += [_inbox(config), _inbox(config).parent / "presence" / f"{config.agent_id}.json"]
     things += [log, *(log.with_name(f"{log.name}.{number}") for number in range(1, 10))]

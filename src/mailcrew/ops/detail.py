@@ -160,7 +160,7 @@ def _patch(site: Site, run: Run, limit: int) -> Patch:
         if rescue := _rescue(site, run):
             patch.problem += f" To get its work back: {rescue}"
         return patch
-    checkout = Checkout(folder, site.store.root / "scratch")
+    checkout = Checkout(folder, site.store.internal)
     try:
         patch.text = "".join(checkout.diff(*span, limit // len(run.spans)) for span in run.spans)
     except GitError:

@@ -42,7 +42,7 @@ def write_instructions(settings: Settings, project: Path) -> Path:
     elif _content(ignore) != _IGNORE:
         from mailcrew.system.checkout import Checkout
 
-        Checkout(project, workspace.path / "scratch").exclude(TARGET)
+        Checkout(project, workspace.internal).exclude(TARGET)
     if not free:
         target = workspace.path / target.name
     content = f"{MARK}{settings.instructions}\n".encode()

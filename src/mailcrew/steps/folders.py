@@ -25,7 +25,7 @@ def checkout_for(settings: Settings, run: Run | None = None) -> Checkout:
         folder = workspace.path / run.folder
     elif run and workspace.isolation == "task":
         folder = workspace.path / "clones" / run.task.task_id
-    return Checkout(folder, workspace.path / "scratch")
+    return Checkout(folder, workspace.internal)
 
 
 def set_up(settings: Settings, checkout: Checkout, stop: Stop) -> None:
@@ -37,7 +37,7 @@ def set_up(settings: Settings, checkout: Checkout, stop: Stop) -> None:
             workspace.project
         )
     if checkout.folder == workspace.project and not checkout.folder.exists():
-        durable.write(workspace.path / "scratch" / MADE_BY_US, "")
+        durable.write(workspace.internal / MADE_BY_US, "")
     try:
         if source:
             checkout.clone(source, stop)

@@ -31,7 +31,7 @@ class Store:
     """Anyone may read. Only the holder of the workspace's lock calls `open` and writes."""
 
     def __init__(self, workspace: WorkspaceConfig) -> None:
-        self.root = workspace.path
+        self.root, self.internal = workspace.path, workspace.internal
         self.items = ItemFiles(workspace)
         self.history = History(self.root / "history.db")
         self._runs = self.root / "runs"

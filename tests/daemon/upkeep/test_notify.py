@@ -52,7 +52,7 @@ def test_each_event_fires_once_across_an_outage_and_a_kill(crew, hook):
     reaches(dev, "t", "approval")
     steer(dev, "approve", "t")
     reaches(dev, "t", "held")
-    spool = dev.workspace / "scratch" / "notifications.json"
+    spool = dev.workspace / ".mailcrew" / "notifications.json"
     until(lambda: len(json.loads(spool.read_text())["known"]) == 2 and hook.calls)
     until(lambda: not json.loads(spool.read_text())["waiting"]["command"])
     dev.stop(signal.SIGKILL)

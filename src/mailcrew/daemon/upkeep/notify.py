@@ -45,7 +45,7 @@ class Spool(Record):
 class Notifier:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
-        self._path = desk.store.root / "scratch" / "notifications.json"
+        self._path = desk.store.internal / "notifications.json"
         self._lock = threading.Lock()
         self._stop = Stop()
         self._threads: dict[Channel, threading.Thread] = {}

@@ -13,7 +13,7 @@ from mailcrew.system import durable
 
 log = structlog.get_logger()
 
-LEDGER = "scratch/retention.json"  # written by each sweep, so its time is that of the last one
+LEDGER = "retention.json"  # written by each sweep, so its time is that of the last one
 _CLONE = "clone of "
 _MOST_ALERTS = 5  # one cause, such as a full disk, can hold up every clone
 
@@ -32,7 +32,7 @@ class Retention(Duty):
             self._report(self._stuck)
             self._stuck = None
         if self._last is None:
-            ledger = self._desk.store.root / LEDGER
+            ledger = self._desk.store.internal / LEDGER
             if not ledger.exists():
                 durable.write(ledger, "{}")
             self._last = ledger.stat().st_mtime

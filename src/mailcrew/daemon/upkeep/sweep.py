@@ -53,11 +53,11 @@ class Sweep:
         """By task, why its clone could not be pruned."""
         self._progress = Progress()
         with suppress(formats.Damaged):  # it only saves time
-            self._progress = formats.read(Progress, self._store.root / LEDGER)
+            self._progress = formats.read(Progress, self._store.internal / LEDGER)
 
     def run(self) -> None:
         pruned = {"clone": self._clones(), "transcript": self._transcripts()}
-        durable.write(self._store.root / LEDGER, self._progress.model_dump_json())
+        durable.write(self._store.internal / LEDGER, self._progress.model_dump_json())
         pruned["salvage ref"] = self._refs()
         pruned["A2A message"] = self._a2a()
         if any(pruned.values()):
@@ -89,28 +89,28 @@ class Sweep:
         return pruned
 
     def _clones(self) -> int:
-        clones, scratch, removed = self._store.root / "clones", self._store.root / "scratch", 0
+        clones, internal, removed = self._store.root / "clones", self._store.internal, 0
         tasks = sorted(path.name for path in clones.glob("*") if not path.is_symlink())
         self._progress.unique = {task: run for task, run in self._progress.unique.items() if task in tasks}
         for task in tasks:
             if task in self._alive or not self._claim(task):
                 continue
             runs = self._store.history.runs(task=task)
-            clone = Clone(clones / task, scratch)
+            clone = Clone(clones / task, internal)
             try:
                 if runs and self._spent(clone, runs[0]):
                     self._keep_work(clone, runs[0])
                     self._keep_patches(clone, runs)
-                    clone.discard(scratch / "trash")
+                    clone.discard(internal / "trash")
                     removed += 1
             except (OSError, MailcrewError) as error:
                 if clone.folder.exists():
                     self.stuck[task] = f"{error} Save what you need from {clone.folder}, and delete it."
         self._claim(None)
         try:
-            empty(scratch / "trash")
+            empty(internal / "trash")
         except OSError as error:
-            log.warning("pruning_failed", text=f"{scratch / 'trash'} cannot be emptied: {error}")
+            log.warning("pruning_failed", text=f"{internal / 'trash'} cannot be emptied: {error}")
         return removed
 
     def _spent(self, clone: Clone, last: Summary) -> bool:
@@ -156,4 +156,4 @@ class Sweep:
         keep = {ref_name(summary.id, summary.task_id) for summary in earlier}
         keep |= {ref_name(run.id, run.task.task_id) for run in self._runs}
         project = self._desk.settings.config.workspace.project
-        return Checkout(project, self._store.root / "scratch").prune(self._before, keep)
+        return Checkout(project, self._store.internal).prune(self._before, keep)

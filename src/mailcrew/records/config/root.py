@@ -67,6 +67,11 @@ class WorkspaceConfig(Closed):
     def project(self) -> Path:
         return self.path / self.working_folder
 
+    @property
+    def internal(self) -> Path:
+        """For what the daemon keeps about its folders and side jobs."""
+        return self.path / ".mailcrew"
+
 
 class LoggingConfig(Closed):
     path: Path = Path("logs/agent.log")
