@@ -156,13 +156,16 @@ def test_a_copied_config_with_the_same_address_is_refused_before_anything_starts
         team.Supervisor(team.config_files(tmp_path / "team"), print)
 
 
-def test_once_fails_and_says_why_when_the_backlog_is_blocked_or_mail_cannot_leave(tmp_path, monkeypatch):
+def test_once_fails_and_says_why_when_tasks_fail_or_are_blocked_or_mail_cannot_leave(tmp_path, monkeypatch):
     git(tmp_path, "init", "-q", "--bare", "post.git")
-    manifest = {"workflowId": "test", "tasks": [{"taskId": "a", "spec": "absent.md"}]}
+    manifest = {"workflowId": "test", "tasks": [{"taskId": name, "spec": f"{name}.md"} for name in "ab"]}
+    (tmp_path / "b.md").write_text("Do b, although a has no spec.")
     (tmp_path / "own.task-manifest.json").write_text(json.dumps(manifest))
-    layout = laid_out(tmp_path, {"WORK": {}}, mailbox_remote=str(tmp_path / "post.git"))
+    failing = {"WORK": {"onEntryCommands": [{"command": "false"}]}}
+    layout = laid_out(tmp_path, failing, mailbox_remote=str(tmp_path / "post.git"))
     (tmp_path / "post.git").rename(tmp_path / "away.git")
     monkeypatch.setattr(idleness, "_SYNC_PATIENCE", timedelta(0))
     lines = []
     assert not team.Supervisor(layout.configs, lambda name, text: lines.append(text)).run(once=True)
-    assert (lines[-2].startswith("Blocked: a."), "does not match its remote" in lines[-1]) == (True, True)
+    assert [text.partition(".")[0] for text in lines[-3:-1]] == ["Failed: b", "Blocked: a, b"]
+    assert "does not match its remote" in lines[-1]

@@ -1,5 +1,7 @@
 """A manager's limit on work in progress. Slots are matched by message id and task id, never by subject."""
 
+from typing import Final
+
 from mailcrew.daemon.desk import Desk, Duty
 from mailcrew.records.message import Message
 from mailcrew.records.notebook import Outstanding
@@ -7,7 +9,8 @@ from mailcrew.records.run import Run
 from mailcrew.records.steps import Step
 from mailcrew.workflow import mail
 
-NEEDS_A_PERSON = ("held", "approval")  # such a task gives up its slot, or one question would stop the night
+NEEDS_A_PERSON: Final = ("held", "approval")
+"""Such a task gives up its slot, or one question would stop the night."""
 
 
 class WorkInProgress(Duty):

@@ -57,7 +57,7 @@ class Idleness:
         config = settings.config
         with closing(Store(config.workspace)) as store:
             ended = store.history.runs(since=self._began)
-            failed = [run.task.task_id for run in ended if run.outcome in ("failed", "escalated")]
+            failed = [run.task_id for run in ended if run.outcome in ("failed", "escalated")]
             unended = len(store.live())
         queue = FolderTransport(config).listing(config.agent_id)
         unended += sum(not mail.is_notice(delivery.message) for delivery in queue)
