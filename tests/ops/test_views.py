@@ -259,3 +259,21 @@ def test_any_period_gives_a_time_or_a_refusal(text):
         assert report.parse_since(text).tzinfo
     except Refused as refusal:
         assert "12h" in str(refusal)
+
+
+def test_tasks_that_wait_for_a_slot_are_not_shown_as_working(crew):
+    workflow = flow({"HAND_OUT": {"role": "manager"}, "BUILD": {}})
+    developers = [{"hostname": "dev", "role": "developer"}]
+    lead = crew.agent("manager", workflow=workflow, agent={"wipLimit": 1}, teamMembers=developers)
+    for name in ("One", "Two", "Three"):
+        lead.run("send", "--workflow", "-s", name, "-b", "Go.")
+    lead.start()
+    until(lambda: "limit of 1" in reaches(lead, "two", "waiting").detail, "the limit to be named")
+    reaches(lead, "three", "waiting")
+    until(lambda: look(lead).agents[0].activity == "waiting", "the manager to be shown as waiting")
+
+
+def test_neighbours_with_different_mailboxes_are_said_to_be_no_team(crew):
+    dev = crew.agent()
+    crew.agent("qa", mailbox={"repoPath": "typo"})
+    assert "different mailboxes" in dev.run("status", "-c", crew.folder, code=1).stderr

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import structlog
 
-from mailcrew.records.errors import Invalid
+from mailcrew.records.errors import Invalid, Refused
 from mailcrew.records.settings import Settings
 from mailcrew.settings.load import load
 
@@ -14,6 +14,10 @@ log = structlog.get_logger()
 _TEAM = "team"
 _NAME = "config.json"
 _MOST = 200
+
+
+class NoTeam(Refused):
+    """Configs lie side by side, but do not belong together."""
 
 
 def team_configs(config: Path) -> list[Path]:
@@ -35,7 +39,10 @@ def locate(config: Path) -> tuple[Settings, bool]:
         return load(config / _NAME if config.is_dir() else config), False
     agents = _loaded(paths) or [load(paths[0])]
     if len({_mailbox(agent) for agent in agents}) > 1:
-        return load(config / _NAME if config.is_dir() else config), False  # neighbours, but no team
+        raise NoTeam(
+            f"The agents in {paths[0].parent.parent} have different mailboxes, so they are not one team. "
+            'Give each the same "mailbox.repoPath", or name one config with -c.'
+        )
     return next((agent for agent in agents if agent.config.is_manager), agents[0]), True
 
 

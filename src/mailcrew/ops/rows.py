@@ -111,9 +111,10 @@ def _standing(survey: Survey, site: Site, run: Run) -> tuple[TaskStatus, str, da
         awaited = dict.fromkeys(sent.to for sent in run.delegations if not sent.ended)
         return "waiting", f"for reports from {', '.join(awaited)}", run.updated_at, None
     seen = survey.presences.get(site.id)
-    if seen and seen.activity == "waiting" and seen.task == run.task.task_id:
+    waits = seen is not None and seen.activity == "waiting" and run.task.task_id in seen.tasks
+    if waits and seen and seen.task == run.task.task_id:
         return "waiting", seen.detail, run.updated_at, None
-    if any(other.flight for other in site.live):
+    if waits or any(other.flight for other in site.live):
         return "waiting", "for its turn", run.updated_at, None
     return "working", "", run.updated_at, None
 

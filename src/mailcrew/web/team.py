@@ -21,13 +21,10 @@ _NAME = "config.json"
 def _locate(entry: Path) -> tuple[Settings, bool]:
     try:
         return crew.locate(entry)
+    except crew.NoTeam as apart:
+        raise Conflict(str(apart)) from None
     except Invalid as invalid:
         paths = {Path(finding.file) for finding in invalid.findings}
-        if paths == {entry} and crew.team_configs(entry):
-            raise Conflict(
-                f"The agents in {entry.parent} have different mailboxes, so they are not one team. "
-                'Give each the same "mailbox.repoPath" under Settings.'
-            ) from None
         texts = (
             read_text(path, lambda *_: None) or "" for path in paths
         )  # its faults are among the findings
