@@ -50,6 +50,10 @@ class Duty:
         """Whether `--once` should stay a little longer."""
         return False
 
+    def failed(self) -> bool:
+        """Whether a task has failed here before it had a run, so that `--once` should exit 1."""
+        return False
+
     def close(self) -> None:
         """The daemon is stopping."""
 

@@ -60,7 +60,8 @@ class Daemon:
                     self._bell.get_nowait()
         runs = self.desk.board.runs
         unwell = (run.delay or run.outbox or (run.hold and run.id in self._touched) for run in runs)
-        return not (self.failed or any(unwell) or FAULT in self.desk.notebook.alerts)
+        failed = self.failed or any(duty.failed() for duty in self.desk.duties)
+        return not (failed or any(unwell) or FAULT in self.desk.notebook.alerts)
 
     def turn(self) -> float:
         """Do all that can be done now. Returns the seconds until more is due."""

@@ -40,6 +40,7 @@ class Backlog(Duty):
         self._file: StatusFile | None = None
         self._tasks: dict[str, ManifestTask] = {}
         self._stale = True
+        self._bad_spec = False
         self._unreadable_since: float | None = None
         if (file := self._current()) and working:
             file.take_edits()
@@ -90,6 +91,9 @@ class Backlog(Duty):
         name, standing = mail.task_of(notice), mail.standing(notice)
         if self._file and name and standing and name in self._tasks:
             self._record(self._file, name, standing, notice.in_reply_to)
+
+    def failed(self) -> bool:
+        return self._bad_spec
 
     def _current(self) -> StatusFile | None:
         """Follows a reload."""
@@ -165,7 +169,7 @@ class Backlog(Duty):
             try:
                 message = self._assignment(file, manifest, flow, task)
             except (OSError, Refused) as fault:
-                ledger.statuses[name] = "blocked"
+                ledger.statuses[name], self._bad_spec = "blocked", True
                 advice = f'Mend its spec, {task.spec}, and set the task to "ready" in {file.path}.'
                 self._desk.alert(f"spec {name}", f"{name} cannot be dispatched", f"{fault}\n{advice}", name)
                 continue
