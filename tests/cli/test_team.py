@@ -32,8 +32,8 @@ def files(folder):
 
 def laid_out(tmp_path, states, **more):
     (tmp_path / "own.json").write_text(json.dumps(flow(states)))
-    plan = team.Plan(workflow=str(tmp_path / "own.json"), folder=tmp_path / "team", **{"llm": UNUSED} | more)
-    return team.init(plan)
+    usual = {"llm": UNUSED, "folder": tmp_path / "team"}
+    return team.init(team.Plan(workflow=str(tmp_path / "own.json"), **usual | more))
 
 
 @pytest.mark.parametrize("name", team.shipped_workflows())
@@ -84,6 +84,27 @@ def test_two_machines_init_the_same_team_and_work_through_a_manifest_over_git(tm
     assert "Backlog ended: 1 of 1 done" in done.stdout
     assert len(json.loads(git(tmp_path / "post.git", "show", "HEAD:mailbox/team.json"))["agents"]) == 2
     assert git(tmp_path / "two/shared-mailbox", "status", "--porcelain") == ""
+
+
+def test_an_agent_that_runs_on_the_other_machine_is_seen_and_steered_from_this_one(tmp_path):
+    git(tmp_path, "init", "-q", "--bare", "post.git")
+    check = {"role": "qa", "onEntryCommands": [{"command": f"test -e {tmp_path}/mended"}], "maxRetries": 0}
+    states, remote = {"WORK": {}, "CHECK": check}, str(tmp_path / "post.git")
+    one, two = (laid_out(tmp_path, states, mailbox_remote=remote, folder=tmp_path / name) for name in "12")
+    here, there = one.configs["developer"].parent, two.configs["qa"].parent
+
+    assert "when it is started" in agent(one.configs["qa"].parent, "resume").stdout
+    agent(here, "send", "--workflow", "-s", "Far", "-b", "Go.")
+    assert [agent(folder, "start", "--once").returncode for folder in (here, there, here)] == [0, 1, 0]
+    assert list(tmp_path.glob("2/shared-mailbox/mailbox/to_team_qa/control/archive/*"))
+    status = json.loads(agent(here, "status", "--team", "--json").stdout)
+    assert [each["activity"] for each in status["agents"]] == ["stopped", "stopped"]
+
+    (tmp_path / "mended").touch()
+    assert "Sent to team_qa" in agent(here, "retry", "far").stdout
+    assert [agent(folder, "start", "--once").returncode for folder in (there, here)] == [0, 0]
+    listed = json.loads(agent(here, "list-tasks", "--team", "--archived", "--json").stdout)
+    assert [(task["id"], task["status"]) for task in listed] == [("far", "done")]
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

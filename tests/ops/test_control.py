@@ -311,3 +311,17 @@ def test_a_name_that_fits_no_task_or_several_changes_nothing(crew):
     assert outcomes == {"a.md": "done", "b.md": "done", "c.md": "cancelled"} and asked(
         crew, "Mind the cookies"
     )
+
+
+def test_a_subject_that_is_sent_again_is_a_new_task_unless_its_id_is_given(crew):
+    dev = crew.agent(workflow=flow({"A": {}}))
+
+    def send(**more):
+        letter = sending.Letter(subject="Fix it", body="x", workflow=True, **more)
+        return sending.send(load(dev.path), letter)[0].task_id
+
+    first, while_queued = send(), send()
+    dev.once()
+    later = send()
+    assert first == send(task_id="fix-it") == "fix-it"
+    assert len({first, while_queued, later}) == 3 and later.startswith("fix-it-")

@@ -236,6 +236,8 @@ def _taken(site: Site, order: Order) -> bool:
     def seen() -> bool:
         return site.store.history.has_seen(key)
 
+    if site.settings.config.mailbox.git_sync and not site.has_run:
+        return False  # it may first be started on another machine, which must then find the order
     if lock.holder(site.store.root) is None:
         from mailcrew.daemon.assemble import open_daemon
 

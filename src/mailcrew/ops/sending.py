@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mailcrew.ops import tasks
 from mailcrew.ops.crew import mailbox_away
+from mailcrew.ops.survey import GLANCE, surveying
 from mailcrew.records.base import Priority
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Message
@@ -86,6 +88,16 @@ def _starting(post: Post, flow: Workflow, message: Message, letter: Letter) -> M
             raise Refused(
                 f"Nobody in the team has the role '{role}', which {state} needs. Name an agent with --to."
             )
-    task_id = admission.task_id_for(message) or f"task-{uuid.uuid4().hex[:6]}"
+    task_id = letter.task_id or _fresh_id(post.settings, admission.task_id_for(message))
     started = admission.starting(flow, task_id, message, state, letter.context)
     return started.model_copy(update={"to": to})
+
+
+def _fresh_id(settings: Settings, wanted: str) -> str:
+    """A task that shared an earlier one's id would also share its branch. A manifest's ids are meant."""
+    if settings.manifest and any(task.task_id == wanted for task in settings.manifest.tasks):
+        return wanted
+    with surveying(settings) as survey:
+        if wanted and not tasks.board(survey, task=wanted, limit=GLANCE):
+            return wanted
+    return f"{wanted or 'task'}-{uuid.uuid4().hex[:6]}"

@@ -43,6 +43,10 @@ class Site:
         self.problem: str | None = None
         """Why the history cannot be read."""
 
+    @property
+    def has_run(self) -> bool:
+        return self.pid is not None or self.store.has_notebook()
+
     @cached_property
     def notebook(self) -> Notebook:
         return self.store.notebook()
@@ -83,7 +87,8 @@ class Survey:
     def __init__(self, settings: Settings, post: Post, sites: list[Site]) -> None:
         self.settings = settings
         self.post = post
-        self.sites = {site.id: site for site in sites}
+        # Each machine of a team has all its configs. One that is unused here may be running elsewhere.
+        self.sites = {site.id: site for site in sites if site.has_run or site.id not in self.presences}
         self.now = clock.now()
         self._mailbox = settings.config.mailbox.repo_path / "mailbox"
         self.outage: str | None = None

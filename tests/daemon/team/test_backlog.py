@@ -80,7 +80,7 @@ def test_a_lone_agent_works_through_it_once_and_reads_a_spec_like_any_task(offic
     office.write("a.md", "---\r\npriority: high\r\n---\r\n# Café\r\n\r\nBrew it.\r\n".encode("utf-16"))
     office.start(DEV)
     (office.root / "lost.md").unlink()
-    assert office.daemons[DEV].run(once=True)
+    assert not office.daemons[DEV].run(once=True)
     assert (order(office), statuses(office)) == (["a", "b"], {"a": "done", "b": "done", "lost": "blocked"})
     (dispatch,) = office.mail(DEV, "WORK: a")
     sent = json.loads(dispatch.body)
@@ -177,15 +177,16 @@ def test_a_spec_that_is_still_bad_at_the_second_try_is_escalated_again(office):
 def test_a_task_waits_until_its_namesake_is_reported_on_or_expires(office, reported):
     backlog(office, {"other": []}, limit=0)
     (office.root / "w.task-manifest.json").unlink()
-    own = {"workflowFile": "../w.workflow.json", "wipLimit": 0} | (
-        {} if reported else {"stuckTimeoutMs": 1500}
-    )
+    own = {"workflowFile": "../w.workflow.json", "wipLimit": 0}
     office.start(office.hire(MANAGER, [DEV], agent=own))
     for body in ("First.", "Second."):
-        office.send(MANAGER, "Same", body, workflow=True)
+        office.send(MANAGER, "Same", body, workflow=True, task_id="same")
     post = office.daemons[MANAGER].desk.post
     office.until(lambda: any("the same id" in seen.detail for seen in post.presences().values()))
     assert len(office.mail(DEV)) == 1
     if reported:
         office.start(DEV)
+    else:
+        office.stop(MANAGER)
+        office.start(office.hire(MANAGER, [DEV], agent=own | {"stuckTimeoutMs": 500}))
     office.until(lambda: len(office.mail(DEV, "WORK: same")) == 2)
