@@ -277,3 +277,9 @@ def test_neighbours_with_different_mailboxes_are_said_to_be_no_team(crew):
     dev = crew.agent()
     crew.agent("qa", mailbox={"repoPath": "typo"})
     assert "different mailboxes" in dev.run("status", "-c", crew.folder, code=1).stderr
+
+
+def test_a_member_that_publishes_no_presence_is_not_said_to_be_down(crew):
+    dev = crew.agent(teamMembers=[{"hostname": "far", "role": "qa"}])
+    seen = {agent.id: agent.activity for agent in look(dev, team=True).agents}
+    assert seen == {dev.id: "unstarted", "far_qa": "unknown"}

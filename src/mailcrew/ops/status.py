@@ -39,7 +39,7 @@ def status(settings: Settings, *, team: bool = False) -> Status:
 def agents(survey: Survey, board: list[Task]) -> list[Agent]:
     found = []
     for name, role in sorted(survey.roles.items()):
-        agent = Agent(id=name, role=role, activity="unstarted", queued=survey.queue_length(name))
+        agent = Agent(id=name, role=role, activity="unknown", queued=survey.queue_length(name))
         agent.set_aside = len(mail_in(survey.home(name), "rejected"))
         if seen := survey.presences.get(name):
             agent.seen_at, agent.spent_today = seen.seen_at, seen.spent_today
@@ -70,6 +70,7 @@ def _from_workspace(survey: Survey, site: Site, agent: Agent, board: list[Task])
         agent.task, agent.state = task.id, task.state
         agent.items_done, agent.items_total = task.items_done, task.items_total
     if site.pid is None:
+        agent.activity = "unstarted"
         if seen or site.store.has_notebook():
             agent.activity = "dead" if seen and seen.activity != "stopped" else "stopped"
     elif fault := site.notebook.alerts.get(FAULT):

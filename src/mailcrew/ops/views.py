@@ -76,8 +76,9 @@ class Need(Record):
 class Agent(Record):
     id: str
     role: str
-    activity: Activity | Literal["dead", "unresponsive", "unstarted"]
-    """`stopped` cleanly; `dead` without a word; `unresponsive` runs but is silent; `unstarted` never ran."""
+    activity: Activity | Literal["dead", "unresponsive", "unstarted", "unknown"]
+    """`stopped` cleanly; `dead` without a word; `unresponsive` runs but is silent; `unstarted` never ran;
+    `unknown` is elsewhere and publishes no presence."""
     detail: str = ""
     until: Moment | None = None
     task: str | None = None
