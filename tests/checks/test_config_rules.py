@@ -14,6 +14,9 @@ QA = {"hostname": "h", "role": "qa"}
 A2A = "communication.a2a"
 OWN_COPILOT = {"provider": "copilot", "baseUrl": "http://127.0.0.1:1/v1"}
 BEARER = {"scheme": "bearer", "token": "a-long-enough-token"}
+PUSH = f"{A2A}.pushNotifications"
+NATS = {"communication.nats.servers": ["nats://127.0.0.1:1"]}
+NO_PEM = {"certPath": "flow.json", "keyPath": "flow.json"}
 
 # The code, a change that breaks the rule, and a change much like it that keeps it.
 CASES = [
@@ -84,6 +87,33 @@ CASES = [
         {"quota": {"enabled": True, "overrides": {"limits": {"daily": 5}}}},
     ),
     ("C15", {"quota": {"enabled": True, "preset": "nope"}}, {"quota": {"enabled": True, "preset": "budget"}}),
+    ("C03", {PUSH: {"enabled": True}}, {PUSH: {"enabled": False}}),
+    (
+        "C12",
+        {PUSH: {"enabled": True, "webhookUrl": "hook"}},
+        {PUSH: {"enabled": True, "webhookUrl": "http://127.0.0.1:1/hook"}},
+    ),
+    ("C09", {f"{A2A}.knownAgentUrls": ["box:4000"]}, {f"{A2A}.knownAgentUrls": ["a2a://box:4000"]}),
+    ("C04", {f"{A2A}.tls.caPath": "gone.pem"}, {f"{A2A}.tls.caPath": None}),
+    ("F08", {f"{A2A}.tls": NO_PEM | {"enabled": True}}, {f"{A2A}.tls": NO_PEM}),
+    ("C04", NATS | {"communication.nats.credentials": "gone.creds"}, NATS),
+    ("C04", NATS | {"communication.nats.tls.caPath": "gone.pem"}, NATS | {"communication.nats.tls": {}}),
+    ("F08", NATS | {"communication.nats.tls": NO_PEM}, NATS),
+    ("F08", NATS | {"communication.nats.tls.caPath": "flow.json"}, NATS),
+    ("C03", NATS | {"agent.hostname": "any"}, {"agent.hostname": "any"}),
+    ("F01", {"llm.script": "mail"}, {"llm.script": "script.json"}),
+    ("F08", {"llm.script": "flow.json"}, {"llm.script": "script.json"}),
+    (
+        "C12",
+        {"mcpServers.a.url": "box/mcp", "copilot.permissions.mcp": "allow"},
+        {"mcpServers.a.url": "http://127.0.0.1:1/mcp", "copilot.permissions.mcp": "allow"},
+    ),
+    ("C05", {"workspace.path": "old"}, {"workspace.path": "old", "workspace.taskSubfolders.pending": "todo"}),
+    ("C10", {"workspace.workingFolder": "."}, {"workspace.workingFolder": "../clone"}),
+    ("C10", {"workspace.workingFolder": "../mail"}, {"workspace.workingFolder": "../mail/project"}),
+    ("C09", {"copilot.model": "m", "llm.provider": "openai"}, {"copilot.model": "m"}),
+    ("C09", {"copilot.allowedTools": ["view"], "llm.provider": "openai"}, {"copilot.allowedTools": ["view"]}),
+    ("C04", {"quota": {"enabled": True, "presetsFile": "gone.json"}}, {"quota.enabled": True}),
     ("C16", {"mailbox.teamRosterFile": "flow.json"}, {"mailbox.teamRosterFile": "team.json"}),
     ("T03", {"agent.workflowFile": "qa.json"}, {"agent.workflowFile": "qa.json", "teamMembers": [QA]}),
 ]
@@ -106,6 +136,8 @@ def folder(tmp_path_factory):
     save(folder / "flow.json", workflow())
     save(folder / "qa.json", workflow({"CHECK.role": "qa"}))
     save(folder / "team.json", {"team": {"name": "crew"}, "agents": [QA]})
+    save(folder / "script.json", {"rules": []})
+    save(folder / "old/tasks/pending", "a file")
     git(folder, "init", "clone")
     return folder
 
@@ -137,6 +169,13 @@ def test_every_file_and_config_rule_has_a_case():
     with_tests_of_their_own = {Rule.FROM_CURRENT_FOLDER.code, Rule.NOT_INSTALLED.code}
     wanted = {rule.code for rule in Rule if rule.code[0] in "FC"} - with_tests_of_their_own
     assert {case[0] for case in CASES + FILES} >= wanted
+
+
+def test_presets_under_the_originals_default_name_are_not_passed_over_in_silence(tmp_path):
+    save(tmp_path / "quota-presets.json", {"presets": {"adaptive": {"limits": {"daily": 1}}}})
+    assert_breaks(config_file(tmp_path, {"quota.enabled": True}), "C10")
+    named = {"quota": {"enabled": True, "presetsFile": "quota-presets.json"}}
+    assert check_config(config_file(tmp_path, named))[1] == []
 
 
 def test_a_missing_extra_names_the_command_that_installs_it(tmp_path, monkeypatch):

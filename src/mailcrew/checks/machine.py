@@ -9,11 +9,12 @@ from pathlib import Path
 from mailcrew.checks.values import speaks_a2a
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
-from mailcrew.settings.config import endpoints, exists, provider_of
+from mailcrew.settings.config import endpoints, exists, folder_of, provider_of
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Fault, Rule
 from mailcrew.system.extras import install_command
+from mailcrew.workflow.text import line
 
 _MODULES = {
     "local": "xllamacpp",
@@ -31,9 +32,10 @@ def check_machine(document: Document, config: Config) -> None:
     for rules in (
         _folders(config),
         _files(config),
+        _contents(config),
         _installed(config),
         _providers(document, config),
-        _quota(config),
+        _quota(document, config),
     ):
         for fault in rules:
             document.report(*fault)
@@ -48,6 +50,8 @@ def _folders(config: Config) -> Iterator[Fault]:
         ("workspace", "tasksFolder"): workspace.path / workspace.tasks_folder,
         ("logging", "path"): log.parent,
     }
+    for key, name in workspace.task_subfolders:
+        folders["workspace", "taskSubfolders", key] = workspace.path / workspace.tasks_folder / name
     obstacles = {path: _obstacle(folder) for path, folder in folders.items()}
     if exists(log) and log.is_dir():
         obstacles["logging", "path"] = f"{log} is a folder, and the log is a file."
@@ -56,6 +60,12 @@ def _folders(config: Config) -> Iterator[Fault]:
         if obstacle and obstacle not in told:
             told.add(obstacle)
             yield Rule.UNUSABLE_PATH, path, obstacle, "Choose another path."
+    project = Path(os.path.normpath(workspace.project))
+    for name, kept in (("workspace", workspace.path), ("mailbox", repo)):
+        if kept.is_relative_to(project):
+            problem = f"It holds the {name}, so a `git clean` or a reset in the project can destroy tasks."
+            yield Rule.DOUBTFUL, ("workspace", "workingFolder"), problem, f"Keep the {name} outside it."
+            break
     if config.mailbox.git_sync:
         if not any(exists(folder / ".git") for folder in (repo, *Path(os.path.realpath(repo)).parents)):
             fix = 'Clone the team\'s mailbox repository there, or set "gitSync" to false.'
@@ -88,9 +98,64 @@ def _files(config: Config) -> Iterator[Fault]:
     if (a2a := config.communication.a2a) and a2a.tls.enabled:
         named["communication", "a2a", "tls", "certPath"] = a2a.tls.cert_path
         named["communication", "a2a", "tls", "keyPath"] = a2a.tls.key_path
+    if a2a:
+        named["communication", "a2a", "tls", "caPath"] = a2a.tls.ca_path
+    if nats := config.communication.nats:
+        named["communication", "nats", "credentials"] = nats.credentials
+        for key, file in nats.tls.model_dump(by_alias=True).items() if nats.tls else ():
+            named["communication", "nats", "tls", key] = file
+    if config.quota.enabled:
+        named["quota", "presetsFile"] = config.quota.presets_file
     for path, file in named.items():
         if file and not exists(Path(file)):
-            yield Rule.MISSING_FILE, path, f"{file} does not exist.", "Correct the path."
+            yield Rule.MISSING_FILE, path, f"{file} does not exist.", "Correct or remove the key."
+        elif file and path[-1] != "model" and not _is_file(file):
+            yield Rule.UNREADABLE, path, f"{file} is not a file.", "Correct the path."
+
+
+def _contents(config: Config) -> Iterator[Fault]:
+    """Files that are there, and that start-up would refuse."""
+    for path, endpoint in endpoints(config):
+        if provider_of(endpoint) == "scripted" and _is_file(endpoint.script):
+            from mailcrew.llm.scripted import Script
+
+            try:
+                Script(endpoint.script)
+            except MailcrewError as error:
+                yield Rule.BAD_VALUE, (*path, "script"), line(str(error), 500), "Correct the script."
+    a2a, nats = config.communication.a2a, config.communication.nats
+    if a2a and a2a.listen and a2a.tls.enabled:
+        yield from _certificate("a2a", a2a.tls.cert_path, a2a.tls.key_path)
+    if nats and nats.tls:
+        yield from _certificate("nats", nats.tls.cert_path, nats.tls.key_path)
+        if _is_file(nats.tls.ca_path):
+            import ssl
+
+            try:
+                ssl.create_default_context(cafile=nats.tls.ca_path)
+            except OSError:
+                path = ("communication", "nats", "tls", "caPath")
+                yield Rule.BAD_VALUE, path, "No certificate can be read from it.", "Only PEM files will do."
+
+
+def _is_file(path: str | Path | None) -> bool:
+    """Asked before reading, since opening a pipe would wait for ever."""
+    return os.path.isfile(path or "")  # noqa: PTH113 (never raises)
+
+
+def _certificate(block: str, certificate: str | Path | None, key: str | Path | None) -> Iterator[Fault]:
+    if not (certificate and _is_file(certificate) and _is_file(key or certificate)):
+        return
+    import ssl
+
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except PermissionError:
+        return  # the key may be for the service's user alone
+    except OSError:
+        problem = "The certificate and its key cannot be used."
+        fix = "Name a matching pair of PEM files, without a password."
+        yield Rule.BAD_VALUE, ("communication", block, "tls", "certPath"), problem, fix
 
 
 def _installed(config: Config) -> Iterator[Fault]:
@@ -138,7 +203,7 @@ def _providers(document: Document, config: Config) -> Iterator[Fault]:
             )
 
 
-def _quota(config: Config) -> Iterator[Fault]:
+def _quota(document: Document, config: Config) -> Iterator[Fault]:
     quota = config.quota
     if not quota.enabled:
         if (
@@ -152,6 +217,11 @@ def _quota(config: Config) -> Iterator[Fault]:
                 'Add "enabled": true.',
             )
         return
+    if quota.presets_file and not _is_file(quota.presets_file):
+        return
+    if not quota.presets_file and exists(own := folder_of(document.path) / "quota-presets.json"):
+        problem = f"{own} is not read, so the built-in presets are used."
+        yield Rule.DOUBTFUL, ("quota",), problem, 'Name it as "presetsFile", or remove it.'
     from mailcrew.llm.presets import idle_overrides, load_preset
 
     try:

@@ -77,6 +77,9 @@ def _agent(config: Config) -> Iterator[Fault]:
 
 
 def _team(config: Config) -> Iterator[Fault]:
+    if config.communication.nats and config.agent_id.startswith("any_"):
+        problem = f"On NATS, {config.agent_id} is the address of a pool."
+        yield Rule.CONTRADICTION, ("agent", "hostname"), problem, "Choose another name."
     seen = set()
     for index, member in enumerate(config.team_members):
         if member.address in seen:
@@ -113,17 +116,18 @@ def _models(config: Config) -> Iterator[Fault]:
         if not value:
             yield Rule.CONTRADICTION, (*path, "provider"), f"This provider needs {quoted(key)}.", "Add it."
         if endpoint.base_url and not _is_url(endpoint.base_url, "http", "https"):
-            yield (
-                Rule.UNSUPPORTED,
-                (*path, "baseUrl"),
-                "This is not a URL.",
-                "Start it with http:// or https://.",
-            )
+            yield _no_url(*path, "baseUrl")
         yield from _provider(config, path, endpoint)
         # The value is not shown: it may be the key itself.
         if endpoint.api_key_env and not endpoint.api_key_env.isidentifier():
             fix = "Put the key in an environment variable, and write that variable's name here."
             yield Rule.BAD_VALUE, (*path, "apiKeyEnv"), "This is not the name of a variable.", fix
+    other = provider_of(config.llm) not in ("auto", "copilot")
+    if other and config.copilot.model != "auto":
+        yield Rule.NO_EFFECT, ("copilot", "model"), "The provider is not Copilot.", 'Use "llm.model".'
+    if other and config.copilot.allowed_tools not in ("all", ["all"]):
+        problem, fix = "The provider is not Copilot, so no tool is withheld.", 'Use "copilot.permissions".'
+        yield Rule.NO_EFFECT, ("copilot", "allowedTools"), problem, fix
     for name, server in config.mcp_servers.items():
         if bool(server.command) == bool(server.url):
             yield (
@@ -132,16 +136,13 @@ def _models(config: Config) -> Iterator[Fault]:
                 "A server is started or reached.",
                 'Give it either "command" or "url".',
             )
+        elif server.url and not _is_url(server.url, "http", "https"):
+            yield _no_url("mcpServers", name, "url")
     if config.mcp_servers and config.copilot.permissions.mcp == "deny" and not config.agent.workflow_file:
         fix = 'Set "copilot.permissions.mcp" to "allow".'
         yield Rule.NO_EFFECT, ("mcpServers",), "Their tools are denied.", fix
     if config.notify.webhook and not _is_url(config.notify.webhook, "http", "https"):
-        yield (
-            Rule.UNSUPPORTED,
-            ("notify", "webhook"),
-            "This is not a URL.",
-            "Start it with http:// or https://.",
-        )
+        yield _no_url("notify", "webhook")
 
 
 def _provider(config: Config, path: KeyPath, endpoint: Endpoint) -> Iterator[Fault]:
@@ -190,6 +191,19 @@ def _a2a(config: Config) -> Iterator[Fault]:
         )
     if a2a.listen and a2a.tls.enabled and not (a2a.tls.cert_path and a2a.tls.key_path):
         yield Rule.CONTRADICTION, (*path, "tls"), "TLS needs a certificate.", 'Add "certPath" and "keyPath".'
+    push = a2a.push_notifications
+    if a2a.listen and push.enabled and not push.webhook_url:
+        yield Rule.CONTRADICTION, (*path, "pushNotifications"), "There is no webhook.", 'Add "webhookUrl".'
+    elif a2a.listen and push.enabled and not _is_url(push.webhook_url or "", "http", "https"):
+        yield _no_url(*path, "pushNotifications", "webhookUrl")
+    for index, url in enumerate(a2a.known_agent_urls):
+        if not _is_url(url, "a2a", "http", "https"):
+            problem, fix = "This is not an A2A address.", "Write a2a://host:port or https://host."
+            yield Rule.NO_EFFECT, (*path, "knownAgentUrls", index), problem, fix
+
+
+def _no_url(*path: str | int) -> Fault:
+    return Rule.UNSUPPORTED, path, "This is not a URL.", "Start it with http:// or https://."
 
 
 def _is_url(text: str, *schemes: str) -> bool:

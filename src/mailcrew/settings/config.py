@@ -13,7 +13,7 @@ from mailcrew.records.team import Member
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Rule
-from mailcrew.settings.shapes import build
+from mailcrew.settings.shapes import build, cap_times
 
 PROVIDER_BY_KEY = {"ANTHROPIC_API_KEY": "anthropic", "OPENAI_API_KEY": "openai"}
 _STAND_INS: dict[KeyPath, object] = {
@@ -31,6 +31,7 @@ def read_config(document: Document) -> Config | None:
     if config is not None:
         _resolve_names(document, config)
         _resolve_paths(document, config)
+        cap_times(config)
     return config
 
 
@@ -114,6 +115,8 @@ def _resolve_paths(document: Document, config: Config) -> None:
             a2a.tls.cert_path = str(place(a2a.tls.cert_path, "communication", "a2a", "tls", "certPath"))
         if a2a.tls.key_path:
             a2a.tls.key_path = str(place(a2a.tls.key_path, "communication", "a2a", "tls", "keyPath"))
+        if a2a.tls.ca_path:
+            a2a.tls.ca_path = str(place(a2a.tls.ca_path, "communication", "a2a", "tls", "caPath"))
     if (repo := config.workspace.project_repo) and (repo.startswith((".", "~")) or exists(folder / repo)):
         config.workspace.project_repo = str(place(repo, "workspace", "projectRepo"))
 

@@ -16,6 +16,7 @@ from mailcrew.settings.rules import Rule
 M = TypeVar("M", bound=BaseModel)
 
 _ROUNDS = 8
+_LONGEST = {"ms": 10**12, "days": 10**4}
 _SECRET = frozenset({"token", "password", "authentication", "env", "headers", "options", "servers"})
 _RULES = {"missing": Rule.MISSING_KEY, "extra_forbidden": Rule.UNKNOWN_KEY}
 _KINDS = {
@@ -65,6 +66,20 @@ def build(
         if not all([_drop(data, path, stand_ins or {}) for path in faults]):  # noqa: C419 (drop them all)
             break
     return None
+
+
+def cap_times(record: object) -> None:
+    """People write a huge time for "never", and no date lies that far off. About 30 years does as well."""
+    if isinstance(record, BaseModel):
+        for name, value in vars(record).items():
+            longest = _LONGEST.get(name.rpartition("_")[2])
+            if longest and isinstance(value, int | float) and value > longest:
+                setattr(record, name, longest)
+            elif value and not isinstance(value, str):
+                cap_times(value)
+    elif isinstance(record, list | dict):
+        for value in record.values() if isinstance(record, dict) else record:
+            cap_times(value)
 
 
 def report_extras(

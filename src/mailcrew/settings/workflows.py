@@ -9,7 +9,7 @@ from mailcrew.records.workflow import State, Workflow
 from mailcrew.settings.document import Document, quoted, valid_or_raise
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Rule
-from mailcrew.settings.shapes import build
+from mailcrew.settings.shapes import build, cap_times
 from mailcrew.workflow.text import line
 
 MANIFEST_SUFFIX = ".task-manifest.json"
@@ -37,6 +37,7 @@ def read_workflow(document: Document) -> Workflow | None:
     flow = build(document, Workflow, stand_ins={("id",): "unnamed"}, rule_at=_rule_at)
     if flow is None:
         return None
+    cap_times(flow)
     _drop_nameless_variables(document, (), flow)
     named: list[tuple[KeyPath, str]] = [(("initialState",), flow.initial_state)]
     named += [(("terminalStates", index), name) for index, name in enumerate(flow.terminal_states)]
