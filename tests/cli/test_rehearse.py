@@ -31,6 +31,7 @@ def test_a_rehearsal_runs_every_role_and_touches_nothing_real(crew, tmp_path):
     assert "Build a shed." in shown and "would run: echo hi >>" in shown and not (tmp_path / "ran").exists()
 
     result = dev.json(*rehearse, "--fail", "CHECK")
+    assert list(result) == ["path", "outcome", "notes", "report", "spent"]
     assert result["path"] == ["WORK", "CHECK", "WORK", "CHECK", "ASK", "SHIP", "DONE"]
     assert (tmp_path / "ran").read_text() == "hi\n" and not (tmp_path / "shipped").exists()
     assert not crew.model.requests and not crew.mail() and not git(origin, "branch", "--list", "rehearsed")

@@ -1,6 +1,9 @@
 import json
 import subprocess
 
+import typer.main
+
+from mailcrew.cli.main import COMMANDS, application
 from tests.support.agents import AGENT
 
 
@@ -40,6 +43,28 @@ def test_reset_keeps_a_project_that_the_user_brought(crew):
     dev.once()
     dev.run("reset", "--yes", "--full")
     assert (dev.project / "work.txt").exists() and not dev.path.exists()
+
+
+def test_reset_keeps_a_log_that_leads_elsewhere_and_a_file_named_much_like_ours(crew):
+    dev = crew.agent(logging={"path": "stderr"})
+    (dev.folder / "stderr").symlink_to(dev.path)
+    dev.workspace.mkdir(exist_ok=True)
+    (dev.workspace / "history.md").write_text("mine")
+    dev.run("reset", "--yes")
+    assert (dev.folder / "stderr").is_symlink() and (dev.workspace / "history.md").exists()
+
+
+def test_a_time_that_stands_for_never_does_no_harm(crew):
+    dev = crew.agent(agent={"stuckTimeoutMs": 2**53 - 1})
+    dev.drop("# Task")
+    dev.once()
+    assert crew.mail()[0].subject == "Assignment 001 completed: Task"
+
+
+def test_every_command_takes_a_config():
+    commands = typer.main.get_command(application(list(COMMANDS))).commands
+    for command in [*commands.pop("team").commands.values(), *commands.values()]:
+        assert any({"-c", "--config"} <= set(option.opts) for option in command.params), command.name
 
 
 def test_send_takes_its_body_from_standard_input_and_knows_the_team(crew):

@@ -39,6 +39,21 @@ def test_an_error_fails_with_its_place_and_fix(tmp_path):
     )
 
 
+def test_a_folder_stands_for_its_config_or_its_team(tmp_path):
+    save(tmp_path / "team/flow.json", workflow())
+    for name in ("a", "b"):
+        config_file(tmp_path / "team" / name, {"agent.hostname": name, "agent.workflowFile": "../flow.json"})
+    for named in (["team/a"], ["-c", "team/a"]):
+        assert call(validate.validate_config, *named) == (0, "team/a/config.json: valid\n")
+    for named in ([], ["team"], ["team/a", "-c", "team/b"]):
+        assert call(validate.validate_config, *named) == (0, "2 files: valid\n")
+    assert call(validate.validate_workflow)[1].endswith("flow.json: valid\n")
+    with pytest.raises(MailcrewError, match=r"-c team/a/config\.json"):
+        call(validate.generate_instructions)
+    with pytest.raises(MailcrewError, match="not both"):
+        call(validate.generate_instructions, "team/a", "-c", "team/b")
+
+
 def test_warnings_fail_only_when_strict(tmp_path):
     config_file(tmp_path, {"copilot.streaming": True})
     assert call(validate.validate_config)[0] == 0

@@ -1,5 +1,7 @@
 """Options and output that the commands share."""
 
+import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +10,42 @@ import typer
 
 DEFAULT_CONFIG = Path("config.json")
 
-ConfigOption = Annotated[Path, typer.Option("--config", "-c", help="The agent's config file.")]
+
+def config_in(path: Path) -> Path:
+    """An agent's folder stands for its config."""
+    return path / DEFAULT_CONFIG if os.path.lexists(path / DEFAULT_CONFIG) else path
+
+
+ConfigOption = Annotated[
+    Path, typer.Option("--config", "-c", callback=config_in, help="The agent's config file, or its folder.")
+]
+ConfigArgument = Annotated[Path | None, typer.Argument(metavar="CONFIG", help="The same as --config.")]
 JsonOption = Annotated[bool, typer.Option("--json", "-j", help="Print JSON.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+def configs_meant(config: Path) -> list[Path]:
+    """The config, or those of the team that it stands for."""
+    if os.path.isfile(config):  # noqa: PTH113 (never raises)
+        return [config]
+    from mailcrew.ops import crew
+
+    return crew.team_meant(config) or [config]
+
+
+def one_config(config: Path, argument: Path | None = None, *, for_team: str = "") -> Path:
+    """For a command that acts on one agent. `for_team` says what to run for a whole team."""
+    from mailcrew.records.errors import Refused
+
+    if argument:
+        argument = config_in(argument)
+        if config not in (DEFAULT_CONFIG, argument):
+            raise Refused(f"Name one config, not both {argument} and {config}.")
+        config = argument
+    if (team := configs_meant(config)) != [config]:
+        advice = f"Name one, as in -c {shlex.quote(str(team[0]))}{f', or {for_team}' if for_team else ''}."
+        raise Refused(f"This command is for one agent, and {team[0].parent.parent} holds a team. {advice}")
+    return config
 
 
 def print_json(data: object) -> None:

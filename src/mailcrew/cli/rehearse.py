@@ -7,7 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, pairs, print_json, say
+from mailcrew.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    configs_meant,
+    pairs,
+    print_json,
+    say,
+)
 from mailcrew.records.errors import Invalid, Refused
 from mailcrew.records.settings import Settings
 
@@ -21,7 +29,9 @@ def test_workflow(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show prompts and commands; run none.")] = False,
     live: Annotated[bool, typer.Option("--live", help="Use the config's model.")] = False,
     script: Annotated[Path | None, typer.Option(exists=True, help="Replies for the scripted model.")] = None,
-    side_effects: Annotated[bool, typer.Option("--side-effects", help="Run them too.")] = False,
+    side_effects: Annotated[
+        bool, typer.Option("--side-effects", help="Also run what is marked idempotent: false.")
+    ] = False,
     repo: Annotated[str | None, typer.Option(help="Work on a copy of this repository.")] = None,
     values: Annotated[
         list[str] | None, typer.Option("--set", "--context", metavar="KEY=VALUE", help="A template value.")
@@ -46,6 +56,8 @@ def test_workflow(
     flow = load_workflow(file)
     # Typed by the person at the keyboard, so these are local values, as in `globalContext`.
     flow.global_context |= pairs(values, "--set")
+    # Only for its model does a rehearsal turn to a team that nobody named.
+    config = configs_meant(config)[0] if live or config.is_dir() else config
     base = load(config) if live or config.exists() else None
     model = _model(base if live else None, script)
     if workspace:
@@ -73,7 +85,7 @@ def test_workflow(
     standing = last.outcome or ("held" if last.hold else "waiting")
     if as_json:
         print_json(
-            {"path": path, "outcome": standing, "notes": notes, "report": last.report, "usage": last.spent}
+            {"path": path, "outcome": standing, "notes": notes, "report": last.report, "spent": last.spent}
         )
     else:
         for run in runs:

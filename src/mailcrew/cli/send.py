@@ -22,7 +22,9 @@ def send(
     to: Annotated[
         str | None, typer.Option(help="An agent id, or `all`. Default: this agent, or the workflow state's.")
     ] = None,
-    body: Annotated[str | None, typer.Option("--body", "-b", help="Default: standard input.")] = None,
+    body: Annotated[
+        str | None, typer.Option("--body", "-b", help="The task's text. Default: standard input.")
+    ] = None,
     priority: Annotated[str, typer.Option("--priority", "-p", help="HIGH, NORMAL or LOW.")] = "NORMAL",
     attach: Annotated[
         list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file for the model to read.")

@@ -1,6 +1,7 @@
 """`agent init` and `agent reset`."""
 
 import json
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated
 import typer
 
 from mailcrew.checks.config import check_config_text
-from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, YesOption, say
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, YesOption, one_config, say
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Invalid
 from mailcrew.settings.load import load_config
@@ -19,19 +20,22 @@ from mailcrew.system import durable
 
 _SEED = Path(__file__).parent / "seed" / "hello.md"
 _STATE = (
-    "runs", "clones", ".mailcrew", "children", "history.*", "notebook.json", "session_context*.json*",
-    "quota_state.*", "timeout_events.json", "copilot-instructions.md", "a2a_inbox", "a2a_archive",
-    "broadcasts_read.txt", "backlog.json", "a2a", "agent.lock",
+    "runs", "clones", ".mailcrew", "children", "history.db", "history.db-*", "history.damaged",
+    "notebook.json", "session_context*.json*", "quota_state.*", "timeout_events.json",
+    "copilot-instructions.md", "a2a_inbox", "a2a_archive", "broadcasts_read.txt", "backlog.json", "a2a",
+    "agent.lock",
 )  # fmt: skip
 
 
 def init(
-    role: Annotated[str | None, typer.Option(help="Default: developer.")] = None,
-    mailbox: Annotated[str | None, typer.Option(help="Default: ./shared-mailbox.")] = None,
+    role: Annotated[str | None, typer.Option(help="The agent's role. Default: developer.")] = None,
+    mailbox: Annotated[str | None, typer.Option(help="Its folder. Default: ./shared-mailbox.")] = None,
     non_interactive: Annotated[bool, typer.Option("--non-interactive", help="Ask nothing.")] = False,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Write a config, make the inbox and put a first task in it. Nothing is overwritten."""
+    if config.is_dir():
+        config /= DEFAULT_CONFIG
     if config.exists():
         say(f"Kept {config}, which is there already.")
     else:
@@ -56,7 +60,7 @@ def init(
     if unused:
         durable.write(inbox / "normal" / _SEED.name, _SEED.read_bytes())
         say(f"A first one is waiting there: normal/{_SEED.name}")
-    say(f"Next: agent start{'' if config == DEFAULT_CONFIG else f' {config}'}")
+    say(f"Next: agent start{'' if config == DEFAULT_CONFIG else f' {shlex.quote(str(config))}'}")
 
 
 def reset(
@@ -65,7 +69,7 @@ def reset(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Remove this agent's runs, inbox and log. Other agents' mail and your own files stay."""
-    loaded = load_config(config)
+    loaded = load_config(one_config(config))
     workspace = loaded.workspace
     with lock.locked(loaded):
         doomed = _own_things(loaded) + [config] * full
@@ -101,5 +105,7 @@ def _own_things(config: Config) -> list[Path]:
     if (workspace.internal / MADE_BY_US).exists():
         things.append(workspace.project)
     things += [_inbox(config), _inbox(config).parent / "presence" / f"{config.agent_id}.json"]
-    things += [log, *(log.with_name(f"{log.name}.{number}") for number in range(1, 10))]
+    logs = [log, *(log.with_name(f"{log.name}.{number}") for number in range(1, 10))]
+    # The log may be a device or a link to one, such as /dev/null or /dev/stderr.
+    things += [path for path in logs if path.is_file() and not path.is_symlink()]
     return [path for path in things if path.exists()]

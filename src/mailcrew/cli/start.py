@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 from types import FrameType
 from typing import Annotated
 
@@ -10,7 +9,7 @@ import structlog
 import typer
 
 from mailcrew.checks.config import check_config
-from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, say
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigArgument, ConfigOption, one_config, say
 from mailcrew.daemon.assemble import open_daemon
 from mailcrew.daemon.desk import Duty
 from mailcrew.records.errors import Invalid
@@ -22,7 +21,7 @@ log = structlog.get_logger()
 
 
 def start(
-    file: Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="The same as --config.")] = None,
+    file: ConfigArgument = None,
     config: ConfigOption = DEFAULT_CONFIG,
     once: Annotated[
         bool, typer.Option("--once", help="Work until nothing is left, print the reports, and exit.")
@@ -30,7 +29,7 @@ def start(
 ) -> None:
     """Run the agent. With --once, exit 1 if a task failed or is held."""
     memory.share_one_heap()
-    settings, findings = check_config(file or config)
+    settings, findings = check_config(one_config(config, file, for_team="run `agent team start`"))
     if settings is None:
         raise Invalid([finding for finding in findings if finding.severity == "error"])
     secrets.learn(settings.config)

@@ -15,7 +15,9 @@ from mailcrew.records.errors import Refused
 team = typer.Typer(help="Lay out a team of agents, and run it on this machine.", no_args_is_help=True)
 
 _FOLDER = Path("team")
-FolderOption = Annotated[Path, typer.Option(help="The team's folder.")]
+FolderOption = Annotated[
+    Path, typer.Option("--folder", "--config", "-c", file_okay=False, help="The team's folder.")
+]
 
 
 @team.command()

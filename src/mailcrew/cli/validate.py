@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from mailcrew.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigArgument,
+    ConfigOption,
+    JsonOption,
+    config_in,
+    configs_meant,
+    one_config,
+    print_json,
+    say,
+)
 from mailcrew.records.errors import MailcrewError
 from mailcrew.workflow.text import count, line
 
@@ -38,7 +48,7 @@ ExplainOption = Annotated[
 
 def validate_config(
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="[CONFIG]...", help="Several are also checked as a team.")
+        list[Path] | None, typer.Argument(metavar="CONFIG", help="Several are also checked as a team.")
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     strict: StrictOption = False,
@@ -53,7 +63,10 @@ def validate_config(
     style = Format.JSON if as_json else style
     if explain:
         return _explain(explain, style)
-    files = list({path.absolute(): path for path in paths or [config]}.values())
+    named = [*paths, config] if paths and config != DEFAULT_CONFIG else paths or [config]
+    files = list(
+        {file.absolute(): file for path in named for file in configs_meant(config_in(path))}.values()
+    )
     results = [examine(path) for path in files]
     findings = [finding for _, found in results for finding in found]
     if team and len(files) > 1:
@@ -68,7 +81,7 @@ def validate_workflow(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[PATH]...", help="Workflows, manifests, folders or AWP packages. Default: the config's."
+            metavar="PATH", help="Workflows, manifests, folders or AWP packages. Default: the config's."
         ),
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
@@ -87,7 +100,7 @@ def validate_workflow(
 
 def diagram(
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="[WORKFLOW]...", help="Default: the config's.")
+        list[Path] | None, typer.Argument(metavar="WORKFLOW", help="Default: the config's.")
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     style: Annotated[Drawing, typer.Option("--format", help="What to print.")] = Drawing.MERMAID,
@@ -129,7 +142,7 @@ def schema(
 
 
 def generate_instructions(
-    path: Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="As -c.")] = None,
+    path: ConfigArgument = None,
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
@@ -137,7 +150,7 @@ def generate_instructions(
     from mailcrew.settings.instructions import TARGET, write_instructions
     from mailcrew.settings.load import load
 
-    settings = load(path or config)
+    settings = load(one_config(config, path))
     project = settings.config.workspace.project
     written = write_instructions(settings, project)
     if as_json:
@@ -153,8 +166,9 @@ def generate_instructions(
 def _configured_workflow(config: Path) -> Path:
     from mailcrew.settings.load import load_config
 
-    if config.exists() and (path := load_config(config).agent.workflow_file):
-        return path
+    for file in configs_meant(config):
+        if file.exists() and (path := load_config(file).agent.workflow_file):
+            return path
     raise MailcrewError(f"Name a workflow file: there is no agent.workflowFile in {config}.")
 
 
