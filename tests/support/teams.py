@@ -115,6 +115,24 @@ def office(tmp_path):
         yield office
 
 
+def call(name, **arguments):
+    return {"calls": [{"name": name, "arguments": arguments}]}
+
+
+def send(to, subject, content="Please.", **more):
+    hostname, role = to.split("_")
+    return call("send_message", toHostname=hostname, toRole=role, subject=subject, content=content, **more)
+
+
+def delegating(*sends):
+    items = [f"Part {number}" for number in range(1, len(sends) + 1)]
+    rules = [
+        {"purpose": "work", "when": f"<item>\n{at}. Part", "replies": [*calls, {"finish": "Sent."}]}
+        for at, calls in enumerate(sends, 1)
+    ]
+    return [{"purpose": "plan", "anywhere": "You are a manager. Split", "replies": [{"plan": items}]}, *rules]
+
+
 def _member(address):
     return dict(zip(("hostname", "role"), address.split("_", 1), strict=True))
 

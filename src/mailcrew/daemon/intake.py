@@ -139,11 +139,13 @@ def _hear(desk: Desk, notice: Message) -> None:
 
 def _delegation(desk: Desk, notice: Message) -> tuple[Card, Delegation] | None:
     """Ours name the message that they answer. The original's do not, and it works oldest first."""
-    unended = [(card, sent) for card in desk.board for sent in card.run.delegations if not sent.ended]
     matching = [
         (card, sent)
-        for card, sent in unended
-        if sent.message_id == notice.in_reply_to or (notice.id is None and sent.to == notice.sender)
+        for card in desk.board
+        for sent in card.run.delegations
+        # One that has failed may be retried, and report again.
+        if (sent.message_id == notice.in_reply_to and sent.standing != "done")
+        or (notice.id is None and sent.to == notice.sender and not sent.ended)
     ]
     return min(matching, key=lambda pair: pair[1].sent_at, default=None)
 

@@ -139,7 +139,9 @@ class Daemon:
     def _begin(self, run_id: str, step: Step) -> None:
         board = self.desk.board
         card = board.cards[run_id]
-        if step.kind in ("command", "resume") and not card.run.plain:
+        # An approved run may have put its own work back when it prepared the folder.
+        approved = step.kind == "baseline" and card.run.decision is not None
+        if (step.kind in ("command", "resume") or approved) and not card.run.plain:
             for other in board:
                 if other is not card and other.run.folder == card.run.folder and not other.run.displaced:
                     board.apply(other, "displaced")

@@ -1,17 +1,20 @@
 """Finds the run that a person's order is for: live, ended, or yet to arrive."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import structlog
 
 from mailcrew.daemon.board import Card
 from mailcrew.daemon.desk import Desk
+from mailcrew.records.errors import Refused
 from mailcrew.records.message import Order
 from mailcrew.records.notebook import Summary
 from mailcrew.records.run import Run
+from mailcrew.records.steps import Heard
 from mailcrew.store.formats import Damaged
 from mailcrew.system import clock
-from mailcrew.workflow import orders
+from mailcrew.workflow import mail, orders
 from mailcrew.workflow.text import slug
 
 log = structlog.get_logger()
@@ -41,6 +44,8 @@ def obey(desk: Desk, order: Order) -> None:
             if old.id != order.id and clock.now() - old.at < _PATIENCE
         ]
         desk.notebook.waiting_orders = [*kept, order][-_MOST_WAITING:]
+        if order.action == "cancel":
+            _pass_on(desk, order, cards)
     elif not cards:
         log.warning("order_refused", text=f"{order.by} said {order.action}, but {order.task} is not here.")
 
@@ -53,8 +58,24 @@ def catch_up(desk: Desk, card: Card) -> None:
             desk.notebook.waiting_orders.remove(order)
 
 
+def _pass_on(desk: Desk, order: Order, cards: list[Card]) -> None:
+    """Whoever names a task by the message that asked for it does not know that it has gone on to others."""
+    with suppress(Damaged):
+        first = next((card.run for card in cards if card.run.origin.key == order.task), None)
+        if first is None and (run_id := desk.store.history.made_from(order.task or "")):
+            first = desk.store.run(run_id)
+        if first is None or not first.handed_to:
+            return
+        flow = desk.store.flow(first)
+        roles = {state.role for name, state in flow.states.items() if name not in flow.terminal_states}
+        seated = (agent for seats in desk.post.seats(roles).values() for agent in seats.agents)
+        for agent in sorted({first.handed_to, *seated} - {desk.policy.agent}):
+            with suppress(Refused):  # an agent that takes no orders, such as a foreign A2A peer
+                desk.post.send(mail.control(order, agent))
+
+
 def _awaited(run: Run, order: Order) -> bool:
-    if order.task and order.task in (run.origin.message_id, run.origin.key):
+    if orders.asked_by(run, order.task):
         return True
     if run.origin.message_id is None and len(run.task.hops) < 2:
         return False  # a handwritten file's date does not say when it was dropped
@@ -81,4 +102,10 @@ def _reopened(desk: Desk, order: Order) -> Card | None:
     run.policy = desk.policy
     store.mark_live(run)
     store.history.remove(run.id)
-    return desk.board.add(flow, run, new=False)
+    card = desk.board.add(flow, run, new=False)
+    if delegated := {sent.message_id for sent in run.delegations if sent.standing != "done"}:
+        # Reports that came after its end found no run to hear them.
+        for notice in reversed(store.history.notices(since=run.ended_at or run.updated_at)):
+            if notice.in_reply_to and notice.in_reply_to in delegated:
+                desk.board.apply(card, Heard(notice.in_reply_to, notice))
+    return card

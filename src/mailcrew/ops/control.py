@@ -19,7 +19,7 @@ from mailcrew.records.settings import Settings
 from mailcrew.store import lock
 from mailcrew.store.formats import Damaged
 from mailcrew.system import clock
-from mailcrew.workflow import mail, orders
+from mailcrew.workflow import mail, orders, templates
 from mailcrew.workflow.text import line
 
 Action = Literal["cancel", "tell", "retry", "approve", "reject"]
@@ -62,6 +62,8 @@ def steer(
     order.text, order.decision = text.strip().encode(errors="replace").decode(), decision
     with _ordering(settings) as survey:
         task = _meant(survey, name, action, team)
+        if action == "retry" and task.status in ENDED and name.rpartition("/")[2] != task.run:
+            _refuse_if_begun_again(survey, task)
         site = survey.sites.get(task.agent)
         if site and task.run and task.status != "handed_on":
             receipt = _to_run(survey, site, task, order)
@@ -105,6 +107,17 @@ def _meant(survey: Survey, name: str, action: Action, team: bool) -> Task:
     if len(choice) > 1:
         raise tasks.ambiguity(name, choice)
     return (choice or fitting or found)[0]
+
+
+def _refuse_if_begun_again(survey: Survey, task: Task) -> None:
+    """The command in an old escalation would make the task run twice."""
+    for other in tasks.board(survey, task=task.id):
+        # Plain tasks get their ids from their subjects, and only within one agent are those unique.
+        same = other.state if task.state else other.run and other.agent == task.agent
+        if same and (other.status not in ENDED or (other.status == "done" and other.since > task.since)):
+            way = f" To retry the old one too, name it as {task.reference}." if task.run else ""
+            stands = other.status.replace("_", " ")
+            raise Refused(f"Task {task.id} has been started again ({other.reference}: {stands}).{way}")
 
 
 def _switch(settings: Settings, order: Order, team: bool) -> list[Receipt]:
@@ -180,7 +193,19 @@ def _outcome(site: Site, run: Run, order: Order) -> Receipt:
         text = "is rejected." if order.action == "reject" else "fails in this step."
     else:
         text = f"{'is approved, and ' if order.action == 'approve' else ''}goes on{later}."
+        if order.action == "retry" and _outdated(site, run):
+            text += " It keeps the workflow as it was before the edit. To use the new one, send it again."
     return Receipt(agent=site.id, task=task, result="applied", text=f"Task {task} {text}")
+
+
+def _outdated(site: Site, run: Run) -> bool:
+    """Whether the workflow has been edited, perhaps to mend this very run, where the run would notice."""
+    with suppress(Damaged):
+        if not run.plain and (new := site.settings.workflow):
+            old = site.store.flow(run)
+            revalued = templates.declared(new) != templates.declared(old)
+            return revalued or new.states.get(run.state) != old.states[run.state]
+    return False
 
 
 def _reader(site: Site, run: Run) -> str:

@@ -67,8 +67,6 @@ def of_run(survey: Survey, site: Site, run: Run) -> Task:
     if run.phase == "ended":
         row = of_summary(site, summarize(run))
         row.priority = run.priority
-        if run.failure and run.failure.code == "refused":
-            row.answers = []
     else:
         status, detail, since, remedy = _standing(survey, site, run)
         row = Task(
@@ -149,6 +147,9 @@ def of_summary(site: Site, summary: Summary) -> Task:
     outcome = summary.outcome
     onward = f"to {summary.handed_to}" if summary.handed_to else "another agent has taken it over"
     remedy: Remedy | None = "retry" if outcome in ("failed", "escalated") else None
+    unbegun = site.run(summary.id) if remedy and summary.folder is None else None
+    if unbegun and unbegun.failure and unbegun.failure.code == "refused":
+        remedy = None
     return Task(
         id=summary.task_id,
         reference=f"{site.id}/{summary.id}",

@@ -1,8 +1,10 @@
 """The steps that look after the project folder: set it up, keep its work safe, and say what changed."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from mailcrew.records.errors import MailcrewError, Refused, Unavailable
+from mailcrew.records.notebook import Summary
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.steps import Halted, Marked, Prepared, Seats, Surveyed
@@ -10,11 +12,14 @@ from mailcrew.records.stop import Stop
 from mailcrew.records.work import Snapshot
 from mailcrew.records.workflow import State
 from mailcrew.settings.instructions import write_instructions
+from mailcrew.store.formats import Damaged
+from mailcrew.store.runs import Store
 from mailcrew.system import durable
 from mailcrew.system.checkout import Checkout
 from mailcrew.system.git import GitError, git
 
 MADE_BY_US = "folder-made-by-mailcrew"  # `agent reset` removes no project folder without this mark
+_USED = "Other tasks have used the project folder meanwhile."
 
 
 def checkout_for(settings: Settings, run: Run | None = None) -> Checkout:
@@ -47,13 +52,61 @@ def set_up(settings: Settings, checkout: Checkout, stop: Stop) -> None:
     write_instructions(settings, checkout.folder)
 
 
-def prepare(settings: Settings, state: State, run: Run, checkout: Checkout, stop: Stop) -> Prepared:
+def prepare(settings: Settings, state: State, run: Run, store: Store, stop: Stop) -> Prepared | Halted:
     """Entry commands often reset and clean, so whatever exists only here is put under a ref first."""
-    cloning = settings.config.workspace.project_repo and not (checkout.folder / ".git").exists()
-    if cloning or not checkout.folder.exists():
+    workspace, name = settings.config.workspace, ref_name(run.id, run.task.task_id)
+    # A change of isolation must not part a task from the work of its earlier states.
+    before = _last_here(run, store)
+    checkout = checkout_for(settings, run)
+    if before and before.folder:
+        checkout = Checkout(workspace.path / before.folder, workspace.internal)
+    if (workspace.project_repo and not (checkout.folder / ".git").exists()) or not checkout.folder.exists():
         set_up(settings, checkout, stop)
-    salvaged = checkout.salvage(ref_name(run.id, run.task.task_id)) if state.on_entry_commands else None
-    return Prepared(_relative(checkout.folder, settings.config.workspace.path), salvaged)
+    salvaged = []
+    if state.approval and before and (approved := _displaced_work(run, before, store)):
+        salvaged.append(checkout.salvage(name))
+        if halted := _restore(checkout, approved):
+            return halted
+    if state.on_entry_commands:
+        salvaged.append(checkout.salvage(name))
+    said = "\n".join(dict.fromkeys(filter(None, salvaged)))
+    return Prepared(_relative(checkout.folder, workspace.path), said or None)
+
+
+def _last_here(run: Run, store: Store) -> Summary | None:
+    """The task's latest run on this agent, among those whose folder is still there."""
+    if run.folder or not any(hop.agent == run.policy.agent for hop in run.task.hops):
+        return None
+    earlier = (past for past in store.history.runs(task=run.task.task_id) if not past.plain)
+    return next((past for past in earlier if past.folder and (store.root / past.folder).is_dir()), None)
+
+
+def _displaced_work(run: Run, before: Summary, store: Store) -> Snapshot | None:
+    """The folder as it was put up for approval, if other workflow runs have used it during the wait."""
+    settled = any(remark.text.startswith(_USED) for remark in run.remarks)  # by a person, after a conflict
+    if settled or run.task.hops[-1].agent != run.policy.agent:
+        return None
+    since = before.ended_at
+    others: list[Summary | Run] = [*store.history.runs(since=since)]
+    for run_id in store.live():
+        with suppress(Damaged):
+            live = store.run(run_id)
+            if live.created_at >= since or any(record.at >= since for record in live.commands):
+                others.append(live)
+    if not any(
+        other.id != before.id and other.folder == before.folder and not other.plain for other in others
+    ):
+        return None
+    left = store.run(before.id).parked
+    return left if left and left.tree else None
+
+
+def _restore(checkout: Checkout, snapshot: Snapshot) -> Halted | None:
+    try:
+        checkout.restore(snapshot)
+    except Refused as conflict:
+        return Halted("conflict", f"{_USED} {conflict}")
+    return None
 
 
 def baseline(checkout: Checkout) -> Marked:
@@ -69,11 +122,7 @@ def resume(run: Run, checkout: Checkout) -> Marked | Halted:
     if not (run.displaced and run.parked and run.parked.tree):
         return baseline(checkout)
     salvaged = checkout.salvage(ref_name(run.id, run.task.task_id))
-    try:
-        checkout.restore(run.parked)
-    except Refused as conflict:
-        return Halted("conflict", f"Other tasks have used the project folder meanwhile. {conflict}")
-    return Marked(checkout.snapshot(), salvaged)
+    return _restore(checkout, run.parked) or Marked(checkout.snapshot(), salvaged)
 
 
 def survey(run: Run, checkout: Checkout, team: dict[str, Seats]) -> Surveyed:

@@ -125,7 +125,7 @@ class Performer:
         checkout = folders.checkout_for(settings, run)
         match step.kind:
             case "prepare":
-                return folders.prepare(settings, flow.states[run.state], run, checkout, line.stop)
+                return folders.prepare(settings, flow.states[run.state], run, self.store, line.stop)
             case "baseline":
                 return folders.baseline(checkout)
             case "resume":

@@ -77,6 +77,11 @@ class History:
             self._query("SELECT 1 FROM runs WHERE key = ?1 UNION SELECT 1 FROM notices WHERE key = ?1", [key])
         )
 
+    def made_from(self, key: str) -> str | None:
+        """The ended run that the message with this key made."""
+        rows = self._query("SELECT summary FROM runs WHERE key = ?", [key])
+        return next((Summary.model_validate_json(text).id for (text,) in rows), None)
+
     def last_number(self) -> int:
         return next((number for (number,) in self._query("SELECT max(number) FROM runs") if number), 0)
 

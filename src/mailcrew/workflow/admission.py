@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
@@ -102,6 +103,7 @@ def admit(arrival: Arrival, flow: Workflow | None) -> tuple[Workflow, Run]:
         draft = _open(arrival, flow)
     except Refused as refusal:
         draft = _plain(arrival, arrival.delivery.message.body)
+        _keep_story(draft.run, arrival.delivery.message)
         draft.fail(str(refusal), code="refused")
     for warning in arrival.delivery.warnings:
         draft.warn("mail_warning", warning)
@@ -109,6 +111,16 @@ def admit(arrival: Arrival, flow: Workflow | None) -> tuple[Workflow, Run]:
         draft.hold("moved", arrival.delivery.hold)
     phases.settle(draft)
     return draft.flow, draft.run
+
+
+def _keep_story(run: Run, message: Message) -> None:
+    """A refused hand-off ends a task that somebody else asked for, and that has cost something."""
+    with suppress(Refused):
+        if isinstance(carried := mail.payload(message), Assignment):
+            task = carried.task_state
+            asked = (mail.REQUESTER, mail.REQUEST_ID)
+            run.task.context = {key: task.context[key] for key in asked if task.context.get(key)}
+            run.task.history, run.subject = task.history, line(task.context.get(mail.SUBJECT) or run.subject)
 
 
 def _open(arrival: Arrival, flow: Workflow | None) -> Draft:

@@ -5,18 +5,18 @@ from datetime import UTC, datetime
 
 from mailcrew.records.message import Order, PlannedItem
 from mailcrew.records.run import Run
-from mailcrew.workflow import phases
+from mailcrew.workflow import outbox, phases
 from mailcrew.workflow.draft import Draft
 from mailcrew.workflow.text import line
 
 
 def concerns(run: Run, reference: str | None) -> bool:
-    return reference is not None and reference in (
-        run.task.task_id,
-        run.id,
-        run.origin.message_id,
-        run.origin.key,
-    )
+    return reference in (run.task.task_id, run.id) or asked_by(run, reference)
+
+
+def asked_by(run: Run, reference: str | None) -> bool:
+    """Whether it names the message that made this run, or the one that began its task."""
+    return bool(reference) and reference in (run.origin.message_id, run.origin.key, outbox.requester(run)[1])
 
 
 def objection(run: Run, order: Order) -> str | None:
@@ -115,13 +115,15 @@ def _reopen(draft: Draft, order: Order) -> None:
             item.status, item.failures, item.attempts = "pending", 0, item.attempts + 1
     if run.phase == "approval":
         run.decision = None
+    wrong = None
     if run.phase == "delegated":
-        run.delegations = [delegation for delegation in run.delegations if delegation.standing == "done"]
-    judged = run.phase in ("delegated", "gates", "evaluate", "score")
-    if failure and not draft.state.mechanical and (judged or failure.code == "missing_outputs"):
-        draft.add_item(
-            PlannedItem(title="Put right what failed", content=f"{failure.reason}\n{failure.output}")
-        )
+        # Not what the failure says: some of that may have been retried, and done, since.
+        wrong = phases.undone(run)
+        run.delegations = [sent for sent in run.delegations if not sent.ended or sent.standing == "done"]
+    elif failure and (run.phase in ("gates", "evaluate", "score") or failure.code == "missing_outputs"):
+        wrong = f"{failure.reason}\n{failure.output}"
+    if wrong and not draft.state.mechanical:
+        draft.add_item(PlannedItem(title="Put right what failed", content=wrong))
         run.phase, run.index = "work", 0
     if run.side_effect:
         draft.warn(

@@ -12,7 +12,7 @@ _OPEN = ("held", "waiting", "approval")
 def requester(run: Run) -> tuple[str | None, str | None]:
     """Who asked for the task, and the id of the message that asked."""
     context = run.task.context
-    if run.plain:
+    if run.plain and mail.REQUEST_ID not in context and mail.REQUESTER not in context:
         return run.origin.sender, run.origin.message_id
     return context.get(mail.REQUESTER) or None, context.get(mail.REQUEST_ID) or None
 

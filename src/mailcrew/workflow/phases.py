@@ -20,11 +20,20 @@ def advance(run: Run) -> None:
     run.phase, run.index = ORDER[ORDER.index(run.phase) + 1], 0
 
 
+def undone(run: Run) -> str | None:
+    """Which delegations have ended badly."""
+    bad = [sent for sent in run.delegations if sent.ended and sent.standing != "done"]
+    named = "; ".join(f"{line(sent.subject, 80)} ({sent.to}, {sent.standing})" for sent in bad)
+    return f"Delegated work was not done: {named}." if bad else None
+
+
 def settle(draft: Draft) -> None:
     run = draft.run
     if run.flight or run.phase == "ended":
         return
     if run.cancelled:
+        if run.hold and run.hold.cause == "side_effect":
+            draft.warn("side_effect_unknown", run.hold.reason)
         run.phase, run.hold, run.delay, run.yielding = "conclude", None, None, False
         draft.skip_pending()
     while not run.hold and run.phase != "conclude":
@@ -80,10 +89,8 @@ def _reported(draft: Draft) -> bool:
     delegations = draft.run.delegations
     if not all(delegation.ended for delegation in delegations):
         return False
-    if undone := [
-        f"{line(d.subject, 80)} ({d.to}, {d.standing})" for d in delegations if d.standing != "done"
-    ]:
-        draft.fail(f"Delegated work was not done: {'; '.join(undone)}.")
+    if reason := undone(draft.run):
+        draft.fail(reason)
     return True
 
 

@@ -16,6 +16,7 @@ _NOTEWORTHY = (
     "survey_failed",
     "side_effect_rerun",
     "side_effect_confirmed",
+    "side_effect_unknown",
     "command_skipped",
 )
 
@@ -29,11 +30,9 @@ def final(run: Run, task: TaskState) -> str:
     )
     output = f"Output:\n\n{fenced(run.failure.output)}" if run.failure and run.failure.output else ""
     can_retry = run.outcome in ("failed", "escalated") and not (run.failure and run.failure.code == "refused")
-    closing = (
-        _answers(run, "To go on from the step that failed, once the cause is put right:", "retry {}")
-        if can_retry
-        else ""
-    )
+    caution = "This state has started a side effect, which a retry may fire again. " * run.side_effect
+    lead = f"{caution}To go on from the step that failed, once the cause is put right:"
+    closing = _answers(run, lead, "retry {}") if can_retry else ""
     return _report(run, task, [opening, run.reason or _doubt(run), output], closing)
 
 

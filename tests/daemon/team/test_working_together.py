@@ -5,30 +5,13 @@ import json
 from mailcrew.ops import control
 from mailcrew.settings.load import load
 from tests.support.agents import flow
+from tests.support.teams import call, delegating, send
 
 MANAGER, DEV, QA = "m_manager", "a_developer", "a_qa"
 
 
-def call(name, **arguments):
-    return {"calls": [{"name": name, "arguments": arguments}]}
-
-
-def send(to, subject, content="Please.", **more):
-    hostname, role = to.split("_")
-    return call("send_message", toHostname=hostname, toRole=role, subject=subject, content=content, **more)
-
-
 def working(when, *calls):
     return {"purpose": "work", "anywhere": when, "replies": [*calls, {"finish": "Finished it."}]}
-
-
-def delegating(*sends):
-    items = [f"Part {number}" for number in range(1, len(sends) + 1)]
-    rules = [
-        {"purpose": "work", "when": f"<item>\n{at}. Part", "replies": [*calls, {"finish": "Sent."}]}
-        for at, calls in enumerate(sends, 1)
-    ]
-    return [{"purpose": "plan", "anywhere": "You are a manager. Split", "replies": [{"plan": items}]}, *rules]
 
 
 def test_all_eleven_tools_answer_and_refuse_with_the_reason(office):
