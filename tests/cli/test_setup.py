@@ -80,3 +80,10 @@ def test_help_lists_the_commands_and_version_prints(tmp_path):
     assert "validate-workflow" in agent(tmp_path, "--help").stdout
     assert agent(tmp_path, "--version").stdout.startswith("mailcrew 0.")
     assert "agent init" in agent(tmp_path, "start").stderr
+
+
+def test_a_locale_that_cannot_spell_a_name_is_named_as_the_cause(crew, monkeypatch):
+    dev = crew.agent(hostname="höst")
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert "LC_ALL=C.UTF-8" in dev.run("status", code=1).stderr

@@ -134,4 +134,6 @@ def _run(app: typer.Typer, arguments: list[str], name: str) -> None:
 
         expected = isinstance(error, MailcrewError | OSError)
         text = str(error) if expected else f"{error!r}. This is a bug; MAILCREW_DEBUG=1 shows where."
+        if isinstance(error, UnicodeEncodeError) and sys.getfilesystemencoding() != "utf-8":
+            text = "A name or path has letters that this locale lacks. Set LC_ALL=C.UTF-8 or PYTHONUTF8=1."
         sys.exit(f"Error: {printable(secrets.mask(text))}")
