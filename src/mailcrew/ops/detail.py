@@ -79,7 +79,7 @@ def _runs(survey: Survey, task: Task) -> list[tuple[Site, Run]]:
     """Oldest first. An id can be used again, so runs belong together only if their task began together."""
     home = survey.sites.get(task.agent)
     own = home.run(task.run) if home and task.run else None
-    if home and own and own.plain:
+    if home and own and own.plain and not own.task.history:  # a refused hand-off is plain, and has a past
         return [(home, own)]
     if task.status == "queued" and task.state is None:
         return []
@@ -87,7 +87,7 @@ def _runs(survey: Survey, task: Task) -> list[tuple[Site, Run]]:
     for site in survey.sites.values():
         ended = (site.run(summary.id) for summary in site.ended(task.id, limit=_MOST_RUNS))
         runs = (run for run in (*site.live, *ended) if run and run.task.task_id == task.id)
-        found += [(site, run) for run in runs if not run.plain]
+        found += [(site, run) for run in runs if not run.plain or run.task.history]
     found.sort(key=lambda pair: (len(pair[1].task.history), not pair[1].forward, pair[1].created_at))
     anchor = own or max((run for _, run in found), key=lambda run: run.created_at, default=None)
     return [(site, run) for site, run in found if anchor and run.task.created_at == anchor.task.created_at]

@@ -17,6 +17,7 @@ from mailcrew.records.team import Presence
 from mailcrew.records.usage import Usage
 from mailcrew.store.formats import Damaged
 from mailcrew.store.history import summarize
+from mailcrew.system import clock
 from mailcrew.workflow import admission, evidence, mail
 from mailcrew.workflow.text import cut, line
 
@@ -123,7 +124,8 @@ def _until(site: Site, run: Run) -> datetime | None:
             approval = site.store.flow(run).states[run.state].approval
             if approval and approval.timeout_ms:
                 return run.decision.asked_at + timedelta(milliseconds=approval.timeout_ms)
-    return run.delay.until if run.delay and not run.flight else None
+    # A wait that is over has no end to show, though the run may still stand behind another.
+    return run.delay.until if run.delay and not run.flight and run.delay.until > clock.now() else None
 
 
 def of_damage(site: Site, run_id: str) -> Task:

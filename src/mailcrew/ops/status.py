@@ -65,7 +65,7 @@ def _from_workspace(survey: Survey, site: Site, agent: Agent, board: list[Task])
             if isinstance(order := mail.payload(delivery.message), Order):
                 agent.orders.append(order)
     held = [task for task in board if task.agent == site.id and task.run and task.status in _FOREMOST]
-    task = min(held, key=lambda task: _FOREMOST.index(task.status), default=None)
+    task = min(held, key=lambda task: (_FOREMOST.index(task.status), task.until is None), default=None)
     if task:
         agent.task, agent.state = task.id, task.state
         agent.items_done, agent.items_total = task.items_done, task.items_total

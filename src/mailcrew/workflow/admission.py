@@ -120,7 +120,8 @@ def _keep_story(run: Run, message: Message) -> None:
             task = carried.task_state
             asked = (mail.REQUESTER, mail.REQUEST_ID)
             run.task.context = {key: task.context[key] for key in asked if task.context.get(key)}
-            run.task.history, run.subject = task.history, line(task.context.get(mail.SUBJECT) or run.subject)
+            run.task.history, run.task.created_at = task.history, task.created_at
+            run.subject = line(task.context.get(mail.SUBJECT) or run.subject)
 
 
 def _open(arrival: Arrival, flow: Workflow | None) -> Draft:

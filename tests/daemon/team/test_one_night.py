@@ -2,7 +2,7 @@
 
 import pytest
 
-from mailcrew.ops import control, tasks
+from mailcrew.ops import control, detail, status, tasks
 from mailcrew.records.errors import Refused
 from mailcrew.settings.load import load
 from tests.support.agents import Crew, flow
@@ -68,6 +68,7 @@ def test_a_task_whose_next_state_was_edited_away_is_reported_to_whoever_asked(of
     assert "Spent on the task: 2 model requests" in told(office, "alpha", "failed", MANAGER)
     (row,) = tasks.list_tasks(load(office.configs[DEV]), ended=5)
     assert (row.subject, row.answers) == ("Alpha", []), "there is no step to retry"
+    assert [visit.run for visit in detail.show(load(office.configs[DEV]), "alpha").visits] == ["001", "002"]
 
 
 def test_a_retried_manager_knows_what_was_reported_after_its_end(office):
@@ -159,6 +160,21 @@ def test_approved_work_that_no_longer_applies_is_held_until_a_person_has_settled
     order(office, DEV, "retry", "one")
     told(office, "one", "done")
     assert (office.root / "released").read_text() == "both\n"
+
+
+def test_status_names_the_wait_that_holds_the_others_up(office):
+    office.start(office.hire(DEV, quota={"perDay": {"tokens": 1}}))
+    board = office.daemons[DEV].desk.board
+    for name, priority in (("job", "NORMAL"), ("urgent", "HIGH")):
+        office.send(DEV, name, priority=priority)
+        office.until(lambda name=name: [r for r in board.runs if r.subject == name and r.delay])
+    order(office, DEV, "retry", "job")
+    desk = office.daemons[DEV].desk
+    office.until(lambda: not any(r.flight for r in desk.board.runs) and desk.post.presences()[DEV].until)
+    seen = desk.post.presences()[DEV]
+    assert (seen.activity, seen.task) == ("waiting", "urgent")
+    (agent,) = status.status(load(office.configs[DEV])).agents
+    assert (agent.task, agent.until) == ("urgent", seen.until)
 
 
 def test_the_report_of_a_cancel_names_a_side_effect_that_a_kill_left_in_doubt(crew):

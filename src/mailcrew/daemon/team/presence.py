@@ -4,6 +4,7 @@ import json
 import time
 from datetime import datetime
 
+from mailcrew.daemon.board import Card
 from mailcrew.daemon.desk import FAULT, Desk, Duty
 from mailcrew.records.base import stamp
 from mailcrew.records.run import Run
@@ -60,9 +61,7 @@ class Heartbeat(Duty):
 
     def _doing(self) -> tuple[Activity, str, datetime | None, Run | None]:
         desk = self._desk
-        cards = sorted(
-            desk.board, key=lambda card: (not card.run.flight, bool(card.run.hold), not card.run.delay)
-        )
+        cards = sorted(desk.board, key=_foremost)
         first = cards[0] if cards else None
         run = first.run if first else None
         if run and run.flight:
@@ -99,3 +98,9 @@ class Heartbeat(Duty):
         draft = store.root / ".session_context.tmp"
         draft.write_text(json.dumps(view, indent=2))
         draft.replace(store.root / "session_context.json")
+
+
+def _foremost(card: Card) -> tuple[bool, bool, bool]:
+    """A run whose wait is over may stand behind one whose wait is not."""
+    run = card.run
+    return not run.flight, bool(run.hold), not (run.delay and isinstance(card.move(), Wait))
