@@ -9,6 +9,12 @@ from mailcrew.settings.load import load, load_config
 from tests.support.authoring import codes, config_file, save, workflow
 
 
+@pytest.fixture(autouse=True)
+def away_from_the_checkout(tmp_path, monkeypatch):
+    """A missing path is also looked for from the current folder, whose neighbours may have any name."""
+    monkeypatch.chdir(tmp_path)
+
+
 def refusal(path):
     with pytest.raises(Invalid) as caught:
         load(path)
