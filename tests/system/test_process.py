@@ -9,7 +9,7 @@ import pytest
 from mailcrew.records.errors import Refused, Stopped
 from mailcrew.records.stop import Stop
 from mailcrew.system import process
-from mailcrew.system.shell import PlainShell
+from mailcrew.system.shell import SystemShell
 from tests.support.helpers import program, until
 
 # Writes its pid once it has got away, and stays.
@@ -18,7 +18,7 @@ WAIT = "until [ -s pid ]; do sleep 0.01; done"
 
 
 def sh(command, cwd, stop=None, timeout_ms=60_000):
-    return PlainShell().run(command, cwd, stop or Stop(), timeout_ms=timeout_ms)
+    return SystemShell().run(command, cwd, stop or Stop(), timeout_ms=timeout_ms)
 
 
 def pid_in(folder):

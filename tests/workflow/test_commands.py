@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from mailcrew.records.errors import Refused
 from mailcrew.records.stop import Stop
-from mailcrew.system.shell import PlainShell
+from mailcrew.system.shell import SystemShell
 from mailcrew.workflow.commands import Reading, compose, read, shown
 from mailcrew.workflow.templates import PLACEHOLDER, Values
 from tests.support.helpers import program, reference
@@ -80,7 +80,7 @@ def test_any_text_arrives_in_every_place(shell, value):
 
 def test_200_kb_arrive_whole(tmp_path):
     value = AWKWARD * (200_000 // len(AWKWARD))
-    output = PlainShell().run(outside("printf %s '{{v}}'", value), tmp_path, Stop(), timeout_ms=60_000)
+    output = SystemShell().run(outside("printf %s '{{v}}'", value), tmp_path, Stop(), timeout_ms=60_000)
     assert output.stdout == value
 
 

@@ -5,13 +5,13 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field
 
 from mailcrew.records.base import Moment, Priority, Record
+from mailcrew.records.change import FileChange
 from mailcrew.records.chat import Entry
 from mailcrew.records.gates import Verdict
 from mailcrew.records.message import Kind, Order, Outcome
 from mailcrew.records.run import CommandRecord, Decision, Remark
 from mailcrew.records.team import Activity
 from mailcrew.records.usage import Usage
-from mailcrew.records.work import FileChange
 from mailcrew.system import secrets
 
 TaskStatus = Outcome | Literal["queued", "working", "waiting", "approval", "held", "paused", "handed_on"]

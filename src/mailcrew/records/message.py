@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from mailcrew.records.base import RANK, Moment, Open, Priority, Record, as_text
+from mailcrew.records.change import Change
 from mailcrew.records.usage import Usage
 
 MAX_MESSAGE_BYTES = 5 * 1024 * 1024
@@ -99,6 +100,8 @@ class TaskState(Open):
     notes: list[Note] = Field(default_factory=list)
     created_at: str | None = None
     updated_at: str | None = None
+    change: Change | None = None
+    """Made by the built-in git steps."""
 
     @field_validator("context", mode="before")
     @classmethod

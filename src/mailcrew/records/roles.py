@@ -85,6 +85,8 @@ class RustQualityGates(Described):
 
 
 class BuildSystem(Open):
+    setup_command: str = ""
+    """Installs the project's dependencies into a checkout. The built-in git steps run it."""
     build_command: str = ""
     test_command: str = ""
     lint_command: str = ""

@@ -5,11 +5,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from mailcrew.records.base import Moment, Priority, Record
+from mailcrew.records.change import Change, FileChange
 from mailcrew.records.errors import WaitCause
 from mailcrew.records.gates import Verdict
 from mailcrew.records.message import Message, Order, Outcome, PlannedItem, Standing, TaskState
 from mailcrew.records.usage import Usage
-from mailcrew.records.work import FileChange, Snapshot
+from mailcrew.records.work import Snapshot
 
 FORMAT_VERSION = 1
 
@@ -17,7 +18,10 @@ Phase = Literal[
     "approval", "prepare", "entry", "baseline", "plan", "work", "delegated",
     "gates", "evaluate", "exit", "score", "conclude", "ended",
 ]  # fmt: skip
-HoldCause = Literal["blocked", "stuck", "crashes", "side_effect", "budget", "conflict", "moved", "damaged"]
+ChangeHold = Literal["no_change", "red_base", "old_tests"]
+HoldCause = Literal[
+    "blocked", "stuck", "crashes", "side_effect", "budget", "conflict", "moved", "damaged", ChangeHold
+]
 
 
 class Origin(Record):
@@ -157,6 +161,15 @@ class Delegation(Record):
     report: str = ""
 
 
+class Editing(Record):
+    """How `checkout` left the project folder, which `commit` needs to know."""
+
+    start: str
+    """The commit that the work begins on."""
+    conflicts: list[str] = Field(default_factory=list)
+    """Files that a merge has left for the model to resolve."""
+
+
 class Remark(Record):
     """A line in the run's timeline, which is also logged."""
 
@@ -202,6 +215,8 @@ class Run(Record):
     cancelled: Order | None = None
     retried: bool = False
     """A person asked for this again, which outranks the limit on visits."""
+    answered_at: Moment | None = None
+    """When a person last let the run go on. Checks that failed before then are run again."""
 
     folder: str | None = None
     baseline: Snapshot | None = None
@@ -212,6 +227,14 @@ class Run(Record):
     """A more urgent run is waiting for the folder."""
     displaced: bool = False
     """Another workflow run has used the folder since this one was parked."""
+    folder_notes: list[str] = Field(default_factory=list)
+    """What the model should know about the folder that it finds."""
+
+    own_change: Change | None = None
+    """The task's change, once this run has altered it. Read `change`."""
+    editing: Editing | None = None
+    commit_message: str = ""
+    """The latest that the model gave."""
 
     given_items: list[PlannedItem] | None = None
     """Items that came with the message, in place of a plan."""
@@ -231,7 +254,7 @@ class Run(Record):
     rejected_print: str | None = None
     """A fingerprint of the last rejected completion, to notice a repair that changes nothing."""
     redone: int = 0
-    """How often a blocking score has had the work redone."""
+    """How often a blocking score or a built-in step has sent the work back to the model."""
     failure: Failure | None = None
     failures: list[Failure] = Field(default_factory=list)
     """The last 20, those that were made good included."""
@@ -270,6 +293,10 @@ class Run(Record):
     @property
     def state(self) -> str:
         return self.task.current_state
+
+    @property
+    def change(self) -> Change | None:
+        return self.own_change or self.task.change
 
     @property
     def spent(self) -> Usage:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from mailcrew.records.change import FileChange
 from mailcrew.records.errors import StopReason, WaitCause
 from mailcrew.records.gates import Verdict
 from mailcrew.records.message import Message, Order, PlannedItem
 from mailcrew.records.run import Policy
 from mailcrew.records.usage import Usage
-from mailcrew.records.work import FileChange, Finish, Output, Snapshot
+from mailcrew.records.work import Finish, Output, Snapshot
 from mailcrew.records.workflow import Command
 
 StepKind = Literal[

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from mailcrew.records.base import Record
+from mailcrew.records.change import ReviewVerdict
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.errors import Stopped, StopReason
 from mailcrew.records.message import Order
@@ -56,13 +57,6 @@ def recording_a_stop(command: str, ran: Callable[[str, Output], object]) -> Iter
         raise
 
 
-class FileChange(Record):
-    path: str
-    status: Literal["added", "modified", "deleted"]
-    added: int = 0
-    removed: int = 0
-
-
 class Snapshot(Record):
     """A project folder at one moment, uncommitted work included."""
 
@@ -79,6 +73,9 @@ class Finish(Record):
     outputs: dict[str, Any] = Field(default_factory=dict)
     said: str = ""
     """The model's other prose in this attempt, without tool output or reasoning."""
+    verdict: ReviewVerdict | None = None
+    """Only in a review."""
+    commit_message: str = ""
 
 
 @dataclass(frozen=True)
@@ -110,6 +107,14 @@ class Brief:
     """This attempt was interrupted, and the folder is as it was left."""
     outputs: Sequence[str] = ()
     """Names that the model is asked to supply through `finish`."""
+    review: bool = False
+    """The item is a review: `finish` as done needs a verdict."""
+    commits: bool = False
+    """The workflow commits the work, so `finish` takes a commit message."""
+    may_push: bool = True
+    """False: the workflow pushes, and the model's own `git push` is refused."""
+    unwritable: Sequence[Path] = ()
+    """Folders that no policy lets the model write to."""
     model: str | None = None
     timeout_ms: int = 300_000
     """How long the model may go without progress, and a command's default timeout."""

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from mailcrew.records.base import Closed, Open
 from mailcrew.records.gates import CompletionGates, ExitEvaluation, Score
@@ -12,9 +12,48 @@ ESCALATED = "ESCALATED"
 FAILING_TERMINALS = (ESCALATED, "FAILED")
 
 
+BuiltInStep = Literal["checkout", "commit", "verify", "push", "merge"]
+STEP_OPTIONS: dict[BuiltInStep, tuple[str, ...]] = {
+    "checkout": ("branch", "require"),
+    "commit": ("allow",),
+    "verify": ("proof", "testPaths", "testReport"),
+    "push": (),
+    "merge": ("method",),
+}
+
+
+class StepOptions(Closed):
+    """A built-in step's `with`. `STEP_OPTIONS` says which step takes which."""
+
+    branch: str = "task/{{taskId}}"
+    """`checkout`: the name of the task's branch, as a template."""
+    require: list[str] = Field(default_factory=list)
+    """`checkout`: values, such as `testCommand`, without which the task stops here."""
+    allow: list[str] = Field(default_factory=list)
+    """`commit`: patterns, as in `.gitignore`, for files to commit that would be left out."""
+    proof: Literal["inform", "require", "off"] = "inform"
+    """`verify`: whether the checks on the tests themselves inform, block or are skipped."""
+    test_paths: str = ""
+    """`verify`: a regular expression for the paths of tests. Default: the value `testPaths`."""
+    test_report: str = ""
+    """`verify`: a glob of the JUnit XML files that the tests write. Default: the value `testReport`."""
+    method: Literal["merge", "squash"] = "merge"
+    """`merge`: a merge commit, or one commit with the whole change."""
+
+
+def _command_or_uses(schema: dict[str, Any]) -> None:
+    del schema["required"]
+    schema["anyOf"] = [{"required": ["command"]}, {"required": ["uses"]}]
+
+
 class Command(Open):
+    model_config = ConfigDict(json_schema_extra=_command_or_uses)
+
     command: str
     """A template, run by `/bin/sh` in the project folder."""
+    uses: BuiltInStep | None = None
+    """A built-in git step, in place of `command`."""
+    options: StepOptions = Field(default_factory=StepOptions.model_construct, alias="with")
     reason: str = ""
     fail_on_error: bool = True
     capture_as: str | None = None
@@ -26,6 +65,15 @@ class Command(Open):
     """What happens to a side effect in which the daemon died."""
     sandbox: bool = True
     """False: it runs outside the sandbox."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_step_has_no_command(cls, given: object) -> object:
+        if not (isinstance(given, dict) and given.get("uses")):
+            return given
+        if given.get("command"):
+            raise ValueError('It has both "command" and "uses". Make two entries of it')
+        return given | {"command": ""}
 
 
 class Action(Open):
@@ -59,6 +107,8 @@ class State(Open):
     role: str = ""
     prompt: str = ""
     """A template. Blank makes the state mechanical: no work items and no model."""
+    review: bool = False
+    """The model reviews the task's change in one work item, and its verdict decides the state."""
     model: str | None = None
     """Overrides the configured model in this state."""
     allowed_tools: list[str] = Field(default_factory=list)
@@ -96,13 +146,20 @@ class State(Open):
     data_package: Any = None
 
     @property
+    def commands(self) -> list[Command]:
+        return self.on_entry_commands + self.on_exit_commands
+
+    @property
     def irreversible(self) -> bool:
-        commands = self.on_entry_commands + self.on_exit_commands
-        return not (self.idempotent and all(command.idempotent for command in commands))
+        return not (self.idempotent and all(command.idempotent for command in self.commands))
 
     @property
     def mechanical(self) -> bool:
-        return not self.prompt.strip()
+        return not (self.prompt.strip() or self.review)
+
+    def uses(self, *steps: BuiltInStep) -> bool:
+        """Whether it has one of these built-in steps; with none named, any."""
+        return any(command.uses in (steps or STEP_OPTIONS) for command in self.commands)
 
 
 class Workflow(Open):
@@ -122,3 +179,6 @@ class Workflow(Open):
     @property
     def failing_terminals(self) -> list[str]:
         return [name for name in FAILING_TERMINALS if name in self.terminal_states]
+
+    def uses(self, *steps: BuiltInStep) -> bool:
+        return any(state.uses(*steps) for state in self.states.values())

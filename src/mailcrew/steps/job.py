@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mailcrew.records.change import FileChange
 from mailcrew.records.chat import Entry, Purpose, Request, Turn
 from mailcrew.records.errors import ModelError
 from mailcrew.records.protocols import LLM, Meter, Shell, Transcript
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
-from mailcrew.records.work import FileChange, Output, recording_a_stop
+from mailcrew.records.work import Output, recording_a_stop
 from mailcrew.records.workflow import State, Workflow
 from mailcrew.system import clock
 from mailcrew.system.checkout import Checkout

@@ -14,9 +14,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+from mailcrew.records.change import FileChange
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.stop import Stop
-from mailcrew.records.work import FileChange, Snapshot
+from mailcrew.records.work import Snapshot
 from mailcrew.system import durable, secrets
 from mailcrew.system.git import git
 from mailcrew.system.repository import Repository, text

@@ -97,6 +97,8 @@ def git_bytes(
 
 def configured(settings: Mapping[str, str]) -> dict[str, str]:
     """Variables that give git these settings, above every config file."""
+    if not settings:
+        return {}
     first = int(count) if (count := os.environ.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
     variables = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (key, value) in enumerate(settings.items(), first):

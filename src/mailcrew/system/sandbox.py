@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from mailcrew.records.errors import MailcrewError
 from mailcrew.system import process, secrets
-from mailcrew.system.git import configured, git
+from mailcrew.system.git import git
 
 if TYPE_CHECKING:
     from mailcrew.records.config.root import Config
@@ -24,6 +24,8 @@ _PRIVATE = {Path("/dev"): "--dev", Path("/proc"): "--proc", _TMP: "--tmpfs"}
 # A socket can be used even on a read-only mount, and those of Docker, systemd and ssh-agent are here.
 _SOCKETS = (Path("/run"), Path("/var/run"), Path("/var/tmp"))
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+SCRATCH_FOLDERS = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
+"""Variables that stand in for the hidden home folder."""
 
 
 class Sandbox:
@@ -31,7 +33,7 @@ class Sandbox:
         """Raises `MailcrewError` if commands cannot be confined on this machine."""
         self._network = config.sandbox.network
         self._bounds = _bounds(config, config_path)
-        self._environments: dict[Path, dict[str, str]] = {}
+        self._git_settings: dict[Path, dict[str, str]] = {}
         program = shutil.which("bwrap")
         if not program:
             raise MailcrewError(
@@ -47,15 +49,15 @@ class Sandbox:
             )
 
     @contextmanager
-    def around(self, cwd: Path) -> Iterator[tuple[list[str], dict[str, str]]]:
-        """What to put before a command that runs in `cwd`, and what to add to its environment."""
+    def around(self, cwd: Path, *, network: bool = False) -> Iterator[list[str]]:
+        """What to put before a command that runs in `cwd`. `network` grants it whatever the config says."""
         cwd = _real(cwd)
         repository = cwd / ".git"
         guarded = repository.is_dir() and not repository.is_symlink()
         if guarded and not os.path.lexists(repository / "hooks"):
             (repository / "hooks").mkdir(exist_ok=True)
         try:
-            yield self._wrapper(self._within(cwd), cwd), self._environment(cwd)
+            yield self._wrapper(self._within(cwd), cwd, network)
         finally:
             # It would send git to another folder for config and hooks, and no mount can forbid a new name.
             if guarded and not (repository / "commondir").is_dir():
@@ -84,7 +86,7 @@ class Sandbox:
                 bounds[path] = "write" if path == repository and path.is_dir() else "read"
         return bounds
 
-    def _wrapper(self, bounds: dict[Path, Bound], cwd: Path) -> list[str]:
+    def _wrapper(self, bounds: dict[Path, Bound], cwd: Path, network: bool = False) -> list[str]:
         # The folders that lead to a mount in the private /tmp must not seem writable.
         leading = {Path(*path.parts[:3]) for path in bounds if _TMP in path.parents}
         bounds = {**dict.fromkeys(leading, "hidden"), **bounds}
@@ -101,19 +103,18 @@ class Sandbox:
                 seals += ["--remount-ro", str(path)]
             elif outer != "hidden" and os.path.lexists(path):
                 mounts += ["--ro-bind", os.devnull, str(path)]
-        network = ["--share-net"] if self._network else []
-        return [self._program, *mounts, *seals, *_ISOLATION, *network, "--chdir", str(cwd), "--"]
+        shared = ["--share-net"] if self._network or network else []
+        return [self._program, *mounts, *seals, *_ISOLATION, *shared, "--chdir", str(cwd), "--"]
 
-    def _environment(self, cwd: Path) -> dict[str, str]:
+    def git_settings(self, cwd: Path) -> dict[str, str]:
         """Stand-ins for what the hidden home and the read-only git config would have given."""
-        if cwd not in self._environments:
+        if cwd not in self._git_settings:
             settings = {"branch.autoSetupMerge": "false"}
             for key in ("user.name", "user.email"):
                 if value := git(cwd, "config", "--get", key, check=False):
                     settings[key] = value
-            scratch = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
-            self._environments = {cwd: configured(settings) | scratch}
-        return self._environments[cwd]
+            self._git_settings = {cwd: settings}
+        return self._git_settings[cwd]
 
 
 def _bounds(config: "Config", config_path: Path) -> dict[Path, Bound]:
@@ -137,7 +138,7 @@ def _bounds(config: "Config", config_path: Path) -> dict[Path, Bound]:
     readable = list(config.sandbox.readable)
     if not (mailbox / "attachments").is_symlink():
         readable.append(mailbox / "attachments")
-    if config.sandbox.network:
+    if config.sandbox.network or config.sandbox.setup_network:
         readable.append(Path("/etc/resolv.conf"))
     bounds: dict[Path, Bound] = {
         path: "hidden" for path in map(_real, hidden) if path.parts[1:2] not in (("dev",), ("proc",))

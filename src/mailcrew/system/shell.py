@@ -1,6 +1,7 @@
 """Runs scripts with /bin/sh, plainly or inside the sandbox."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -8,11 +9,12 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Output
 from mailcrew.system import process, secrets
-from mailcrew.system.sandbox import Sandbox
+from mailcrew.system.environment import Environment
+from mailcrew.system.git import configured
+from mailcrew.system.sandbox import SCRATCH_FOLDERS, Sandbox
 
 if TYPE_CHECKING:
     from mailcrew.records.config.root import Config
-    from mailcrew.records.protocols import Shell
 
 _LONGEST_ARGUMENT = 100_000
 # The script waits for a line from us, so that it starts nothing before its process is marked as ours.
@@ -20,37 +22,38 @@ _WAIT = "read -r _ || exit; "
 _NO_INPUT = "exec </dev/null; "
 
 
-class PlainShell:
-    def __init__(self, env: Mapping[str, str] | None = None) -> None:
-        self._env = env or {}
+@dataclass(frozen=True)
+class SystemShell:
+    """The `Shell`. `dataclasses.replace` makes a variant of it without trying the sandbox again."""
+
+    sandbox: Sandbox | None = None
+    environment: Environment = field(default_factory=Environment)
+    tokens: Mapping[str, str] = field(default_factory=dict)
+    network: bool = False
+    """Use the network, although the sandbox's other commands may not."""
 
     def run(self, command: str, cwd: Path, stop: Stop, *, timeout_ms: int) -> Output:
-        return _run((), command, cwd, stop, timeout_ms, self._env)
-
-    def refusal(self, path: Path, access: Literal["read", "write"], cwd: Path) -> str | None:
-        return None
-
-
-class ConfinedShell:
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
-
-    def run(self, command: str, cwd: Path, stop: Stop, *, timeout_ms: int) -> Output:
-        with self._sandbox.around(cwd) as (wrapper, env):
+        env = {**self.environment.variables(cwd), **self.tokens}
+        git_settings = self.environment.git_settings
+        if self.sandbox is None:
+            return _run((), command, cwd, stop, timeout_ms, env | configured(git_settings))
+        with self.sandbox.around(cwd, network=self.network) as wrapper:
+            env |= SCRATCH_FOLDERS | configured({**self.sandbox.git_settings(cwd), **git_settings})
             return _run(wrapper, command, cwd, stop, timeout_ms, env)
 
     def refusal(self, path: Path, access: Literal["read", "write"], cwd: Path) -> str | None:
-        return self._sandbox.refusal(path, access, cwd)
+        return self.sandbox.refusal(path, access, cwd) if self.sandbox else None
 
 
-def open_shell(config: "Config", config_path: Path, *, confined: bool = True) -> "Shell":
+def open_shell(config: "Config", config_path: Path, *, confined: bool = True) -> SystemShell:
     """The shell that the config asks for. Without `confined`, the one for `sandbox: false`."""
     secrets.learn(config)
+    sandboxed, inherit = config.sandbox.mode != "none", config.workspace.inherit_venv
+    # Outside the sandbox, a `git` that a model has put into `.venv/bin` would be a way out of it.
+    environment = Environment(inherit, own_tools=not inherit and (confined or not sandboxed))
     if not confined:
-        return PlainShell(secrets.github_tokens())
-    if config.sandbox.mode == "none":
-        return PlainShell()
-    return ConfinedShell(Sandbox(config, config_path))
+        return SystemShell(None, environment, secrets.github_tokens())
+    return SystemShell(Sandbox(config, config_path) if sandboxed else None, environment)
 
 
 def _run(
@@ -69,5 +72,4 @@ def _run(
     argv = [*wrapper, "/bin/sh", "-c", argument]
     # In a project that is no repository, `git reset --hard` must not find the user's own further up.
     git = {"GIT_TERMINAL_PROMPT": "0", "GIT_CEILING_DIRECTORIES": str(cwd.resolve().parent)}
-    env = {**secrets.environment(), **git, **env}
-    return process.run(argv, cwd, stop, timeout_ms=timeout_ms, env=env, stdin=b"\n" + script)
+    return process.run(argv, cwd, stop, timeout_ms=timeout_ms, env={**env, **git}, stdin=b"\n" + script)

@@ -1,8 +1,8 @@
 """What was observed in a run, as lines for reports and for the model that evaluates it."""
 
+from mailcrew.records.change import FileChange
 from mailcrew.records.gates import Verdict
 from mailcrew.records.run import CommandRecord, Item
-from mailcrew.records.work import FileChange
 from mailcrew.workflow.text import count, line
 
 _MOST_FILES = 100

@@ -57,7 +57,11 @@ class WorkspaceConfig(Closed):
     persist_context: bool = True
     """False: planning is not reminded of recent tasks. Runs are always kept."""
     project_repo: str | None = None
-    """Cloned into the working folder on first start."""
+    """The project's repository: cloned into the working folder, and always its `origin`."""
+    copy_files: list[str] = Field(default_factory=list)
+    """Files beside the config, such as `.env`, that each checkout gets and no commit holds."""
+    inherit_venv: bool = True
+    """False: commands do not get the virtual environment that mailcrew was started from."""
     isolation: Literal["shared", "task"] = "shared"
     """`task` gives each task its own clone."""
     retain_days: float = Field(30, gt=0)
@@ -66,6 +70,11 @@ class WorkspaceConfig(Closed):
     @property
     def project(self) -> Path:
         return self.path / self.working_folder
+
+    @property
+    def verification(self) -> Path:
+        """The second checkout, in which commits are built and tested."""
+        return self.path / "verification"
 
     @property
     def internal(self) -> Path:
@@ -98,6 +107,8 @@ class SandboxConfig(Closed):
     """`bubblewrap` confines commands and file tools to the project (Linux only)."""
     network: bool = False
     """Let confined commands use the network."""
+    setup_network: bool = False
+    """Let `setupCommand` use the network, although other confined commands may not."""
     writable: list[Path] = Field(default_factory=list)
     """Writable besides the project."""
     readable: list[Path] = Field(default_factory=list)

@@ -4,8 +4,9 @@ from contextlib import closing
 from functools import cache, cached_property
 from itertools import takewhile
 
+from mailcrew.records.change import FileChange
 from mailcrew.records.errors import Refused
-from mailcrew.records.work import FileChange, Snapshot
+from mailcrew.records.work import Snapshot
 from mailcrew.steps.job import Job
 from mailcrew.store.runs import Store
 
