@@ -5,6 +5,7 @@ Tests named `test_agent_*` hold for Copilot and ACP, `test_copilot_*` and `test_
 
 import json
 import threading
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import psutil
@@ -19,6 +20,7 @@ from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
 from mailcrew.records.usage import Usage
 from mailcrew.records.work import Tool
+from mailcrew.system.environment import Environment
 from tests.support.backends import BACKENDS, backend_setup
 from tests.support.coding import Desk, call
 from tests.support.helpers import git, until
@@ -139,6 +141,63 @@ def test_done_is_not_accepted_beside_a_failed_call(rig, desk):
         {"shell": "false", "finish": "It works."}, {"finish": {"status": "failed", "summary": "It does not."}}
     )
     assert rig.work(desk).summary == "It does not."
+
+
+def finish_arguments(rig):
+    tools = rig.server.requests[0].request.tools
+    return set(next(tool for tool in tools if tool.name.endswith("finish")).parameters["properties"])
+
+
+def test_a_review_needs_a_verdict_and_may_reject_beside_a_failed_call(rig, desk):
+    rig.play(
+        {"finish": {"summary": "Looked.", "verdict": None}},
+        {"shell": "false", "finish": {"summary": "Fine.", "verdict": "approve"}},
+        {"shell": "false", "finish": {"summary": "The test fails.", "verdict": "reject"}},
+    )
+    finish = rig.work(desk, review=True)
+    assert (finish.status, finish.verdict, finish.summary) == ("done", "reject", "The test fails.")
+    assert finish_arguments(rig) == {"status", "summary", "outputs", "verdict"}
+    assert "a review needs a verdict" in rig.heard
+    assert "only if you saw it work" not in rig.heard
+
+
+def test_a_verdict_and_a_commit_message_count_only_where_offered(rig, desk):
+    rig.play({"finish": {"summary": "Wrote it.", "verdict": "maybe", "commitMessage": "Greet"}})
+    finish = rig.work(desk)
+    assert (finish.status, finish.verdict, finish.commit_message) == ("done", None, "")
+    assert finish_arguments(rig) == {"status", "summary", "outputs"}
+    assert "commitMessage" not in rig.heard
+
+
+def test_a_verdict_and_a_commit_message_outlive_a_restart(rig, desk):
+    rig.play({"finish": {"summary": "Wrote it.", "commitMessage": "feat: greet\n\nPolitely."}})
+    first = rig.work(desk, review=True, commits=True)
+    assert (first.verdict, first.commit_message) == ("approve", "feat: greet\n\nPolitely.")
+    rig.restart()
+    assert rig.work(desk, review=True, commits=True, resumed=True) == first
+    assert len(rig.server.requests) == 1
+
+
+def test_commands_get_the_checkouts_tools_and_git_settings_and_cannot_push(rig, desk, tmp_path, monkeypatch):
+    for folder, name in [
+        (tmp_path / "venv", "ruff"),
+        (desk.project / ".venv", "mypy"),
+        (desk.project / ".venv", "node"),
+    ]:
+        (folder / "bin").mkdir(parents=True, exist_ok=True)
+        (folder / "bin" / name).write_text(f"#!/bin/sh\necho {name} of {folder.name}\n")
+        (folder / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "venv"))
+    monkeypatch.setenv("PATH", str(tmp_path / "venv/bin"), prepend=":")
+    environment = Environment(inherit_venv=False, own_tools=True, git_settings={"some.key": "is-set"})
+    commands = ["touch a; git push", "mypy; ruff --version; echo venv=$VIRTUAL_ENV.; git config some.key"]
+    tool = "bash" if rig.name == "acp" else "shell"
+    rig.play(*(call(tool, command=text, description="Look") for text in commands), FINISH)
+    assert rig.work(desk, shell=replace(desk.shell, environment=environment), may_push=False).status == "done"
+    for text in ("The workflow pushes", "mypy of .venv", "venv=.", "is-set"):
+        assert text in rig.heard
+    assert "ruff of venv" not in rig.heard
+    assert not (desk.project / "a").exists()
 
 
 def test_a_call_and_finish_may_share_a_reply(rig, desk):

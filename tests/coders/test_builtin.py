@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from mailcrew.coders.builtin import STOP_AT_REPEAT, BuiltinCoder
+from mailcrew.llm.json_mode import JsonMode
 from mailcrew.llm.scripted import ScriptedLLM
 from mailcrew.records.chat import Entry, ToolCall, ToolSpec, Turn
 from mailcrew.records.errors import ContextOverflow, Stopped, Unavailable
@@ -324,3 +325,29 @@ def test_what_a_kill_inside_a_write_left_in_the_project_is_removed(rig, tmp_path
         leftover.touch()
     assert rig.work(resumed=True).status == "done"
     assert (ours.exists(), others.exists()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        (None, "approve"),
+        (DONE, "approve"),
+        (call("finish", status="done", summary="Fine."), "approve"),
+        ({"finish": {"summary": "No.", "verdict": "reject"}}, "reject"),
+        ({"finish": {"summary": "No.", "status": "failed"}}, None),
+    ],
+)
+@pytest.mark.parametrize("mode", [lambda llm: llm, JsonMode], ids=["native", "json"])
+def test_the_scripted_model_approves_unless_its_script_says_otherwise(tmp_path, mode, reply, verdict):
+    desk = Desk(tmp_path)
+    coder = BuiltinCoder(mode(ScriptedLLM(lambda request: reply)), desk.config.llm)
+    assert coder.work(desk.brief(review=True), desk.project, desk.stop).verdict == verdict
+
+
+def test_a_commit_message_is_asked_for_and_taken_in_json_tool_mode(tmp_path):
+    arguments = {"status": "done", "summary": "Did it.", "commitMessage": " fix: greet\n"}
+    desk, llm = Desk(tmp_path), ScriptedLLM(lambda _: json.dumps({"tool": "finish", "arguments": arguments}))
+    coder = BuiltinCoder(JsonMode(llm), desk.config.llm)
+    assert coder.work(desk.brief(commits=True), desk.project, desk.stop).commit_message == "fix: greet"
+    assert "commitMessage" in json.dumps(llm.requests[0].answer_schema)
+    assert "Give finish a commitMessage" in llm.requests[0].turns[-1].text

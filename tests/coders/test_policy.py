@@ -101,3 +101,43 @@ def test_groups_and_the_originals_names_restrict_our_tools(policy):
     restricted = policy(restricted_tools=["terminal", "finish"])
     assert "restricted" in restricted.shell("ls")
     assert restricted.tool("finish") is None
+
+
+def test_a_checkouts_own_tools_are_allowed_by_their_names(policy):
+    assert policy().shell(".venv/bin/pytest -q && ./node_modules/.bin/jest") is None
+
+
+@pytest.mark.parametrize("shell", ["allowlist", "allow"])
+@pytest.mark.parametrize(
+    "command",
+    ["git push", "make && /usr/bin/git push -f origin HEAD:main", 'git -C "$d" push', "git -c a.b=c --no-pager push",
+     "git --git-dir .git --work-tree=. 'push'", "timeout 9 env A=1 git push", "sh -c 'cd x; git push'",
+     "git send-pack url main", "/usr/lib/git-core/git-push", "echo $(git push)", "echo main | xargs git push origin",
+     "git subtree -P lib push origin main", "git >log push", "$x; git push"],
+)  # fmt: skip
+def test_a_push_is_left_to_a_workflow_that_pushes(policy, shell, command):
+    assert "workflow pushes" in policy({"shell": shell}, may_push=False).shell(command)
+    assert policy({"shell": "allow"}).shell(command) is None
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["echo git push", 'git commit -m "push"', "git stash push", "git -C push status", "git help push", "git",
+     "cat <<'E'\ngit push\nE", "ls # git push", "$anything (", 'ls > "$f"', None],
+)  # fmt: skip
+def test_what_is_not_plainly_a_push_or_a_forbidden_write_stays_allowed(policy, command, tmp_path):
+    assert policy({"shell": "allow"}, may_push=False, unwritable=[tmp_path / "x"]).shell(command) is None
+
+
+@pytest.mark.parametrize("permissions", [{}, {"shell": "allow"}, {"write": "workingDir"}])
+def test_an_unwritable_folder_is_so_under_every_policy(policy, desk, permissions):
+    kept = desk.project.with_name("kept")
+    (desk.project / "link").symlink_to(kept)
+    bounded = policy(permissions, unwritable=[kept])
+    for path in ["../kept/a", "link/b/c", kept]:
+        assert "only the workflow writes" in bounded.write(path)
+        assert bounded.read(path) is None
+    for command in ["ls > ../kept/a", "cd ../kept && ls >> a", f"ls | tee {kept}/a", "sh -c 'ls > link/a'"]:
+        assert "only the workflow writes" in bounded.shell(command)
+    assert bounded.write("../kept2/a") is None
+    assert bounded.shell("wc < ../kept/a > a") is None

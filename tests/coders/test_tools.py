@@ -211,3 +211,14 @@ def test_finish_takes_outputs_as_an_object_or_its_text_and_nothing_vague():
         with pytest.raises(Refused, match="Wrong arguments"):
             finish({"status": "done", "summary": "Did it."} | wrong)
     assert [each.outputs for each in finishes] == [{"n": 1}] * 2
+
+
+def test_only_a_review_that_is_done_needs_a_verdict_and_only_such_a_one_approves():
+    finishes = []
+    finish = finish_tool(finishes.append, review=True).call
+    for status, verdict in [("failed", None), ("blocked", ""), ("failed", "approve"), ("done", " Reject")]:
+        finish({"status": status, "summary": "Looked.", "verdict": verdict})
+    for verdict, message in [("", "needs a verdict"), ("maybe", "'approve' or 'reject'")]:
+        with pytest.raises(Refused, match=message):
+            finish({"status": "done", "summary": "Looked.", "verdict": verdict})
+    assert [each.verdict for each in finishes] == [None, None, None, "reject"]

@@ -42,7 +42,8 @@ class Loop(ABC):
         self.policy = Policy(brief, cwd)
         self.task_key = digest(brief.task)
         self.attempt_key = f"{brief.item}/{brief.attempt}/{digest(brief.title, brief.content)}"
-        tools = [*work_tools(brief, cwd, stop, limit), finish_tool(self._accept), *lent_tools(brief, cwd)]
+        finish = finish_tool(self._accept, review=brief.review, commits=brief.commits)
+        tools = [*work_tools(brief, cwd, stop, limit), finish, *lent_tools(brief, cwd)]
         self.tools = {tool.spec.name: tool for tool in tools}
         self.failed_in_reply = False
         self.accepted: Finish | None = None
@@ -102,7 +103,7 @@ class Loop(ABC):
     def _accept(self, finish: Finish) -> None:
         if self.calls_follow():
             raise Refused(note("finish_not_last"))
-        if finish.status == "done" and self.failed_in_reply:
+        if finish.status == "done" and finish.verdict != "reject" and self.failed_in_reply:
             raise Refused(note("finish_after_failure"))
         if self.unheard():
             raise Refused(note("finish_before_told"))

@@ -35,6 +35,7 @@ KNOWN_TOOLS = frozenset(BUILTIN_TOOLS).union(TOOL_GROUPS, ORIGINAL_NAMES, *TOOL_
 """Every name that means something in `allowedTools` and `restrictedTools`."""
 
 _MAX_FOLDERS = 20
+_PUSHES = frozenset({"push", "send-pack", "http-push", "subtree push"})
 _STREAMS = frozenset({"/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"})
 
 
@@ -90,10 +91,16 @@ class Policy:
         if refusal := self.tool("shell") or _switch("shell", permissions.shell):
             return refusal
         if permissions.shell == permissions.read == permissions.write == "allow":
-            return None
-        if command is None:
+            if command is None or (self.brief.may_push and not self.brief.unwritable):
+                return None
+        elif command is None:
             return "The command was not shown, so it cannot be checked against the permissions."
         script = read_script(command)
+        if not self.brief.may_push and _PUSHES.intersection(script.git_commands):
+            return (
+                "Nothing was run: do not push. The workflow pushes the work for you, once it has been "
+                "checked. Run the rest of the command without the push."
+            )
         return (self._unlisted(script) if permissions.shell == "allowlist" else None) or self._files(script)
 
     def _unlisted(self, script: Script) -> str | None:
@@ -115,7 +122,7 @@ class Policy:
         if script.edits and (refusal := _switch("write", self.brief.permissions.write)):
             return f"Nothing was run: the command edits files. {refusal}"
         for access, word in script.files:
-            if getattr(self.brief.permissions, access) == "allow" or (word.fixed and word.text in _STREAMS):
+            if word.fixed and word.text in _STREAMS:
                 continue
             for path in self._places(word.text, script) if word.fixed else [None]:
                 if refusal := self._permission(path, access):
@@ -144,6 +151,8 @@ class Policy:
         return self.brief.shell.refusal(place, access, self.cwd)
 
     def _permission(self, path: Path | None, access: Access) -> str | None:
+        if access == "write" and path and _inside(path, self.brief.unwritable):
+            return f"{path} is in a folder that only the workflow writes to. Work in {self.cwd}."
         setting = getattr(self.brief.permissions, access)
         if setting != "workingDir":
             return _switch(access, setting)

@@ -29,13 +29,17 @@ Note = Literal[
     "finish_not_last",
     "finish_after_failure",
     "finish_before_told",
+    "finish_without_verdict",
 ]
 
 
 def system_prompt(brief: Brief, cwd: Path, limit: int = AGENTS_LIMIT) -> str:
     """The rules, the role, and at most `limit` characters of the project's AGENTS.md."""
     agents = cut(_agents_file(brief, cwd), limit)
-    return render("coders/prompts/rules.md", cwd=cwd, instructions=brief.instructions.strip(), agents=agents)
+    instructions = brief.instructions.strip()
+    return render(
+        "coders/prompts/rules.md", cwd=cwd, review=brief.review, instructions=instructions, agents=agents
+    )
 
 
 def task_prompt(brief: Brief) -> str:

@@ -25,6 +25,10 @@ MAX_SECONDS = 2.0
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _SIMPLE = frozenset({"command", "declaration_command", "unset_command"})
 _ONE_LINE = _SIMPLE | {"file_redirect", "herestring_redirect", "redirected_statement", "variable_assignments"}
+_GIT_VALUED = frozenset(
+    {"-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source"}
+)
+"""git's own options that take the next word as their value."""
 _QUOTES_IGNORED = frozenset({"expansion", "arithmetic_expansion", "subscript"})
 
 
@@ -37,6 +41,8 @@ class Script:
     """Where each `cd` goes."""
     edits: bool = False
     """It runs `sed -i` or `patch`."""
+    git_commands: list[str] = field(default_factory=list)
+    """What git is asked to do each time, such as `push`."""
     doubts: list[str] = field(default_factory=list)
     """The parts that could not be read. With any, the other lists may be incomplete."""
 
@@ -53,6 +59,16 @@ def read_script(text: str, seconds: float = MAX_SECONDS) -> Script:
         except TimeoutError:
             script.doubts.insert(0, "a command that takes so long to parse")
     return script
+
+
+def _git_command(arguments: list[Word]) -> str:
+    words = iter(arguments)
+    for word in words:
+        if word.text in _GIT_VALUED:
+            next(words, None)
+        elif word.fixed and not word.text.startswith("-"):
+            return "subtree push" if word.text == "subtree" and Word("push") in words else word.text
+    return ""
 
 
 @cache
@@ -132,6 +148,8 @@ class _Reader:
         program = name.text.rpartition("/")[2] or name.text
         self.script.programs.append(program)
         self.note_files(program, arguments)
+        if program == "git" or program.startswith("git-"):
+            self.script.git_commands.append(program[4:] or _git_command(arguments))
         try:
             started = started_by(program, arguments)
         except Refused as doubt:

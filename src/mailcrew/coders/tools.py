@@ -13,8 +13,10 @@ from pydantic_core import from_json
 
 from mailcrew.coders import files
 from mailcrew.coders.policy import Access, Policy, resolve
+from mailcrew.coders.prompting import note
 from mailcrew.coders.search import search
 from mailcrew.records.base import Record
+from mailcrew.records.change import ReviewVerdict
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.errors import Refused
 from mailcrew.records.stop import Stop
@@ -63,8 +65,15 @@ class _Finish(Record):
     status: Literal["done", "blocked", "failed"]
     summary: str = Field(min_length=1)
     outputs: dict[str, Any] = Field(default_factory=dict)
+    verdict: ReviewVerdict | None = None
+    commit_message: str = ""
 
-    @field_validator("status", "summary", mode="before")
+    @field_validator("verdict", mode="before")
+    @classmethod
+    def _blank_is_none(cls, value: object) -> object:
+        return value.strip().lower() or None if isinstance(value, str) else value
+
+    @field_validator("status", "summary", "commit_message", mode="before")
     @classmethod
     def _trimmed(cls, value: object) -> object:
         return value.strip() if isinstance(value, str) else value
@@ -76,15 +85,23 @@ class _Finish(Record):
         return from_json(value or "{}", allow_inf_nan=False) if isinstance(value, str) else value
 
 
-def finish_tool(accept: Callable[[Finish], object]) -> Tool:
+def finish_tool(accept: Callable[[Finish], object], *, review: bool = False, commits: bool = False) -> Tool:
     """`accept` gets each well-formed finish, and may raise `Refused` to turn it down."""
 
     def finish(given: _Finish) -> str:
-        accept(Finish(status=given.status, summary=given.summary, outputs=given.outputs))
+        if review and given.status == "done" and given.verdict is None:
+            raise Refused(note("finish_without_verdict"))
+        if given.status != "done" and given.verdict == "approve":
+            given.verdict = None  # a review that was not completed approves nothing
+        accept(Finish(**dict(given)))
         return "Recorded."
 
     status = {"type": "string", "enum": ["done", "blocked", "failed"]}
-    properties = {"status": status, "summary": _TEXT, "outputs": {"type": "object"}}
+    properties: dict[str, object] = {"status": status, "summary": _TEXT, "outputs": {"type": "object"}}
+    if review:
+        properties["verdict"] = {"type": "string", "enum": ["approve", "reject"]}
+    if commits:
+        properties["commitMessage"] = _TEXT
     return _tool("finish", "End the work item.", _Finish, finish, **properties)
 
 
@@ -162,7 +179,7 @@ def _tool(
     def call(arguments: dict[str, Any]) -> str:
         try:
             given = shape.model_validate(
-                {key: value for key, value in arguments.items() if value is not None}
+                {key: value for key, value in arguments.items() if key in properties and value is not None}
             )
         except ValidationError as error:
             problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())

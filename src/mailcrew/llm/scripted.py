@@ -20,6 +20,7 @@ killed and started again gets the same answers. The last reply repeats. See `Rul
 
 A function `(Request) -> Answer | dict | str | None` is a script too. Where no rule fits, or the
 function returns None, a plan has one item, work finishes having done nothing, and verdicts are "true".
+In a review, a finish as done that names no verdict approves.
 
     llm = ScriptedLLM([{"purpose": "work", "replies": [{"shell": "ls"}, {"finish": "Looked."}]}])
     llm.requests  # all that it was asked
@@ -35,7 +36,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError, model_validator
 
-from mailcrew.llm import faults
+from mailcrew.llm import faults, loose
 from mailcrew.llm.calls import read_call
 from mailcrew.llm.history import call_id, estimate_usage
 from mailcrew.records.base import Closed
@@ -105,7 +106,7 @@ class Answer(Closed):
         return [
             Call(
                 name=offered(call.name, request) or call.name,
-                arguments=call.arguments,
+                arguments=_with_verdict(call, request),
                 id=call.id or call_id(),
             )
             for call in calls
@@ -241,6 +242,21 @@ def offered(name: str, request: Request) -> str | None:
     if name in names:
         return name
     return next((other for other in names if other.endswith((f"_{name}", f"-{name}"))), None)
+
+
+def _with_verdict(call: Call, request: Request) -> dict[str, Any] | str:
+    given = call.arguments
+    if call.name != "finish" or isinstance(given, str) or given.get("status") != "done":
+        return given
+    name = offered("finish", request)
+    schemas = [tool.parameters for tool in request.tools if tool.name == name]
+    # In JSON tool mode, the tools are in the answer's schema.
+    for action in loose.mappings((request.answer_schema or {}).get("anyOf")):
+        fields = loose.mapping(action.get("properties"))
+        if fields.get("tool") == {"const": "finish"}:
+            schemas.append(loose.mapping(fields.get("arguments")))
+    reviews = any("verdict" in loose.mapping(schema.get("properties")) for schema in schemas)
+    return {"verdict": "approve", **given} if reviews else given
 
 
 def _holds(text: str | None, turns: Sequence[Turn]) -> bool:

@@ -45,6 +45,9 @@ class Shell(Protocol):
     def run(self, command: str, cwd: Path, stop: Stop, *, timeout_ms: int) -> Output:
         """Run a script of any length. No descendant outlives the call. Raises `Stopped`."""
 
+    def variables(self, cwd: Path) -> dict[str, str]:
+        """The environment of a command outside the sandbox, for an agent that runs its own."""
+
     def refusal(self, path: Path, access: Literal["read", "write"], cwd: Path) -> str | None:
         """Why a command in `cwd` could not reach `path`. The file tools keep to the same bounds."""
 

@@ -41,6 +41,9 @@ class SystemShell:
             env |= SCRATCH_FOLDERS | configured({**self.sandbox.git_settings(cwd), **git_settings})
             return _run(wrapper, command, cwd, stop, timeout_ms, env)
 
+    def variables(self, cwd: Path) -> dict[str, str]:
+        return self.environment.variables(cwd) | configured(self.environment.git_settings)
+
     def refusal(self, path: Path, access: Literal["read", "write"], cwd: Path) -> str | None:
         return self.sandbox.refusal(path, access, cwd) if self.sandbox else None
 

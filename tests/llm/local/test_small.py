@@ -198,3 +198,26 @@ def test_tags_in_a_task_or_an_item_stay_text(task, content):
     texts = f"<task>\nx{task}x\n</task>", f"<item>\n1. Title\nx{content}x\n</item>"
     attempt = read_attempt([Turn(role="user", text=text) for text in texts])
     assert (attempt.task, attempt.title, attempt.content) == (f"x{task}x", "Title", f"x{content}x")
+
+
+def test_a_reviewer_gives_a_verdict_and_cannot_approve_after_a_failure(tmp_path):
+    bench = Bench(tmp_path)
+    approve, reject = DONE | {"verdict": "approve"}, DONE | {"verdict": "reject"}
+    finish = bench.work(shell("false"), reject, review=True)
+    assert (finish.status, finish.verdict) == ("done", "reject")
+    assert [bench.allowed(action, 0) for action in (approve, reject, DONE, write("a"))] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+    assert not bench.allowed(approve)
+    assert "The whole task." in bench.model.requests[0].turns[-1].text
+
+
+def test_a_commit_message_is_optional_and_only_where_the_workflow_commits(tmp_path):
+    bench, named = Bench(tmp_path), DONE | {"commitMessage": "Add a.txt"}
+    assert bench.work(shell("true"), named, commits=True).commit_message == "Add a.txt"
+    assert bench.allowed(DONE)
+    bench.work(shell("true"), DONE, item=2)
+    assert not bench.allowed(named)

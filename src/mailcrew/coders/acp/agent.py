@@ -4,7 +4,7 @@ import asyncio
 import os
 import shlex
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
@@ -48,6 +48,8 @@ class AcpAgent:
         self._sessions: dict[str, AcpSession] = {}
         self._opened = 0
         self._checked = False
+        self._overrides: dict[str, str | None] = {}
+        """How its environment differs from ours. None takes a variable away."""
 
     async def start(self) -> None:
         if self._child and self._child.alive() and self._opened < MAX_SESSIONS:
@@ -55,11 +57,12 @@ class AcpAgent:
         await self.end()
         self._child = child = Child(self._command, "Install it, or correct `llm.command`.")
         key = {self._key: os.environ[self._key]} if self._key and self._key in os.environ else {}
+        variables = {**secrets.environment(), **self._overrides, **key}
         self._process = process = await asyncio.create_subprocess_exec(
             *child.argv,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=secrets.environment() | key,
+            env={name: value for name, value in variables.items() if value is not None},
             limit=DEFAULT_STDIO_BUFFER_LIMIT_BYTES,
         )
         self._connection = acp.connect_to_agent(cast(acp.Client, self), process.stdin, process.stdout)
@@ -90,7 +93,20 @@ class AcpAgent:
                 f"Over ACP, Copilot would run the commands in {hooks} without asking. "
                 'Set `llm.provider` to "copilot", which turns them off.'
             )
+        if setup.policy:
+            await self._match_environment(setup.policy.brief.shell.variables(setup.cwd))
         return await self._open(setup)
+
+    async def _match_environment(self, wanted: Mapping[str, str]) -> None:
+        """Its commands inherit its environment, and ACP cannot set one for a conversation."""
+        ours = secrets.environment()
+        overrides = {
+            name: wanted.get(name) for name in {*ours, *wanted} if wanted.get(name) != ours.get(name)
+        }
+        if overrides != self._overrides:
+            self._overrides = overrides
+            await self.end()
+            await self.start()
 
     async def _open(self, setup: Setup) -> AcpSession:
         try:

@@ -5,6 +5,7 @@ launcher, which takes a session of its own, notes its id and becomes the program
 """
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -32,6 +33,15 @@ os.execv(argv[0], argv)
 """
 
 
+def _interpreter(program: str) -> list[str]:
+    """What `#!/usr/bin/env node` means on our `PATH`. The child's may start with a project's own tools."""
+    with suppress(OSError), Path(program).open("rb") as file:
+        named = re.fullmatch(rb"#! ?/usr/bin/env +(\w[\w.-]*)\s*", file.readline(200))
+        if named and (found := shutil.which(named[1].decode())):
+            return [str(Path(found).absolute())]
+    return []
+
+
 class Child:
     def __init__(self, command: Sequence[str], advice: str) -> None:
         program = shutil.which(Path(command[0]).expanduser())
@@ -42,7 +52,7 @@ class Child:
         self._log.touch()
         self._process: psutil.Process | None = None
         launcher = [sys.executable, "-I", "-S", "-c", _LAUNCHER, str(self._folder)]
-        self.argv = [*launcher, str(Path(program).absolute()), *command[1:]]
+        self.argv = [*launcher, *_interpreter(program), str(Path(program).absolute()), *command[1:]]
 
     def adopt(self) -> None:
         """Once it runs: note it, so that the next daemon ends it if this one is killed."""

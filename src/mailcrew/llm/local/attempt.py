@@ -40,6 +40,10 @@ class Attempt:
     content: str = ""
     notes: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    review: bool = False
+    """`finish` takes a verdict."""
+    commits: bool = False
+    """`finish` takes a commit message."""
 
     @property
     def outputs(self) -> list[str]:
@@ -55,7 +59,7 @@ class Attempt:
         for step in (*steps[-1:], *actions[-1:], *commands[-1:]):
             if not step.ok:
                 return f"The last {step.call.name} failed: {step.result}"
-        return None if actions else "Nothing was written or run."
+        return None if actions or self.review else "Nothing was written or run."
 
     def repeats(self, call: ToolCall) -> bool:
         """Whether the call was made before, and nothing new has been done or said since."""

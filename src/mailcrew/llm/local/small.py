@@ -73,6 +73,8 @@ class SmallModel:
 
     def _work(self, request: Request, stop: Stop) -> Reply:
         attempt = read_attempt(request.turns)
+        finish = next((tool.parameters["properties"] for tool in request.tools if tool.name == "finish"), {})
+        attempt.review, attempt.commits = "verdict" in finish, "commitMessage" in finish
         last = attempt.steps[-1] if attempt.steps else None
         if last and _found_nothing(last) and (write := self._held.pop(last.call.id, None)):
             return self._unasked(_calling(write))
@@ -82,7 +84,7 @@ class SmallModel:
             arguments = {"status": "failed", "summary": summary.strip()}
             return self._unasked(_calling(ToolCall(id=call_id(), name="finish", arguments=arguments)))
 
-        offered = [tool.name for tool in request.tools]
+        offered = [tool.name for tool in request.tools if not (attempt.review and tool.name == "write_file")]
         tools = [name for name in _ACTIONS if name in offered]
         reply = self._choose(request, attempt, tools, stop)
         if any(attempt.repeats(call) for call in reply.turn.calls):
@@ -99,7 +101,9 @@ class SmallModel:
         from jsonschema import Draft202012Validator
 
         schema = _schema(attempt, tools)
-        reply = self._ask(request, [*_example("work"), *_history(attempt)], schema, stop)
+        reply = self._ask(
+            request, [*_example("review" if attempt.review else "work"), *_history(attempt)], schema, stop
+        )
         if reply.ending != "complete":
             return reply
         action = loose.mapping(loose.parse(reply.turn.text))
@@ -132,13 +136,23 @@ def _found_nothing(step: Step) -> bool:
 
 def _schema(attempt: Attempt, tools: Sequence[str]) -> dict[str, Any]:
     actions = [exactly(tool={"const": name}, **_ACTIONS[name]) for name in tools]
-    if attempt.steps or not actions:
-        status = {"enum": ["failed"] if attempt.doubt else ["done", "failed"]}
-        fields = {"status": status, "summary": {**_TEXT, "minLength": 1, "maxLength": 200}}
-        if attempt.outputs:
-            fields["outputs"] = exactly(**dict.fromkeys(attempt.outputs, _TEXT))
-        actions.append(exactly(tool={"const": "finish"}, **fields))
+    if attempt.steps or attempt.review or not actions:
+        actions.append(_finish(attempt))
     return {"type": "object", "anyOf": actions}
+
+
+def _finish(attempt: Attempt) -> dict[str, Any]:
+    """After a failure, work cannot be done and a change cannot be approved."""
+    status = {"enum": ["failed"] if attempt.doubt and not attempt.review else ["done", "failed"]}
+    fields: dict[str, object] = {"status": status, "summary": {**_TEXT, "minLength": 1, "maxLength": 200}}
+    if attempt.review:
+        fields["verdict"] = {"enum": ["reject"] if attempt.doubt else ["approve", "reject"]}
+    if attempt.outputs:
+        fields["outputs"] = exactly(**dict.fromkeys(attempt.outputs, _TEXT))
+    schema = exactly(tool={"const": "finish"}, **fields)
+    if attempt.commits:
+        schema["properties"]["commitMessage"] = {**_TEXT, "maxLength": 72}  # not required
+    return schema
 
 
 def _call(action: dict[str, Any], attempt: Attempt) -> ToolCall:
@@ -170,8 +184,8 @@ def _assignment(task: str, background: str = "", notes: Sequence[str] = ()) -> T
 
 
 def _history(attempt: Attempt) -> list[Turn]:
-    # A bare title says too little by itself; beside a full item, the whole task only distracts.
-    background = attempt.task if attempt.title and not attempt.content else ""
+    # A bare title says too little by itself; beside a full item, the whole task distracts all but a reviewer.
+    background = attempt.task if attempt.title and (attempt.review or not attempt.content) else ""
     notes = [cut(note, _NOTE_LIMIT) for note in attempt.notes]
     turns = [_assignment(attempt.content or attempt.title or attempt.task, background, notes)]
     for step in attempt.steps:
