@@ -63,6 +63,8 @@ class Snapshot(Record):
     tree: str
     head: str | None = None
     branch: str | None = None
+    merge_heads: list[str] = Field(default_factory=list)
+    """The other commits of a merge that is not committed yet."""
 
 
 class Finish(Record):

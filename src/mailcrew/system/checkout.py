@@ -15,14 +15,16 @@ from pathlib import Path
 from typing import Literal
 
 from mailcrew.records.change import FileChange
-from mailcrew.records.errors import MailcrewError
+from mailcrew.records.errors import MailcrewError, Refused
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Snapshot
 from mailcrew.system import durable, secrets
 from mailcrew.system.git import git
+from mailcrew.system.ignored import Ignored, named
+from mailcrew.system.kept_files import KeptFiles, copy_command
 from mailcrew.system.repository import Repository, text
-from mailcrew.system.restore import restore
-from mailcrew.system.salvage import Salvage
+from mailcrew.system.restore import restore, restore_submodules
+from mailcrew.system.salvage import Salvage, safe_name
 from mailcrew.system.side_index import SideIndex
 from mailcrew.workflow.text import count
 
@@ -30,6 +32,7 @@ _INSTRUCTIONS = ".github/copilot-instructions.md"
 # The second hides the first until the folder is a repository.
 _OURS = (_INSTRUCTIONS, ".github/.gitignore")
 _STATUSES: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
+_MOST_ROUNDS = 20
 _locks: dict[Path, threading.RLock] = {}
 
 
@@ -38,10 +41,11 @@ class Checkout:
         """`scratch` is ours, outside the folder. Several checkouts may share it."""
         self.folder = folder
         name = hashlib.sha256(os.fsencode(os.path.relpath(folder, scratch))).hexdigest()[:12]
-        self._scratch = scratch.absolute() / name
-        self._excludes = self._scratch / "exclude"
-        self._index = SideIndex(self._scratch, self._excludes)
-        self._lock = _locks.setdefault(self._scratch, threading.RLock())
+        self.scratch = scratch.absolute() / name
+        self._excludes = self.scratch / "exclude"
+        self._index = SideIndex(self.scratch, self._excludes)
+        self._kept = KeptFiles(scratch.absolute() / "kept")
+        self._lock = _locks.setdefault(self.scratch, threading.RLock())
 
     def clone(self, url: str, stop: Stop) -> None:
         """Does nothing if the folder is a repository. The clone appears whole or not at all."""
@@ -120,34 +124,52 @@ class Checkout:
             return not repository.git("ls-tree", self._index.tree(repository), "--", path)
 
     def salvage(self, name: str) -> str | None:
-        """Keep uncommitted and unpushed work under refs. Says how to get it back; None if there is none."""
-        with self._lock:
-            repository = self._repository()
-            return self._salvage(repository).everything(self._snapshot(repository), name)
+        """Keep all that a reset, a clean or a checkout could destroy, also in submodules.
+
+        Says how to get it back; None if there is nothing to say.
+        """
+        return "\n".join(filter(None, self._keep_all(name, ""))) or None
 
     def keep(self, snapshot: Snapshot, name: str) -> str | None:
         """Pin a snapshot, and return its ref; None for an empty folder with no commit."""
         with self._lock:
             return self._salvage(self._repository()).keep(snapshot, name)
 
-    def restore(self, snapshot: Snapshot) -> None:
+    def restore(self, snapshot: Snapshot) -> str | None:
         """Put back a snapshot's branch and uncommitted work, in place of what is there: salvage first.
 
         No branch is rewound. Raises `Refused`, leaving a clean tree, if the work no longer applies.
         A folder that was not a repository only gets back the files that it has lost.
+        Files that only the replaced tree's rules ignored are moved out; says how to get those back.
         """
         with self._lock:
             repository = self._repository()
-            if self._snapshot(repository) != snapshot:
-                restore(repository, snapshot, self._index.env, self._scratch / "spare")
+            if self._snapshot(repository) == snapshot:
+                return None
+            in_git = snapshot.head or snapshot.branch
+            if in_git and not repository.is_shadow:
+                # Salvage does not know of this tree, whose files may take the place of ignored ones.
+                paths = self._status(repository).get("!!", [])
+                trees = [repository.tree_of(repository.head()[0]), snapshot.tree]
+                Ignored(repository, self.scratch / "restore", self._kept).keep(
+                    paths, (), trees, "restore", ""
+                )
+            try:
+                restore(repository, snapshot, self._index.env, self.scratch / "spare")
+            except Refused:
+                self._match_index(repository)
+                raise
+            return self._match_index(repository) if in_git else None
 
     def prune(self, older_than: datetime, keep: Collection[str] = ()) -> int:
-        """Drop the refs last kept before `older_than`, unless under a name in `keep`. Returns how many."""
+        """Drop what was last kept before `older_than`, unless under a name in `keep`. Returns how much."""
+        dropped = self._kept.prune(older_than, {safe_name(name) for name in keep})
         if not self.folder.is_dir():
-            return 0
+            return dropped
         with self._lock:
             repository = self._repository()
-            dropped = self._salvage(repository).prune(older_than, keep)
+            dropped += self._salvage(repository).prune(older_than, keep)
+            dropped += sum(inner.prune(older_than, keep) for inner in self._submodules(repository).values())
             if repository.is_shadow and not keep:
                 # Nobody else tidies the shadow, and with no task alive no snapshot in it is in use.
                 repository.git("prune", f"--expire={older_than.isoformat()}", env=self._index.env)
@@ -156,10 +178,10 @@ class Checkout:
     def remove(self) -> None:
         """Delete the folder, and all that we keep about it."""
         with self._lock:
-            for folder in (self.folder, self._scratch):
+            for folder in (self.folder, self.scratch):
                 if folder.exists():
                     shutil.rmtree(folder)
-        _locks.pop(self._scratch, None)
+        _locks.pop(self.scratch, None)
 
     def layout(self, limit: int) -> str:
         """The files, in at most `limit` characters. Folders too deep to fit are given as counts."""
@@ -181,15 +203,74 @@ class Checkout:
 
     def _repository(self) -> Repository:
         durable.make_folder(self.folder)
-        return Repository(self.folder.absolute(), self._scratch / "shadow.git")
+        return Repository(self.folder.absolute(), self.scratch / "shadow.git")
 
     def _salvage(self, repository: Repository) -> Salvage:
-        return Salvage(repository, self._scratch / "salvage.json")
+        return Salvage(repository, self.scratch / "salvage.json")
+
+    def _keep_all(self, name: str, at: str) -> list[str | None]:
+        """`at` is the path from the project folder to this one, if this is a submodule."""
+        with self._lock:
+            repository = self._repository()
+            salvage, snapshot = self._salvage(repository), self._snapshot(repository)
+            if repository.is_shadow:
+                return [salvage.everything(snapshot, name)]
+            status, submodules = self._status(repository), self._submodules(repository)
+            staged = any(code[0] in "MAT" and code[1] in "MDT" for code in status)
+            ignored = [path for path in status.get("!!", []) if path not in _OURS]
+            nested = [*(path for path in status.get("??", []) if path.endswith("/")), *submodules]
+            trees = salvage.likely_trees(snapshot.head) if ignored else []
+            said = [
+                salvage.everything(snapshot, name, at, staged),
+                Ignored(repository, self.scratch, self._kept).keep(
+                    ignored, nested, trees, safe_name(name), at
+                ),
+            ]
+            for path, inner in submodules.items():
+                said += inner._keep_all(name, at + path)
+            return said
+
+    def _status(self, repository: Repository) -> dict[str, list[str]]:
+        """Paths by their two-letter status. An ignored folder is one path, and is not looked into."""
+        options = ("--ignored=matching", "--untracked-files=all", "--ignore-submodules=all", "--no-renames")
+        status: dict[str, list[str]] = {}
+        for row in repository.names("status", "--porcelain", "-z", *options):
+            status.setdefault(row[:2], []).append(row[3:])
+        return status
+
+    def _submodules(self, repository: Repository) -> dict[str, "Checkout"]:
+        """Those that are checked out, by their path and a slash."""
+        paths = (path for path in repository.submodules() if repository.holds(repository.folder / path))
+        return {f"{path}/": self._inner(repository.folder / path) for path in paths}
+
+    def _inner(self, folder: Path) -> "Checkout":
+        """What we keep about it goes when this checkout is removed."""
+        inner = Checkout(folder, self.scratch)
+        inner._kept, inner._lock = self._kept, self._lock
+        _locks.pop(inner.scratch, None)
+        return inner
+
+    def _match_index(self, repository: Repository) -> str | None:
+        """After a restore: move out what the side index does not have, and check its submodules out."""
+        restore_submodules(repository, self._index.env)
+        said = []
+        # Moving a .gitignore out uncovers more.
+        for _ in range(_MOST_ROUNDS):
+            paths = repository.names("ls-files", "-z", "--others", "--exclude-standard", env=self._index.env)
+            if not paths:
+                break
+            kept = self._kept.move(repository.folder, paths, "restore")
+            said.append(
+                f"Files that another task left are moved away ({named(paths)}); "
+                f"to get them back: {copy_command(kept)}"
+            )
+        return "\n".join(said) or None
 
     def _snapshot(self, repository: Repository) -> Snapshot:
         self._share_excludes(repository)
         head, branch = repository.head()
-        return Snapshot(tree=self._index.tree(repository), head=head, branch=branch)
+        tree = self._index.tree(repository)
+        return Snapshot(tree=tree, head=head, branch=branch, merge_heads=repository.merge_heads())
 
     def _share_excludes(self, repository: Repository) -> None:
         """The folder may have become a repository since `exclude` was called."""

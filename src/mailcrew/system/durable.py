@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -67,6 +69,18 @@ def remove(path: Path) -> None:
     if path.exists():
         path.unlink()
         sync_folder(path.parent)
+
+
+def remove_tree(folder: Path) -> None:
+    """Build tools leave folders that are read-only."""
+    if not folder.exists():
+        return
+    for parent, folders, _ in os.walk(folder):
+        for inner in (Path(parent, name) for name in folders):
+            if not inner.is_symlink():
+                with suppress(OSError):  # another user's, which the removal reports
+                    inner.chmod(0o700)
+    shutil.rmtree(folder)
 
 
 def _put(path: Path, how: str, content: str | bytes, mode: int | None = None) -> None:

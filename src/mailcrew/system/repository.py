@@ -5,6 +5,7 @@ A model may have written the project's git config, so no program that it names i
 
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,7 +13,17 @@ from mailcrew.system import durable
 from mailcrew.system.git import configured, git_bytes
 
 _OBJECT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_PROGRAMS = r"^(filter\..*\.(clean|smudge|process|required)|merge\..*\.driver|hook\..*\.command)$"
+_PROGRAMS = (
+    r"^(filter\..*\.(clean|smudge|process|required)|merge\..*\.driver|hook\..*\.command"
+    r"|lfs\.extension\..*|lfs\.customtransfer\..*\.path)$"
+)
+_LFS = {
+    "filter.lfs.clean": "git-lfs clean -- %f",
+    "filter.lfs.smudge": "git-lfs smudge -- %f",
+    "filter.lfs.process": "git-lfs filter-process",
+    "filter.lfs.required": "true",
+}
+_GITLINK = (0o160000).to_bytes(4, "big")
 _HARMLESS = {"required": "false", "driver": "git merge-file %A %O %B", "command": "true"}
 _IDENTITY = {
     f"GIT_{who}_{what}": value
@@ -29,7 +40,7 @@ class Repository:
         own = _own(folder)
         self.is_shadow = own is None
         self.path = own or _make(shadow)
-        self.common = self.path / (text(self.path / "commondir").strip() or ".")
+        self.common = _common(self.path)
         """Where a linked work tree's refs and objects are."""
         self._shadow_objects = shadow / "objects"
         self._env = {
@@ -37,9 +48,11 @@ class Repository:
             "GIT_WORK_TREE": str(folder),
             "GIT_ALLOW_PROTOCOL": "none",  # a partial clone would fetch, by a command from its config
             "GIT_LITERAL_PATHSPECS": "1",
+            "GIT_NO_REPLACE_OBJECTS": "1",  # or a ref could make one commit pass for another
             **_IDENTITY,
         }
-        self._env |= configured({"core.splitIndex": "false", "gc.auto": "0", **self._disarmed()})
+        settings = {"core.splitIndex": "false", "core.ignoreStat": "false", "gc.auto": "0"}
+        self._env |= configured(settings | self._disarmed())
 
     def raw(
         self,
@@ -80,6 +93,33 @@ class Repository:
             commit = self.resolve("HEAD") or ""
         return commit or None, ref.removeprefix("refs/heads/") or None
 
+    def merge_heads(self) -> list[str]:
+        return _OBJECT.findall(text(self.path / "MERGE_HEAD"))
+
+    def submodules(self, env: Mapping[str, str] | None = None) -> dict[str, str]:
+        """By path, the commit that the index has for each repository that it points to."""
+        index = Path((env or {}).get("GIT_INDEX_FILE", self.path / "index"))
+        # An index without that mode has none, which saves a process in most projects.
+        if not (self.folder / ".gitmodules").exists() and not (
+            index.is_file() and _GITLINK in index.read_bytes()
+        ):
+            return {}
+        rows = (row.partition("\t") for row in self.names("ls-files", "-z", "--stage", env=env))
+        return {path: entry.split()[1] for entry, _, path in rows if entry.startswith("160000")}
+
+    def holds(self, inner: Path) -> bool:
+        """Whether `inner` is a repository that lies wholly inside this one: its `.git` may point anywhere."""
+        own = _own(inner)
+        if not own or inner.resolve() != self.folder.resolve() / inner.relative_to(self.folder):
+            return False
+        roots = (self.folder.resolve(), self.common.resolve())
+        places = (own.resolve(), _common(own).resolve())
+        return all(any(place.is_relative_to(root) for root in roots) for place in places)
+
+    def names(self, *args: str, env: Mapping[str, str] | None = None) -> list[str]:
+        """What a command with `-z` lists."""
+        return os.fsdecode(self.raw(*args, env=env)).split("\0")[:-1]
+
     def resolve(self, name: str) -> str | None:
         return self.git("rev-parse", "-q", "--verify", name, check=False) or None
 
@@ -88,18 +128,23 @@ class Repository:
         return self.git("rev-parse", f"{commit}^{{tree}}") if commit else self.git("mktree")
 
     def _disarmed(self) -> dict[str, str]:
-        """Settings that cancel the filters and drivers of the project's own config."""
+        """Settings that cancel the filters and drivers of the project's own config, but for standard LFS."""
         if self.is_shadow or not re.search('filter|merge *[".]|hook|include|worktree', self._config()):
             return {}
         listed = self.raw(
             "config", "-z", "--show-scope", "--name-only", "--get-regexp", _PROGRAMS, check=False
         )
         fields = [os.fsdecode(field) for field in listed.split(b"\0")]
-        return {
+        settings = {
             key: _HARMLESS.get(key.rpartition(".")[2], "")
             for scope, key in zip(fields[::2], fields[1::2], strict=False)
             if scope in ("local", "worktree")
         }
+        extended = any(key.startswith("lfs.extension.") for key in settings)  # git-lfs would run them
+        if settings.keys() & _LFS.keys() and not extended and shutil.which("git-lfs"):
+            # Nothing is downloaded: a file whose content is not in this repository stays a pointer.
+            settings |= _LFS | {"lfs.url": self.common.resolve().as_uri(), "lfs.skipDownloadErrors": "true"}
+        return settings
 
     def _config(self) -> str:
         return text(self.common / "config").lower()
@@ -116,6 +161,10 @@ def _own(folder: Path) -> Path | None:
     if path.is_file():
         path = folder / text(path).removeprefix("gitdir:").strip()
     return path if (path / "HEAD").is_file() else None
+
+
+def _common(path: Path) -> Path:
+    return path / (text(path / "commondir").strip() or ".")
 
 
 def _make(shadow: Path) -> Path:

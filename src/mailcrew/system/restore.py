@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mailcrew.records.errors import Refused
 from mailcrew.records.work import Snapshot
+from mailcrew.system import durable
 from mailcrew.system.git import GitError
 from mailcrew.system.repository import Repository
 
@@ -36,12 +37,56 @@ def restore(repository: Repository, snapshot: Snapshot, index: dict[str, str], s
     repository.git("reset", "-q")
     if any((repository.path / name).is_dir() for name in ("rebase-merge", "rebase-apply")):
         repository.git("rebase", "--quit")
+    if tree and tip and snapshot.merge_heads:
+        _resume_merge(repository, snapshot.merge_heads, tip, tree)
     if not tree:
         raise Refused(
             f"The branch {snapshot.branch} moved on while the task waited, and the task's work conflicts "
             f"with it. The folder is now clean at the branch's tip. To see the work: "
             f"git diff {repository.tree_of(base)[:12]} {snapshot.tree[:12]}"
         )
+
+
+def restore_submodules(repository: Repository, index: dict[str, str] | None = None) -> None:
+    """Put each at the commit that the index names, if its objects are here. Nothing is fetched."""
+    for path, commit in repository.submodules(index).items():
+        folder = repository.folder / path
+        emptied = folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir())
+        if emptied and (store := _store_of(repository, path)):
+            durable.write(folder / ".git", os.fsencode(f"gitdir: {os.path.relpath(store, folder)}\n"))
+        if not repository.holds(folder):
+            continue
+        inner = Repository(folder, folder / ".git")
+        if not inner.resolve(f"{commit}^{{commit}}"):
+            if emptied:
+                (folder / ".git").unlink()
+            continue
+        if emptied or inner.head()[0] != commit:
+            inner.git("checkout", "-q", "--force", "--detach", commit)
+        restore_submodules(inner)
+
+
+def _store_of(repository: Repository, path: str) -> Path | None:
+    """Where git keeps a submodule's repository, also while its folder is empty."""
+    options = ("-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
+    for row in os.fsdecode(repository.raw("config", *options, check=False)).split("\0"):
+        key, _, value = row.partition("\n")
+        store = repository.path / "modules" / key.removeprefix("submodule.").removesuffix(".path")
+        inside = store.resolve().is_relative_to(repository.path.resolve() / "modules")
+        if value == path and inside and (store / "HEAD").is_file():
+            return store
+    return None
+
+
+def _resume_merge(repository: Repository, heads: list[str], tip: str, tree: str) -> None:
+    """What the merge brought is staged again, or a plain `git commit` would record it as undone."""
+    for head in heads:
+        base = repository.git("merge-base", tip, head, check=False) or repository.tree_of(None)
+        if paths := repository.raw("diff-tree", "-r", "-z", "--name-only", base, head):
+            repository.raw("reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul", tree, stdin=paths)
+    durable.write(repository.path / "MERGE_MSG", f"Merge {', '.join(head[:12] for head in heads)}\n")
+    durable.write(repository.path / "MERGE_MODE", "no-ff")
+    durable.write(repository.path / "MERGE_HEAD", "".join(f"{head}\n" for head in heads))
 
 
 def _replay(repository: Repository, base: str, work: str, tip: str, spare: Path) -> str | None:

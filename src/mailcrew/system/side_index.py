@@ -13,7 +13,7 @@ from mailcrew.system.git import GitError
 from mailcrew.system.repository import Repository, text
 
 # For a folder that is not a repository, and so has had no reason to keep a .gitignore.
-_CLUTTER = (
+CLUTTER = (
     "*.py[co] .DS_Store .cache/ .gradle/ .mypy_cache/ .next/ .pytest_cache/ .ruff_cache/ .tox/ .venv/ "
     "__pycache__/ node_modules/ target/ venv/"
 )
@@ -46,10 +46,7 @@ class SideIndex:
         """With no `sources`, the index is made afresh."""
         fresh = not sources
         sources = sources or self._seed(repository)
-        paths = self._changed(repository, repository.folder, self.env)
-        if fresh and (repository.path / "MERGE_MSG").exists():
-            unmerged = repository.raw("ls-files", "-z", "--unmerged", env=self.env).split(b"\0")[:-1]
-            paths += [entry.partition(b"\t")[2] for entry in unmerged]
+        paths = self._changed(repository, repository.folder, self.env, fresh)
         # git never drops a file from an index because it has become ignored, so we watch for that.
         folders = {folder for path in paths for folder in Path(os.fsdecode(path)).parents}
         rules = _versions(repository.folder / folder / ".gitignore" for folder in folders)
@@ -73,14 +70,27 @@ class SideIndex:
                 stdin = b"".join(path + b"\0" for path in listed)
                 repository.raw("update-index", *options, "-z", "--stdin", env=self.env, stdin=stdin)
 
-    def _changed(self, repository: Repository, folder: Path, env: dict[str, str]) -> list[bytes]:
-        """Unlike `git add`, this never runs git under the config of a repository inside the folder."""
-        options = [f"--exclude={pattern}" for pattern in _CLUTTER.split()] if repository.is_shadow else []
+    def _changed(
+        self, repository: Repository, folder: Path, env: dict[str, str], fresh: bool = False
+    ) -> list[bytes]:
+        """Unlike `git add`, this never runs git under the config of a repository inside the folder.
+
+        A `fresh` index has the user's conflicts, and the marks that keep git from looking at a file.
+        """
+        options = [f"--exclude={pattern}" for pattern in CLUTTER.split()] if repository.is_shadow else []
         if folder == repository.folder and self._excludes.exists():
             options.append(f"--exclude-from={self._excludes}")
-        listed = repository.raw("ls-files", "-z", "-o", "-m", "--exclude-standard", *options, env=env)
+        if fresh:
+            options.append("--cached")
+        listed = repository.raw("ls-files", "-z", "-v", "-o", "-m", "--exclude-standard", *options, env=env)
+        rows = [(row[:1], row[2:]) for row in listed.split(b"\0")[:-1] if not row.startswith(b"H")]
+        # A sparse checkout marks files that are not there, and those have not been deleted.
+        rows = [(tag, p) for tag, p in rows if tag not in b"Ss" or os.path.lexists(folder / os.fsdecode(p))]
+        if marked := b"".join(path + b"\0" for tag, path in rows if tag in b"hSs"):
+            for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+                repository.raw("update-index", option, "-z", "--stdin", env=env, stdin=marked)
         paths = []
-        for path in listed.split(b"\0")[:-1]:
+        for path in dict.fromkeys(path for _, path in rows):
             if path.endswith(b"/"):
                 # A repository that is no submodule, as `cargo new` makes: its files are work too.
                 inner = folder / os.fsdecode(path)

@@ -3,26 +3,30 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import structlog
 from pydantic import Field
 
 from mailcrew.daemon.desk import Desk
-from mailcrew.daemon.upkeep.clone import BUNDLE, Clone, empty, rescue_command
+from mailcrew.daemon.upkeep.clone import BUNDLE, Clone, Work, rescue_command
 from mailcrew.daemon.upkeep.retention import LEDGER
 from mailcrew.records.base import Record
+from mailcrew.records.change import Change
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.notebook import Summary
 from mailcrew.records.run import FORMAT_VERSION
-from mailcrew.steps.folders import ref_name
 from mailcrew.store import formats
 from mailcrew.system import durable, secrets
 from mailcrew.system.checkout import Checkout
+from mailcrew.system.salvage import ref_name
 from mailcrew.workflow.text import count
 
 log = structlog.get_logger()
 
 PATCH = "changes.patch"
+CHANGE_PATCH = "change.patch"
+SET_ASIDE = "set-aside"
 _GRACE = timedelta(hours=1)
 _PATCH_BYTES = 1_000_000
 
@@ -57,6 +61,7 @@ class Sweep:
 
     def run(self) -> None:
         pruned = {"clone": self._clones(), "transcript": self._transcripts()}
+        self._empty_trash()
         durable.write(self._store.internal / LEDGER, self._progress.model_dump_json())
         pruned["salvage ref"] = self._refs()
         pruned["A2A message"] = self._a2a()
@@ -78,11 +83,12 @@ class Sweep:
                     (run.ended_at or self._now) >= self._before
                     or task in self._alive
                     or not self._claim(task)
+                    or not self._set_aside_pruned(folder, task)
                 ):
                     progress.spared.append(number)
                 else:
                     pruned += (folder / "transcript.jsonl").exists()
-                    for name in ("transcript.jsonl", PATCH):
+                    for name in ("transcript.jsonl", PATCH, CHANGE_PATCH):
                         durable.remove(folder / name)
             progress.next_run += number == progress.next_run
         self._claim(None)
@@ -107,11 +113,26 @@ class Sweep:
                 if clone.folder.exists():
                     self.stuck[task] = f"{error} Save what you need from {clone.folder}, and delete it."
         self._claim(None)
-        try:
-            empty(internal / "trash")
-        except OSError as error:
-            log.warning("pruning_failed", text=f"{internal / 'trash'} cannot be emptied: {error}")
         return removed
+
+    def _empty_trash(self) -> None:
+        trash = self._store.internal / "trash"
+        try:
+            durable.remove_tree(trash)
+        except OSError as error:
+            log.warning("pruning_failed", text=f"{trash} cannot be emptied: {error}")
+
+    def _set_aside_pruned(self, folder: Path, task: str) -> bool:
+        """Remove what a run moved out of the project folder. Its repositories are bundled first."""
+        aside = Clone(folder / SET_ASIDE, self._store.internal)
+        try:
+            if aside.folder.is_dir():
+                self._bundle(aside, aside.nested_work(task), folder / f"{SET_ASIDE}.bundle", task)
+                aside.discard(self._store.internal / "trash")
+        except (OSError, MailcrewError) as error:
+            self.stuck[task] = f"{error} Save what you need from {aside.folder}, and delete it."
+            return False
+        return True
 
     def _spent(self, clone: Clone, last: Summary) -> bool:
         """A failed task may be retried, so its clone stays for the whole period."""
@@ -127,13 +148,26 @@ class Sweep:
         return True
 
     def _keep_work(self, clone: Clone, last: Summary) -> None:
-        if work := clone.unique_work(ref_name(last.id, last.task_id)):
-            bundle = self._store.folder(last.id) / BUNDLE
-            clone.bundle(work, bundle)
+        task, bundle = last.task_id, self._store.folder(last.id) / BUNDLE
+        self._bundle(clone, clone.unique_work(ref_name(last.id, task)), bundle, task)
+        change = self._change(last)
+        # The built-in steps upload LFS content themselves.
+        if not (change and change.pushed) and (kept := clone.keep_unsent_lfs(bundle)):
             text = (
-                f"Work that is on no remote is kept; to get it back: {rescue_command(bundle, last.task_id)}"
+                f"LFS content that the remote may lack is kept in {kept}. It belongs in a clone's .git/lfs."
             )
-            log.info("work_bundled", text=text, task=last.task_id)
+            log.info("work_bundled", text=text, task=task)
+
+    def _change(self, summary: Summary) -> Change | None:
+        with suppress(formats.Damaged):
+            return self._store.run(summary.id).change
+        return None
+
+    def _bundle(self, clone: Clone, work: list[Work], bundle: Path, task: str) -> None:
+        if work:
+            clone.bundle(work, bundle)
+            text = f"Work that is on no remote is kept; to get it back: {rescue_command(bundle, task)}"
+            log.info("work_bundled", text=text, task=task)
 
     def _keep_patches(self, checkout: Checkout, runs: list[Summary]) -> None:
         """So that `agent show --diff` outlives the clone."""
@@ -143,6 +177,11 @@ class Sweep:
                     spans = self._store.run(summary.id).spans
                     patch = "".join(checkout.diff(*span, _PATCH_BYTES // len(spans)) for span in spans)
                     durable.write(self._store.folder(summary.id) / PATCH, secrets.mask_known(patch))
+        change = self._change(runs[0])
+        if change and change.base and change.commit and runs[0].ended_at >= self._before:
+            with suppress(MailcrewError):  # another agent made the commit, and this clone never had it
+                patch = checkout.diff(change.base, change.commit, _PATCH_BYTES)
+                durable.write(self._store.folder(runs[0].id) / CHANGE_PATCH, secrets.mask_known(patch))
 
     def _a2a(self) -> int:
         if not any(transport.name == "a2a" for transport in self._desk.post.transports):
