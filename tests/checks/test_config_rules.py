@@ -16,10 +16,14 @@ OWN_COPILOT = {"provider": "copilot", "baseUrl": "http://127.0.0.1:1/v1"}
 BEARER = {"scheme": "bearer", "token": "a-long-enough-token"}
 PUSH = f"{A2A}.pushNotifications"
 NATS = {"communication.nats.servers": ["nats://127.0.0.1:1"]}
+STEPS = {"agent.workflowFile": "steps.json"}
 NO_PEM = {"certPath": "flow.json", "keyPath": "flow.json"}
 
 # The code, a change that breaks the rule, and a change much like it that keeps it.
 CASES = [
+    ("C17", {"workspace.copyFiles": ["flow.json", ".env"]}, {"workspace.copyFiles": ["flow.json"]}),
+    ("C18", STEPS, STEPS | {"workspace.projectRepo": "clone"}),
+    ("C18", STEPS, STEPS | {"workspace.path": ".", "workspace.workingFolder": "clone"}),
     ("F06", {"teamMembers": [{"role": "qa"}]}, {"teamMembers": [QA | {"anything": 1}]}),
     ("F07", {"agent.colour": None}, {"$schema": "x"}),
     ("F08", {"mailbox.gitSync": "false"}, {"mailbox.gitSync": False}),
@@ -134,6 +138,7 @@ FILES = [
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rules")
     save(folder / "flow.json", workflow())
+    save(folder / "steps.json", workflow({"BUILD.onEntryCommands": [{"uses": "checkout"}]}))
     save(folder / "qa.json", workflow({"CHECK.role": "qa"}))
     save(folder / "team.json", {"team": {"name": "crew"}, "agents": [QA]})
     save(folder / "script.json", {"rules": []})

@@ -1,11 +1,13 @@
 import json
+import subprocess
 
 import pytest
 
 from mailcrew.checks.workflow import check_workflow, check_workflow_text
 from mailcrew.records.errors import Invalid
 from mailcrew.settings.rules import Rule
-from mailcrew.settings.workflows import load_workflow
+from mailcrew.settings.workflows import load_workflow, shipped_workflows
+from tests.support.agents import AGENT
 from tests.support.authoring import codes, save, state, workflow
 from tests.support.helpers import reference
 
@@ -16,6 +18,10 @@ def run(*commands, **fields):
 
 def before(*commands):
     return {"BUILD.onEntryCommands": run(*commands)}
+
+
+def step(name, fields=None, **options):
+    return {"BUILD.onEntryCommands": [{"uses": name, "with": options, **(fields or {})}]}
 
 
 def score(*scorers, **fields):
@@ -39,6 +45,15 @@ CAPTURE = {"BUILD.onExitCommands": run("date", captureAs="day")}
 USE = {"CHECK.prompt": "See {{day}}."}
 RESET = {"CHECK.onEntryCommands": run("git fetch && git reset --hard origin/main")}
 BLANK = {"BUILD.prompt": ""}
+CHECKOUT, COMMIT, PUSH = ({"uses": name} for name in ("checkout", "commit", "push"))
+CHECKS_OUT = {"BUILD.onEntryCommands": [CHECKOUT]}
+COMMITS = CHECKS_OUT | {"BUILD.onExitCommands": [COMMIT]}
+REVIEWS = CHECKS_OUT | {"CHECK.review": True}
+TO_QA = {"CHECK.role": "qa", "CHECK.onEntryCommands": [CHECKOUT]}
+OLD_GIT = {
+    "BUILD.onEntryCommands": run("git remote set-head origin --auto", "git checkout -B task/{{taskId}}"),
+    "BUILD.onExitCommands": run("git rev-parse HEAD", captureAs="candidate"),
+}
 YES_NO = {"yes": "success", "no": "failure"}
 
 # The code, a change that breaks the rule, and a change much like it that keeps it.
@@ -154,6 +169,43 @@ CASES = [
     ("W17", {"BUILD.onInterrupt": "rerun"}, {"BUILD.onInterrupt": "rerun", "BUILD.idempotent": False}),
     ("W17", BLANK | {"BUILD.tasks": ["x"]}, {"BUILD.tasks": ["x"]}),
     ("W17", {"BUILD.maxRetries": 3}, {"BUILD.maxRetries": 3, "BUILD.transitions.onFailure": "BUILD"}),
+    ("F07", step("verify", prof="off"), step("verify", proof="off")),
+    ("F08", step("verfy"), step("verify")),
+    ("F08", step("push", {"command": "true"}), step("push")),
+    ("W07", step("checkout", branch="fix/{{ticket}}"), step("checkout", branch="fix/{{taskId}}")),
+    ("W07", step("checkout", require=["docsCommand"]), step("checkout", require=["testCommand"])),
+    ("W07", COMMITS | {"BUILD.prompt": "{{candidate}}"}, COMMITS | {"CHECK.prompt": "{{candidate}}"}),
+    (
+        "W08",
+        CHECKS_OUT | BLANK | {"BUILD.requiredOutputs": ["candidate"]},
+        COMMITS | BLANK | {"BUILD.requiredOutputs": ["candidate"]},
+    ),
+    ("W18", step("verify", method="squash"), step("merge", method="squash")),
+    ("W18", step("push", {"captureAs": "sha"}), step("push", {"reason": "Publish"})),
+    ("W18", step("push", {"sandbox": False}), step("push", {"timeoutMs": 1000})),
+    ("W18", step("push", {"idempotent": False}), step("push", {"failOnError": True})),
+    ("W18", {"BUILD.onEntryCommands": run("true", **{"with": {"proof": "off"}})}, before("true")),
+    ("W19", step("verify", testPaths="*_test.go"), step("verify", testPaths="_test[.]go$")),
+    ("W19", step("verify") | {"globalContext.testPaths": "("}, {"globalContext.testPaths": "("}),
+    (
+        "W19",
+        step("verify") | {"variables": [{"name": "testPaths", "default": "**/spec"}]},
+        step("verify", testPaths="spec") | {"variables": [{"name": "testPaths", "default": "**/spec"}]},
+    ),
+    ("W20", {"BUILD.onExitCommands": [COMMIT]}, COMMITS),
+    ("W20", {"CHECK.review": True}, REVIEWS),
+    ("W21", COMMITS | TO_QA, COMMITS | TO_QA | {"BUILD.onExitCommands": [COMMIT, PUSH]}),
+    ("W21", COMMITS | TO_QA | {"BUILD.onExitCommands": [PUSH, COMMIT]}, COMMITS | {"CHECK.role": "qa"}),
+    (
+        "W21",
+        COMMITS | TO_QA | {"BUILD.transitions.onSuccess": "MORE", "MORE": state("CHECK")},
+        COMMITS
+        | TO_QA
+        | {"BUILD.transitions.onSuccess": "MORE", "MORE": state("CHECK", onExitCommands=[PUSH])},
+    ),
+    ("W22", REVIEWS | {"CHECK.tasks": ["Read it"]}, REVIEWS | {"CHECK.prompt": ""}),
+    ("W22", REVIEWS | {"CHECK.role": "manager"}, REVIEWS | {"CHECK.role": "qa"}),
+    ("W22", CHECKS_OUT | ask(YES_NO) | {"BUILD.review": True}, REVIEWS | ask(YES_NO)),
 ]
 
 
@@ -196,7 +248,39 @@ def test_a_manifest_rule_is_broken_and_kept(tmp_path, code, breaks):
 
 
 def test_every_workflow_and_manifest_rule_has_a_case():
-    assert {case[0] for case in CASES + MANIFESTS} >= {rule.code for rule in Rule if rule.code[0] in "WM"}
+    wanted = {rule.code for rule in Rule if rule.code[0] in "WM"} - {Rule.OUTDATED_COPY.code}  # tested below
+    assert {case[0] for case in CASES + MANIFESTS} >= wanted
+
+
+def test_a_mistyped_step_or_option_gets_a_suggestion():
+    [unknown_step], [unknown_option] = check(step("chekout")), check(step("verify", testPath="x"))
+    assert (
+        'Did you mean "checkout"?' in unknown_step.fix and 'Did you mean "testPaths"?' in unknown_option.fix
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"id": "regulatory"}, "regulatory"),
+        (
+            {"BUILD.transitions.onSuccess": "TEST", "TEST": state("PUBLISH"), "PUBLISH": state("CHECK")},
+            "linear",
+        ),
+    ],
+)
+def test_an_edited_copy_of_an_earlier_shipped_workflow_is_shown_the_new_one(tmp_path, changes, name):
+    [finding] = check(OLD_GIT | changes)
+    assert (finding.code, finding.severity) == ("W23", "warning")
+    assert f"copy {shipped_workflows()[name]} over it" in finding.fix
+    path = save(tmp_path / "mine.json", workflow(OLD_GIT | changes))
+    assert (
+        subprocess.run([*AGENT, "validate-workflow", "--strict", path], capture_output=True).returncode == 0
+    )
+
+
+def test_a_workflow_that_merely_uses_git_is_no_copy():
+    assert check(OLD_GIT | before("git checkout -B task/{{taskId}}")) == []
 
 
 def test_a_bad_gate_does_not_hide_the_other_findings():

@@ -1,10 +1,12 @@
 import json
 import subprocess
 
+import pytest
 import typer.main
 
 from mailcrew.cli.main import COMMANDS, application
 from tests.support.agents import AGENT
+from tests.support.helpers import git
 
 
 def agent(folder, *arguments, answer=""):
@@ -16,10 +18,50 @@ def test_init_seeds_one_task_and_never_overwrites(tmp_path):
     [seed] = tmp_path.glob("shared-mailbox/mailbox/to_*_developer/normal/*.md")
     config = tmp_path / "config.json"
     assert json.loads(config.read_text())["agent"] == {"role": "developer", "minWorkItems": 1}
+    assert json.loads(config.read_text())["workspace"] == {"inheritVenv": False}
     seed.write_text("Mine")
     config.write_text(f"// mine\n{config.read_text()}")
     assert agent(tmp_path, "init", "--role", "qa").returncode == 0
     assert seed.read_text() == "Mine" and config.read_text().startswith("// mine")
+
+
+def test_init_with_a_repository_ends_a_dropped_task_as_a_tested_branch(crew, tmp_path):
+    origin, folder = crew.origin({"Makefile": "check:\n\ttest -e .venv/ready\n"}), tmp_path / "solo"
+    folder.mkdir()
+    crew.model.play(
+        [{"purpose": "work", "replies": [{"shell": "echo 1 > tide.txt"}, {"finish": "Added it."}]}]
+    )
+    init = ["init", "--repo", "../origin.git", "--setup", "mkdir -p .venv && touch .venv/ready"]
+    init += ["--provider", "openai", "--model", "m", "--base-url", crew.model.llm()["baseUrl"]]
+    said = agent(folder, *init).stdout
+    assert "testCommand: make check" in said and "custom_instructions.json" in said and "warning" not in said
+    assert not list(folder.glob("shared-mailbox/**/*.md"))
+    config = json.loads((folder / "config.json").read_text())
+    assert config["workspace"] == {"projectRepo": str(origin), "inheritVenv": False}
+
+    [inbox] = folder.glob("shared-mailbox/mailbox/to_*_developer")
+    (inbox / "normal/task.md").write_text("Subject: Tide\n\nAdd tide.txt.")
+    done = agent(folder, "start", "--once")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert git(origin, "show", "task/tide:tide.txt") == "1"
+
+    assert "testCommand that you gave is not saved" in agent(folder, *init, "--test", "true").stdout
+    assert "not overwritten" in agent(folder, "init", "--repo", "../other.git").stderr
+    assert (folder / "workspace/verification").is_dir()
+    assert agent(folder, "reset", "--yes").returncode == 0 and not (folder / "workspace").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--test", "make test"], "--repo"),
+        (["--repo", "gone.git", "--role", "qa"], "team init"),
+        (["--repo", "gone.git", "--provider", "opnai"], "openai"),
+    ],
+)
+def test_init_refuses_flags_that_do_not_fit_and_writes_nothing(tmp_path, flags, said):
+    done = agent(tmp_path, "init", *flags)
+    assert (done.returncode, said in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
 
 
 def test_reset_asks_first_and_removes_only_this_agents_things(crew):

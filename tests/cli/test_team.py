@@ -64,6 +64,38 @@ def test_a_bad_plan_is_refused_before_a_file_is_written(tmp_path, wrong, said):
     assert files(tmp_path) == {}
 
 
+def proposed(tmp_path, repo, **given):
+    plan = team.Plan(workflow="dev-qa-merge", folder=tmp_path / "team", repo=str(repo), propose=True, **given)
+    notes = "\n".join(team.init(plan).notes)
+    return json.loads((plan.folder / "custom_instructions.json").read_text())["buildSystem"], notes
+
+
+@pytest.mark.parametrize(
+    ("given", "saved"),
+    [
+        ({}, {"setupCommand": "go mod download", "testCommand": "go test ./..."}),
+        ({"test_command": "make t"}, {"setupCommand": "go mod download", "testCommand": "make t"}),
+        ({"setup_command": ""}, {"testCommand": "go test ./..."}),
+    ],
+)
+def test_commands_that_are_not_given_are_proposed(crew, tmp_path, given, saved):
+    commands, notes = proposed(tmp_path, crew.origin({"go.mod": "module tides\n"}), **given)
+    assert commands == saved and "(Go)" in notes and "team/custom_instructions.json" in notes
+    for config in tmp_path.glob("team/*/config.json"):
+        assert json.loads(config.read_text())["workspace"]["inheritVenv"] is False
+
+
+@pytest.mark.parametrize(
+    ("repo", "said"),
+    [("gone.git", "cannot be read"), ("empty.git", "empty"), ("origin.git", "no test command")],
+)
+def test_a_team_is_written_also_when_nothing_can_be_proposed(crew, tmp_path, repo, said):
+    crew.origin()
+    git(tmp_path, "init", "-q", "--bare", "empty.git")
+    commands, notes = proposed(tmp_path, tmp_path / repo)
+    assert commands == {} and said in notes and "testCommand" in notes
+
+
 def test_two_machines_init_the_same_team_and_work_through_a_manifest_over_git(tmp_path):
     git(tmp_path, "init", "-q", "--bare", "post.git")
     (tmp_path / "own.json").write_text(json.dumps(flow({"WORK": {}, "CHECK": {"role": "qa"}})))

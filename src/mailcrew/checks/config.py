@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mailcrew.checks.machine import check_machine
+from mailcrew.checks.machine import check_machine, check_project
 from mailcrew.checks.values import check_values
 from mailcrew.records.finding import Finding
 from mailcrew.records.settings import Settings
@@ -49,5 +49,6 @@ def _check_workflow(files: Files) -> None:
         lacking = {files.config.agent.role: set(BUILD_COMMANDS) - set(files.custom.build_system.commands)}
         apply_workflow_rules(files.workflow_document, files.workflow, files.manifest, lacking)
         check_roles(files.document, files.config, files.workflow, files.roster)
+        check_project(files.document, files.config, files.workflow)
     if files.manifest_document and files.manifest:
         apply_manifest_rules(files.manifest_document, files.manifest, files.workflow)

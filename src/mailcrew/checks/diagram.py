@@ -13,7 +13,7 @@ from unicodedata import east_asian_width
 
 from mailcrew.checks.graph import Edge, edges
 from mailcrew.checks.layout import Grid, arrange
-from mailcrew.records.workflow import Workflow
+from mailcrew.records.workflow import State, Workflow
 from mailcrew.workflow.text import line
 
 _GREEN, _RED, _BLUE, _GREY = "#2f9e5b", "#e0524d", "#3d8bf2", "#8a919c"
@@ -32,13 +32,22 @@ def mermaid(flow: Workflow) -> str:
         if name in terminals:
             lines.append(f'    {ids[name]}(["{_entities(name)}"])')
         else:
-            lines.append(f'    {ids[name]}["{_entities(name)}<br/>{_entities(state.role)}"]')
+            label = "<br/>".join(map(_entities, [name, state.role, *filter(None, [_steps(state)])]))
+            lines.append(f'    {ids[name]}["{label}"]')
     for out in edges(flow).values():
         for edge in out:
             arrow = "-.->" if edge.kind == "failure" else "-->"
             label = _entities(f"if {edge.condition}") if edge.kind == "when" else edge.kind
             lines.append(f'    {ids[edge.source]} {arrow}|"{label}"| {ids[edge.target]}')
     return "\n".join(lines) + "\n"
+
+
+def _steps(state: State) -> str:
+    """Its built-in steps and its review, in their order."""
+    before, after = (
+        [each.uses for each in part] for part in (state.on_entry_commands, state.on_exit_commands)
+    )
+    return ", ".join(filter(None, [*before, "review" * state.review, *after]))
 
 
 def _entities(text: str) -> str:
@@ -176,10 +185,11 @@ class _Canvas:
         marks = {"terminal": terminal, "failing": failing, "visited": visited, "current": current}
         colour = _RED if failing else _GREEN if terminal and name == "DONE" else _BLUE if current else _GREY
         classes = " ".join(["state", *(mark for mark in marks if marks[mark])])
+        steps = f" ({_steps(state)})" if _steps(state) else ""
         role = f'<text class="role" x="{x:g}" y="{y + 37}" font-size="11" opacity="0.7">'
         return (
             f'<g class="{classes}" text-anchor="middle" opacity="{_FADED if visited is False else 1}">'
-            f"<title>{_text(state.description or name, 300)}</title>"
+            f"<title>{_text(state.description or name, 300)}{steps}</title>"
             f'<rect x="{x - self.box / 2:g}" y="{y}" width="{self.box}" height="{_HEIGHT}"'
             f' rx="{_HEIGHT // 2 if terminal else 8}" fill="{colour}" stroke="{colour}"'
             f' fill-opacity="{0.25 if current else 0.1}" stroke-width="{3 if current else 1.25}"/>'

@@ -9,6 +9,7 @@ from pathlib import Path
 from mailcrew.checks.values import speaks_a2a
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
+from mailcrew.records.workflow import Workflow
 from mailcrew.settings.config import endpoints, exists, folder_of, provider_of
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
@@ -32,6 +33,7 @@ def check_machine(document: Document, config: Config) -> None:
     for rules in (
         _folders(config),
         _files(config),
+        _copied_files(document, config),
         _contents(config),
         _installed(config),
         _providers(document, config),
@@ -111,6 +113,27 @@ def _files(config: Config) -> Iterator[Fault]:
             yield Rule.MISSING_FILE, path, f"{file} does not exist.", "Correct or remove the key."
         elif file and path[-1] != "model" and not _is_file(file):
             yield Rule.UNREADABLE, path, f"{file} is not a file.", "Correct the path."
+
+
+def _copied_files(document: Document, config: Config) -> Iterator[Fault]:
+    for index, name in enumerate(config.workspace.copy_files):
+        if not _is_file(file := folder_of(document.path) / os.path.expanduser(name)):  # noqa: PTH111
+            path = ("workspace", "copyFiles", index)
+            yield (
+                Rule.MISSING_COPY,
+                path,
+                f"There is no file {file}.",
+                "Put it there, or take it off the list.",
+            )
+
+
+def check_project(document: Document, config: Config, flow: Workflow) -> None:
+    workspace = config.workspace
+    needed = any(state.uses() for state in flow.states.values() if state.role == config.agent.role)
+    if needed and not workspace.project_repo and not exists(workspace.project / ".git"):
+        problem = "The workflow's git steps have no repository, so every task will stop at them."
+        fix = "Set it to the project's git URL or path."
+        document.report(Rule.NO_PROJECT, ("workspace", "projectRepo"), problem, fix)
 
 
 def _contents(config: Config) -> Iterator[Fault]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from mailcrew.checks.variables import FROM_MAIL
+from mailcrew.checks.variables import FROM_MAIL, uses
 from mailcrew.coders.policy import KNOWN_TOOLS
 from mailcrew.records.errors import Refused
 from mailcrew.records.gates import Expression, JsonSchema, TextScorer
@@ -28,7 +28,7 @@ _FOR_A_RUN = (
         "exit_evaluation",
         "model",
     ),
-    *("expect", "completion_gates", "score", "approval"),
+    *("expect", "completion_gates", "score", "approval", "review"),
 )
 _FAR_REFERENCE = re.compile(r'"\$ref": "(?!#|https?://json-schema\.org/)([^"]{1,200})"')
 _BOOLEANS = {"yes": "true", "no": "false"}
@@ -49,7 +49,9 @@ def check_states(document: Document, flow: Workflow) -> None:
 def _outputs(state: State) -> Iterator[Fault]:
     if not state.mechanical:
         return
-    captured = {command.capture_as for command in (*state.on_entry_commands, *state.on_exit_commands)}
+    captured = {
+        use.sets for use in uses(state) if use.path[:1] in (("onEntryCommands",), ("onExitCommands",))
+    }
     wanted: list[tuple[KeyPath, object]] = [(("requiredOutputs",), state.required_outputs)]
     for path, names in [*wanted, (("expect", "required"), (state.expect or {}).get("required"))]:
         for index, name in enumerate(names if isinstance(names, list) else ()):
@@ -205,7 +207,7 @@ def _idle(name: str, state: State) -> Iterator[Fault]:
             (key, index)
             for key, each in commands
             for index, c in enumerate(each)
-            if c.idempotent and c.on_interrupt == "rerun"
+            if c.idempotent and c.on_interrupt == "rerun" and not c.uses
         ]
         for path in [*([()] if state.on_interrupt == "rerun" else []), *marked]:
             yield _nothing((*path, "onInterrupt"), 'without "idempotent": false')

@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from mailcrew.checks.graph import edges
+from mailcrew.records.change import CANDIDATE
 from mailcrew.records.gates import CommandPasses, FileTarget
 from mailcrew.records.roles import BuildSystem
-from mailcrew.records.workflow import Action, State, Workflow
+from mailcrew.records.workflow import Action, BuiltInStep, Command, State, Workflow
 from mailcrew.settings.document import Document
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Rule
@@ -17,6 +18,11 @@ from mailcrew.workflow.templates import BUILT_IN, PLACEHOLDER, declared
 FROM_MAIL = ("branch", "commitSha")
 BUILD_COMMANDS = tuple(str(field.alias) for field in BuildSystem.model_fields.values())
 _ALWAYS = (*BUILT_IN, *FROM_MAIL, "reflexion", "rejectionReason")
+_READ_BY_STEPS: dict[BuiltInStep, tuple[str, ...]] = {
+    "checkout": ("setupCommand", "targetBranch"),
+    "verify": ("setupCommand", "buildCommand", "lintCommand", "testCommand", "testPaths", "testReport"),
+    "merge": ("setupCommand", "buildCommand", "lintCommand", "testCommand"),
+}
 _SCORE = "score.*"
 _READS_SCORE = re.compile(r"""(?<![\w.'"])score\.\w+""")
 
@@ -36,8 +42,7 @@ def uses(state: State) -> Iterator[Use]:
     yield from _actions("entryActions", state.entry_actions)
     if state.approval:
         yield Use(("approval", "prompt"), state.approval.prompt)
-    for index, command in enumerate(state.on_entry_commands):
-        yield Use(("onEntryCommands", index, "command"), command.command, "command", command.capture_as)
+    yield from _commands("onEntryCommands", state.on_entry_commands)
     yield Use(("prompt",), state.prompt)
     yield Use(("decompositionPrompt",), state.decomposition_prompt)
     yield from (Use(("tasks", index), task) for index, task in enumerate(state.tasks))
@@ -48,8 +53,7 @@ def uses(state: State) -> Iterator[Use]:
                 yield from (Use(("completionGates", key, index), path) for index, path in enumerate(paths))
     if state.exit_evaluation:
         yield Use(("exitEvaluation", "prompt"), state.exit_evaluation.prompt)
-    for index, command in enumerate(state.on_exit_commands):
-        yield Use(("onExitCommands", index, "command"), command.command, "command", command.capture_as)
+    yield from _commands("onExitCommands", state.on_exit_commands)
     if score := state.score:
         target = score.target.file if isinstance(score.target, FileTarget) else score.target
         yield Use(("score", "target"), target or "")
@@ -71,6 +75,25 @@ def outputs(state: State) -> list[str]:
         *(required if isinstance(required, list) else ()),
     ]
     return [*state.required_outputs, *(name for name in expected if isinstance(name, str))]
+
+
+def values_read(flow: Workflow) -> set[str]:
+    """The names that its templates and its built-in steps read."""
+    templates = (use.template for state in flow.states.values() for use in uses(state))
+    by_steps = (name for step, names in _READ_BY_STEPS.items() if flow.uses(step) for name in names)
+    return {*by_steps, *(name for template in templates for name in PLACEHOLDER.findall(template))}
+
+
+def _commands(key: str, commands: list[Command]) -> Iterator[Use]:
+    for index, command in enumerate(commands):
+        if not command.uses:
+            yield Use((key, index, "command"), command.command, "command", command.capture_as)
+        elif command.uses == "commit":
+            yield Use((key, index), "", sets=CANDIDATE)
+        elif command.uses == "checkout":
+            yield Use((key, index, "with", "branch"), command.options.branch)
+            for position, name in enumerate(command.options.require):
+                yield Use((key, index, "with", "require", position), f"{{{{{name}}}}}")
 
 
 def _actions(key: str, actions: list[Action]) -> Iterator[Use]:

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from mailcrew.checks.commands import check_commands
 from mailcrew.checks.graph import check_graph
+from mailcrew.checks.outdated import check_outdated
 from mailcrew.checks.states import check_states
+from mailcrew.checks.steps import check_steps
 from mailcrew.checks.variables import check_variables
 from mailcrew.records.finding import Finding
 from mailcrew.records.manifest import Manifest
@@ -51,6 +53,8 @@ def apply_workflow_rules(
     check_states(document, flow)
     check_variables(document, flow, given, lacking)
     check_commands(document, flow, given)
+    check_steps(document, flow)
+    check_outdated(document, flow)
 
 
 def apply_manifest_rules(document: Document, manifest: Manifest, flow: Workflow | None) -> None:

@@ -11,8 +11,21 @@ import typer
 
 from mailcrew.checks.config import check_config_text
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, YesOption, one_config, say
+from mailcrew.cli.project_options import (
+    BaseUrlOption,
+    BuildOption,
+    KeyOption,
+    LintOption,
+    ModelOption,
+    ProviderOption,
+    RepoOption,
+    SetupOption,
+    TestOption,
+    llm_block,
+    report,
+)
 from mailcrew.records.config.root import Config
-from mailcrew.records.errors import Invalid
+from mailcrew.records.errors import Invalid, Refused
 from mailcrew.settings.load import load_config
 from mailcrew.steps.folders import MADE_BY_US
 from mailcrew.store import lock
@@ -23,7 +36,7 @@ _STATE = (
     "runs", "clones", ".mailcrew", "children", "history.db", "history.db-*", "history.damaged",
     "notebook.json", "session_context*.json*", "quota_state.*", "timeout_events.json",
     "copilot-instructions.md", "a2a_inbox", "a2a_archive", "broadcasts_read.txt", "backlog.json", "a2a",
-    "agent.lock",
+    "agent.lock", "verification",
 )  # fmt: skip
 
 
@@ -31,22 +44,44 @@ def init(
     role: Annotated[str | None, typer.Option(help="The agent's role. Default: developer.")] = None,
     mailbox: Annotated[str | None, typer.Option(help="Its folder. Default: ./shared-mailbox.")] = None,
     non_interactive: Annotated[bool, typer.Option("--non-interactive", help="Ask nothing.")] = False,
+    repo: RepoOption = None,
+    test: TestOption = None,
+    setup: SetupOption = None,
+    build: BuildOption = None,
+    lint: LintOption = None,
+    provider: ProviderOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    api_key_env: KeyOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Write a config, make the inbox and put a first task in it. Nothing is overwritten."""
+    """Write a config and make the inbox. Nothing is overwritten.
+
+    With --repo, each task ends as a tested branch of that repository. Without it, a sample task is waiting.
+    """
+    from mailcrew.ops import team as teams
+
+    if not repo and any(given is not None for given in (repo, test, setup, build, lint)):
+        raise Refused("Name the project's git URL or path with --repo.")
+    plan = teams.Plan(
+        workflow="linear",
+        repo=repo,
+        llm=llm_block(provider, model, base_url, api_key_env),
+        setup_command=setup,
+        test_command=test,
+        build_command=build,
+        lint_command=lint,
+        propose=True,
+    )
     if config.is_dir():
         config /= DEFAULT_CONFIG
-    if config.exists():
+    if repo:
+        report(teams.init_agent(plan, config, _identity(role, mailbox, asks=False)))
+    elif config.exists():
         say(f"Kept {config}, which is there already.")
     else:
-        asks = not non_interactive and sys.stdin.isatty()
-        role = role or (typer.prompt("Role", "developer") if asks else "developer")
-        mailbox = mailbox or (
-            typer.prompt("Mailbox folder", "./shared-mailbox") if asks else "./shared-mailbox"
-        )
-        text = json.dumps(
-            {"agent": {"role": role, "minWorkItems": 1}, "mailbox": {"repoPath": mailbox}}, indent=2
-        )
+        identity = _identity(role, mailbox, asks=not non_interactive and sys.stdin.isatty())
+        text = json.dumps(identity | teams.shared_settings(plan), indent=2)
         settings, findings = check_config_text(text, config)
         if settings is None:
             raise Invalid([finding for finding in findings if finding.severity == "error"])
@@ -57,10 +92,20 @@ def init(
     for folder in ("priority", "normal", "background", "archive"):
         durable.make_folder(inbox / folder)
     say(f"Tasks go in {inbox}")
-    if unused:
+    named = "" if config == DEFAULT_CONFIG else f" {shlex.quote(str(config))}"
+    if repo:
+        say(f"Try the project: agent doctor{named and f' -c{named}'}")
+        say(f"Send a task: agent send{named and f' -c{named}'} -s SUBJECT -b TEXT")
+    elif unused:
         durable.write(inbox / "normal" / _SEED.name, _SEED.read_bytes())
         say(f"A first one is waiting there: normal/{_SEED.name}")
-    say(f"Next: agent start{'' if config == DEFAULT_CONFIG else f' {shlex.quote(str(config))}'}")
+    say(f"Next: agent start{named}")
+
+
+def _identity(role: str | None, mailbox: str | None, *, asks: bool) -> dict[str, dict[str, object]]:
+    role = role or (typer.prompt("Role", "developer") if asks else "developer")
+    mailbox = mailbox or (typer.prompt("Mailbox folder", "./shared-mailbox") if asks else "./shared-mailbox")
+    return {"agent": {"role": role, "minWorkItems": 1}, "mailbox": {"repoPath": mailbox}}
 
 
 def reset(

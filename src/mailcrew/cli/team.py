@@ -10,6 +10,19 @@ from typing import Annotated
 import typer
 
 from mailcrew.cli.options import say
+from mailcrew.cli.project_options import (
+    BaseUrlOption,
+    BuildOption,
+    KeyOption,
+    LintOption,
+    ModelOption,
+    ProviderOption,
+    RepoOption,
+    SetupOption,
+    TestOption,
+    llm_block,
+    report,
+)
 from mailcrew.records.errors import Refused
 
 team = typer.Typer(help="Lay out a team of agents, and run it on this machine.", no_args_is_help=True)
@@ -23,44 +36,39 @@ FolderOption = Annotated[
 @team.command()
 def init(
     workflow: Annotated[str, typer.Option(help="A shipped workflow's name, or a file.")],
-    repo: Annotated[str | None, typer.Option(help="The project's git URL or path.")] = None,
-    test: Annotated[str | None, typer.Option(help="The command that runs the tests.")] = None,
-    build: Annotated[str | None, typer.Option(help="The command that builds.")] = None,
-    lint: Annotated[str | None, typer.Option(help="The command that lints.")] = None,
+    repo: RepoOption = None,
+    test: TestOption = None,
+    setup: SetupOption = None,
+    build: BuildOption = None,
+    lint: LintOption = None,
     manifest: Annotated[Path | None, typer.Option(help="A task manifest to work through.")] = None,
     folder: FolderOption = _FOLDER,
     name: Annotated[str, typer.Option(help="Agents are addressed as <name>_<role>.")] = "team",
     mailbox_remote: Annotated[str | None, typer.Option(help="A git URL to sync the mailbox through.")] = None,
-    provider: Annotated[str | None, typer.Option(help="llm.provider.")] = None,
-    model: Annotated[str | None, typer.Option(help="llm.model.")] = None,
-    base_url: Annotated[str | None, typer.Option(help="llm.baseUrl.")] = None,
-    api_key_env: Annotated[str | None, typer.Option(help="llm.apiKeyEnv: a variable's name.")] = None,
+    provider: ProviderOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    api_key_env: KeyOption = None,
 ) -> None:
     """Write a config for each role of a workflow, the roster and the mailbox. Nothing is overwritten."""
     from mailcrew.ops import team as teams
 
-    llm = {"provider": provider, "model": model, "baseUrl": base_url, "apiKeyEnv": api_key_env}
     plan = teams.Plan(
         workflow=workflow,
         repo=repo,
         folder=folder,
         name=name,
         mailbox_remote=mailbox_remote,
-        llm={key: value for key, value in llm.items() if value},
+        llm=llm_block(provider, model, base_url, api_key_env),
+        setup_command=setup,
         test_command=test,
         build_command=build,
         lint_command=lint,
+        propose=True,
         manifest=manifest,
     )
     layout = teams.init(plan)
-    for path in layout.written:
-        say(f"Wrote {os.path.relpath(path)}")
-    for path in layout.kept:
-        say(f"Kept {os.path.relpath(path)}, which is there already.")
-    for finding in layout.findings:
-        say(str(finding))
-    if any(finding.severity == "error" for finding in layout.findings):
-        raise typer.Exit(1)
+    report(layout)
     lead = shlex.quote(os.path.relpath(layout.configs[layout.lead]))
     say(f"Send a task: agent send -c {lead} --workflow -s SUBJECT -b TEXT")
     where = "" if folder == _FOLDER else f" --folder {shlex.quote(str(folder))}"

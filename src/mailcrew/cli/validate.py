@@ -212,13 +212,16 @@ def _explain(code: str, style: Format) -> None:
 
 
 def _report(files: Sequence[Path], findings: "list[Finding]", style: Format, strict: bool) -> None:
+    from mailcrew.settings.rules import Rule
+
     for finding in findings:
         finding.file = _nearby(finding.file)
     # Configs share workflows, and a manifest may be named as well as found.
     findings = list({str(finding): finding for finding in findings}.values())
     errors = sum(finding.severity == "error" for finding in findings)
     warnings = len(findings) - errors
-    valid = not errors and not (strict and warnings)
+    # A file that has not changed must not begin to fail because a newer one ships.
+    valid = not errors and not (strict and any(each.code != Rule.OUTDATED_COPY.code for each in findings))
     if style is Format.JSON:
         print_json({"valid": valid, "errors": errors, "warnings": warnings, "findings": findings})
     else:

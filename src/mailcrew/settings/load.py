@@ -60,7 +60,7 @@ class Files:
         return Settings(
             path=self.sources[0],
             config=self.config,
-            instructions=render_instructions(self.config.agent.role, self.role, self.custom),
+            instructions=render_instructions(self.config.agent.role, self.role, self.custom, self.workflow),
             values=self.custom.build_system.commands,
             workflow=self.workflow,
             manifest=self.manifest,

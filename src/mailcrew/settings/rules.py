@@ -62,6 +62,12 @@ class Rule(Enum):
     NOT_INSTALLED = "C14", "error", "The config needs an extra or a program that is not installed."
     BAD_PRESET = "C15", "error", "The quota preset is unknown, or is invalid once `overrides` are applied."
     BAD_ROSTER = "C16", "warning", "The roster cannot be used as written. The agent runs without it."
+    MISSING_COPY = "C17", "warning", "A file in `workspace.copyFiles` is not beside the config."
+    NO_PROJECT = (
+        "C18",
+        "warning",
+        "The agent's states use built-in git steps, but it has no `workspace.projectRepo` and no clone.",
+    )
 
     SAME_IDENTITY = "T01", "error", "Two configs of a team have the same host name and role."
     DIFFERENT_WORKFLOWS = "T02", "warning", "The configs of a team name workflows that differ."
@@ -125,6 +131,24 @@ class Rule(Enum):
         "W17",
         "warning",
         "A field does nothing where it stands, such as a command on a terminal state.",
+    )
+    STEP_FIELD = (
+        "W18",
+        "warning",
+        "A built-in step has another step's option, or a field that is only for shell commands.",
+    )
+    BAD_TEST_PATHS = "W19", "error", "The `testPaths` that a `verify` step reads is not a regular expression."
+    NO_CHECKOUT = "W20", "error", "A workflow commits or reviews, but has no `checkout` step."
+    UNPUSHED_COMMIT = "W21", "warning", "A commit is handed to another role with no `push` step before."
+    REVIEW_STATE = (
+        "W22",
+        "warning",
+        "A review state has an `exitEvaluation` or something to plan, or belongs to the manager.",
+    )
+    OUTDATED_COPY = (
+        "W23",
+        "warning",
+        "A workflow is a copy of a shipped one that has since been rewritten. `--strict` lets this pass.",
     )
 
     UNKNOWN_DEPENDENCY = "M01", "error", "A manifest's task depends on a task that is not listed."

@@ -58,7 +58,9 @@ def build(
         for path, errors in faults.items():
             error = errors[0]
             null = error["input"] is None and error["type"] not in _RULES and isinstance(path[-1], str)
-            if not null and path not in touched:
+            # A key can be missing only because an unusable one beside it was dropped: `command` for `uses`.
+            follows = error["type"] == "missing" and (*path[:-1], "uses") in touched
+            if not null and not follows and path not in touched:
                 rule = rule_at(path, error["type"]) or _RULES.get(error["type"], Rule.BAD_VALUE)
                 document.report(rule, path, *_explain(document, model, path, errors))
             if not null:

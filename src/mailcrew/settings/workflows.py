@@ -10,8 +10,10 @@ from mailcrew.settings.document import Document, quoted, valid_or_raise
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Rule
 from mailcrew.settings.shapes import build, cap_times
+from mailcrew.system.resources import shipped
 from mailcrew.workflow.text import line
 
+WORKFLOW_SUFFIX = ".workflow.json"
 MANIFEST_SUFFIX = ".task-manifest.json"
 _GATES = {"score", "completionGates", "expect", "approval"}
 # The original runs a workflow whatever these hold, and the default is a safe reading of a bad value.
@@ -25,6 +27,11 @@ _ADVISORY = {
     "maxCycleVisits",
     "maxRetries",
 }
+
+
+def shipped_workflows() -> dict[str, Path]:
+    paths = sorted(shipped("workflows").glob(f"*{WORKFLOW_SUFFIX}"))
+    return {path.name.removesuffix(WORKFLOW_SUFFIX): path for path in paths}
 
 
 def load_workflow(path: Path) -> Workflow:

@@ -78,6 +78,7 @@ def _copied(text: str, like: Settings, hostname: str, role: str) -> str:
     config, home = like.config, like.path.parent
     agent = config.agent
     values: dict[tuple[str, ...], object] = {("agent", "hostname"): hostname, ("agent", "role"): role}
+    values["workspace", "inheritVenv"] = False
     beside = agent.role_definitions_file.parent if agent.role_definitions_file else home
     shared = {
         ("agent", "workflowFile"): agent.workflow_file,

@@ -36,7 +36,9 @@ class Answers(Body):
     name: _Line = "team"
     repository: _Line = ""
     test_command: _Line = ""
-    """This and the next two are saved in the custom instructions, for the workflow to use."""
+    """This and the next three are saved in the custom instructions, for the workflow to use."""
+    setup_command: _Line = ""
+    """Blank: it is proposed from the project's files."""
     build_command: _Line = ""
     lint_command: _Line = ""
     llm: Model = Field(default_factory=Model)
@@ -45,6 +47,8 @@ class Answers(Body):
 class Created(Record):
     agents: list[str]
     findings: list[Finding]
+    notes: list[str] = Field(default_factory=list)
+    """Which commands were proposed, or why none was."""
 
 
 def set_up(team: Team, answers: Answers) -> Created:
@@ -66,14 +70,15 @@ def set_up(team: Team, answers: Answers) -> Created:
         name=answers.name,
         repo=answers.repository or None,
         llm=answers.llm.model_dump(exclude_defaults=True),
+        setup_command=answers.setup_command or None,
         test_command=answers.test_command,
         build_command=answers.build_command,
         lint_command=answers.lint_command,
+        propose=True,
     )
     with files.saving:
         if team.entry():
             raise Conflict("There is a team here already. Change it under Settings.")
         layout = teams.init(plan)
-    return masked(
-        Created(agents=[agent.config.agent_id for agent in team.agents()], findings=layout.findings)
-    )
+    agents = [agent.config.agent_id for agent in team.agents()]
+    return masked(Created(agents=agents, findings=layout.findings, notes=layout.notes))

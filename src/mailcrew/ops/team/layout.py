@@ -1,4 +1,4 @@
-"""Writes a team's folder. Everything is checked before anything is written, and no file is replaced.
+"""Writes the files of a team, or of one agent. Everything is checked first, and no file is replaced.
 
 team/<name>.workflow.json  custom_instructions.json  shared-mailbox/  <role>/config.json
 """
@@ -13,6 +13,8 @@ from pathlib import Path
 
 from mailcrew.checks.config import check_config, check_config_text
 from mailcrew.checks.workflow import check_workflow
+from mailcrew.ops.team import commands
+from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Invalid, Refused
 from mailcrew.records.finding import Finding
 from mailcrew.records.manifest import Manifest
@@ -20,15 +22,20 @@ from mailcrew.records.stop import Stop
 from mailcrew.records.team import agent_id
 from mailcrew.records.workflow import Workflow
 from mailcrew.settings.document import Document, has_errors, valid_or_raise
+from mailcrew.settings.load import load_config
 from mailcrew.settings.rules import Rule
-from mailcrew.settings.workflows import load_workflow, manifest_beside, read_manifest
+from mailcrew.settings.workflows import (
+    WORKFLOW_SUFFIX,
+    load_workflow,
+    manifest_beside,
+    read_manifest,
+    shipped_workflows,
+)
 from mailcrew.system import durable
 from mailcrew.system.checkout import Checkout
 from mailcrew.system.git import GitError, git
-from mailcrew.system.resources import shipped
 from mailcrew.workflow.text import line
 
-_SUFFIX = ".workflow.json"
 _MAILBOX = "shared-mailbox"
 _INSTRUCTIONS = "custom_instructions.json"
 _NAME = re.compile(r"\w[\w.-]{0,59}")
@@ -46,9 +53,12 @@ class Plan:
     mailbox_remote: str | None = None
     llm: Mapping[str, object] = field(default_factory=dict)
     """The configs' `llm` block."""
+    setup_command: str | None = None
     test_command: str | None = None
     build_command: str | None = None
     lint_command: str | None = None
+    propose: bool = False
+    """Read `repo`, to propose the set-up and test commands that are None."""
     manifest: Path | None = None
 
 
@@ -61,14 +71,10 @@ class Layout:
     """The role that takes tasks, dispatches the manifest and gets the reports."""
     written: list[Path] = field(default_factory=list)
     kept: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Which commands were proposed, or why none was."""
     findings: list[Finding] = field(default_factory=list)
     """What `validate-config` says about the result."""
-
-
-def shipped_workflows() -> dict[str, Path]:
-    return {
-        path.name.removesuffix(_SUFFIX): path for path in sorted(shipped("workflows").glob(f"*{_SUFFIX}"))
-    }
 
 
 def init(plan: Plan) -> Layout:
@@ -79,8 +85,8 @@ def init(plan: Plan) -> Layout:
     roles = _roles(plan, flow)
     layout = Layout(folder, {role: folder / role / "config.json" for role in roles}, roles[0])
     manifest = _manifest(plan, source, flow)
-    copy = folder / f"{source.name.removesuffix('.json').removesuffix('.workflow')}{_SUFFIX}"
-    files = {copy: source.read_bytes(), folder / _INSTRUCTIONS: _json({"buildSystem": _commands(plan, flow)})}
+    copy = folder / f"{source.name.removesuffix('.json').removesuffix('.workflow')}{WORKFLOW_SUFFIX}"
+    configs = {}
     for role, path in layout.configs.items():
         config = _config(plan, layout, role)
         _stop_at_errors(check_config_text(json.dumps(config), path)[1])
@@ -95,9 +101,47 @@ def init(plan: Plan) -> Layout:
                 config["agent"]["wipLimit"] = manifest[1].wip_limit or 1
         if plan.mailbox_remote:
             config["agent"]["checkIntervalMs"], config["mailbox"]["gitSync"] = _SYNC_MS, True
-        files[path] = _json(config)
+        configs[path] = _json(config)
 
+    files = {copy: source.read_bytes(), **_instructions(plan, flow, layout), **configs}
     _make_mailbox(plan, layout)
+    return _write(layout, files)
+
+
+def init_agent(plan: Plan, path: Path, config: dict[str, dict[str, object]]) -> Layout:
+    """One agent that does every state of the workflow. `config` has its role and its mailbox."""
+    source = _source(plan.workflow)
+    flow, folder = load_workflow(source), Path(os.path.realpath(path.absolute().parent))
+    role, path = flow.states[flow.initial_state].role, folder / path.name
+    if config["agent"]["role"] != role:
+        raise Refused(f"With --repo the agent is a {role}. For other roles, use `agent team init`.")
+    if os.path.lexists(path) and not _follows(load_config(path), folder / source.name, plan.repo):
+        raise Refused(
+            f"{path} is there already with other settings, and is not overwritten. "
+            "Use a new folder, or move that file away."
+        )
+    config = config | shared_settings(plan)
+    _stop_at_errors(check_config_text(json.dumps(config), path)[1])
+    config["agent"] = config["agent"] | {"workflowFile": f"./{source.name}"}
+    layout = Layout(folder, {role: path}, role)
+    files = {folder / source.name: source.read_bytes(), **_instructions(plan, flow, layout)}
+    _write(layout, files | {path: _json(config)})
+    # The caller makes the mailbox next.
+    layout.findings = [finding for finding in layout.findings if finding.code != Rule.NO_MAILBOX.code]
+    return layout
+
+
+def _follows(config: Config, workflow: Path, repo: str | None) -> bool:
+    return (config.agent.workflow_file, config.workspace.project_repo) == (workflow, repo and _located(repo))
+
+
+def shared_settings(plan: Plan) -> dict[str, dict[str, object]]:
+    """The blocks that every new config has."""
+    workspace: dict[str, object] = {"projectRepo": _located(plan.repo)} if plan.repo else {}
+    return {"workspace": workspace | {"inheritVenv": False}} | ({"llm": dict(plan.llm)} if plan.llm else {})
+
+
+def _write(layout: Layout, files: dict[Path, bytes]) -> Layout:
     for path, content in files.items():
         _add(layout, path, content)
     found = (finding for path in layout.configs.values() for finding in check_config(path)[1])
@@ -140,26 +184,35 @@ def _manifest(plan: Plan, source: Path, flow: Workflow) -> tuple[Path, Manifest]
     return Path(os.path.realpath(path)), valid_or_raise(manifest, document)
 
 
-def _commands(plan: Plan, flow: Workflow) -> dict[str, str]:
-    given = {"buildCommand": plan.build_command, "testCommand": plan.test_command}
-    given["lintCommand"] = plan.lint_command
-    commands = {name: command for name, command in given.items() if command and command.strip()}
-    if fixed := [name for name in commands if name in flow.global_context]:
-        raise Refused(f"The workflow's globalContext sets {fixed[0]}, which would win. Change it there.")
-    return commands
+def _instructions(plan: Plan, flow: Workflow, layout: Layout) -> dict[Path, bytes]:
+    path = layout.folder / _INSTRUCTIONS
+    given = {
+        "setupCommand": plan.setup_command,
+        "buildCommand": plan.build_command,
+        "testCommand": plan.test_command,
+        "lintCommand": plan.lint_command,
+    }
+    kept = os.path.lexists(path)
+    repository = _located(plan.repo) if plan.repo and plan.propose and not kept else None
+    chosen = commands.choose(flow, given, repository, os.path.relpath(path))
+    layout.notes += chosen.notes
+    if kept:
+        saved = (Document(path).data or {}).get("buildSystem")
+        layout.notes += [
+            f'The {name} that you gave is not saved. Set it under "buildSystem" in {os.path.relpath(path)}.'
+            for name, command in chosen.values.items()
+            if not (isinstance(saved, dict) and saved.get(name) == command)
+        ]
+    return {path: _json({"buildSystem": chosen.values})}
 
 
 def _config(plan: Plan, layout: Layout, role: str) -> dict[str, dict[str, object]]:
-    config: dict[str, dict[str, object]] = {
+    return {
         "agent": {"hostname": plan.name, "role": role, "minWorkItems": 1},
         "mailbox": {"repoPath": f"../{_MAILBOX}"},
         "manager": {"hostname": plan.name, "role": layout.lead},
+        **shared_settings(plan),
     }
-    if plan.repo:
-        config["workspace"] = {"projectRepo": _located(plan.repo)}
-    if plan.llm:
-        config["llm"] = dict(plan.llm)
-    return config
 
 
 def _make_mailbox(plan: Plan, layout: Layout) -> None:

@@ -25,7 +25,7 @@ const MODEL_FIELDS = {
 export function wizard(page) {
   const given = { name: "team", provider: "auto" };
   const done = [];
-  let [step, templates, trouble] = [0, [], null];
+  let [step, templates, notes, trouble] = [0, [], [], null];
   const template = () => templates.find((each) => each.id === given.workflow);
   const provider = () => PROVIDERS.find(([name]) => name === given.provider);
 
@@ -51,6 +51,7 @@ export function wizard(page) {
         `A git URL or a path. Each agent works in a clone of its own.${template().needsRepository ? "" : " This workflow also runs without one."}`),
       template().needsTests && [
         field("Test command", input("testCommand", { required: true, class: "mono", placeholder: "pytest -q" }), "Work goes on only when this passes."),
+        field("Set-up command", input("setupCommand", { class: "mono" }), "Installs the dependencies into each checkout. Leave it blank to have it chosen from the project's files."),
         h("div", { class: "row" },
           field("Build command", input("buildCommand", { class: "mono" }), "Optional."),
           field("Lint command", input("lintCommand", { class: "mono" }), "Optional.")),
@@ -66,7 +67,7 @@ export function wizard(page) {
     () => [
       field("Subject", input("subject"), "Leave it blank to start the team with no task."),
       field("Description", input("body", { rows: 6, placeholder: "What is to be done, and how to tell that it is." })),
-      h("div", { role: "status" }, done.map((text) => h("div", { class: "check" }, mark(true), text))),
+      h("div", { role: "status" }, done.map((text) => h("div", { class: "check" }, mark(true), text)), notes.map((text) => h("p", { class: "muted" }, text))),
     ],
   ];
 
@@ -79,9 +80,11 @@ export function wizard(page) {
   }
 
   async function launch() {
-    const { workflow, name, repository, testCommand, buildCommand, lintCommand } = given;
+    const { workflow, name, repository, setupCommand, testCommand, buildCommand, lintCommand } = given;
     const llm = Object.fromEntries(["provider", ...Object.keys(provider()[3])].map((key) => [key, given[key]]));
-    await once("Wrote the team's files", () => post("/team", { workflow, name, repository, testCommand, buildCommand, lintCommand, llm }));
+    await once("Wrote the team's files", async () => {
+      ({ notes } = await post("/team", { workflow, name, repository, setupCommand, testCommand, buildCommand, lintCommand, llm }));
+    });
     const team = await get("/team");
     for (const agent of team.agents) await once(`Started ${agent}`, () => post(at`/agents/${agent}/start`));
     const task = new FormData();

@@ -1,0 +1,43 @@
+"""The options and the output that `agent init` and `agent team init` share."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mailcrew.cli.options import say
+
+if TYPE_CHECKING:
+    from mailcrew.ops.team import Layout
+
+RepoOption = Annotated[str | None, typer.Option("--repo", help="The project's git URL or path.")]
+TestOption = Annotated[
+    str | None, typer.Option("--test", help="The command that runs the tests. Default: from its files.")
+]
+SetupOption = Annotated[
+    str | None,
+    typer.Option("--setup", help="The command that installs dependencies. Default: from its files."),
+]
+BuildOption = Annotated[str | None, typer.Option("--build", help="The command that builds.")]
+LintOption = Annotated[str | None, typer.Option("--lint", help="The command that lints.")]
+ProviderOption = Annotated[str | None, typer.Option("--provider", help="llm.provider.")]
+ModelOption = Annotated[str | None, typer.Option("--model", help="llm.model.")]
+BaseUrlOption = Annotated[str | None, typer.Option("--base-url", help="llm.baseUrl.")]
+KeyOption = Annotated[str | None, typer.Option("--api-key-env", help="llm.apiKeyEnv: a variable's name.")]
+
+
+def llm_block(provider: str | None, model: str | None, url: str | None, key: str | None) -> dict[str, str]:
+    given = {"provider": provider, "model": model, "baseUrl": url, "apiKeyEnv": key}
+    return {name: value for name, value in given.items() if value}
+
+
+def report(layout: "Layout") -> None:
+    """Say what was written and chosen. Exits with 1 if the result is not valid."""
+    for path in layout.written:
+        say(f"Wrote {os.path.relpath(path)}")
+    for path in layout.kept:
+        say(f"Kept {os.path.relpath(path)}, which is there already.")
+    for text in (*layout.notes, *layout.findings):
+        say(str(text))
+    if any(finding.severity == "error" for finding in layout.findings):
+        raise typer.Exit(1)

@@ -1,0 +1,36 @@
+"""What the detection of a project's commands reads, and what it gives."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mailcrew.system.environment import Environment
+
+
+@dataclass(frozen=True)
+class ProjectFiles:
+    paths: frozenset[str]
+    read: Callable[[str], str]
+
+    def text(self, path: str) -> str:
+        """Empty if there is no such file."""
+        return self.read(path).removeprefix("\ufeff") if path in self.paths else ""
+
+    def present(self, *paths: str) -> list[str]:
+        return [path for path in paths if path in self.paths]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    kind: str = ""
+    """Such as "Python with uv". Empty if the project was not recognised."""
+    setup: str = ""
+    test: str = ""
+    programs: tuple[str, ...] = ()
+    """What the commands need on `PATH`."""
+
+
+def is_installed(program: str) -> bool:
+    """For a task, which does not get the virtual environment that mailcrew runs in."""
+    return bool(shutil.which(program, path=Environment(inherit_venv=False).variables(Path())["PATH"]))
