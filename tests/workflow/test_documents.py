@@ -1,47 +1,8 @@
 import pytest
 
-from mailcrew.workflow.documents import placeholder, promised_paths, structural_faults
+from mailcrew.workflow.documents import structural_faults
 
-CRITERIA = """Look at notes/background.md first.
-
-{heading}
-- `docs/report.md` exists, e.g. with v1.2 figures, and/or src/app.py.
-- **data.csv** is sorted with os.path, as on https://example.com/page.html, under Node.js
-- old/legacy.py is deleted
-- Nothing touches /etc/app.ini or ../other.md
-
-{next}
-- later.md
-"""
 REFERENCES = "\n\n## References\n\n1. Ames, B. (2019) Tides.\n"
-
-
-@pytest.mark.parametrize(
-    ("heading", "following"),
-    [
-        ("## Acceptance Criteria", "## Notes"),
-        ("**Acceptance criteria:**", "**Notes:**"),
-        ("ACCEPTANCE CRITERIA:", "Notes:"),
-    ],
-)
-def test_only_files_that_the_acceptance_criteria_promise_are_deliverables(heading, following):
-    task = CRITERIA.format(heading=heading, next=following).replace("\n", "\r\n")
-    assert promised_paths(task) == ["docs/report.md", "src/app.py", "data.csv"]
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["# TODO: this", "Up XX% in May", "Owner: ???", "[Insert title]", "<your name here>", "Dear {{name}}"],
-)
-def test_a_placeholder_is_found(text):
-    assert placeholder(text, prose=True) in text
-
-
-@pytest.mark.parametrize(
-    "text", ["A todo app", "TODOS = []", "Use `{{name}}`", "${{ inputs.x }}", "[Insert mode](a.md)"]
-)
-def test_ordinary_text_is_no_placeholder(text):
-    assert placeholder(text, prose=True) is None
 
 
 def paragraphs(*numbers):

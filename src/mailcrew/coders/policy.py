@@ -35,7 +35,6 @@ KNOWN_TOOLS = frozenset(BUILTIN_TOOLS).union(TOOL_GROUPS, ORIGINAL_NAMES, *TOOL_
 """Every name that means something in `allowedTools` and `restrictedTools`."""
 
 _MAX_FOLDERS = 20
-_PUSHES = frozenset({"push", "send-pack", "http-push", "subtree push"})
 _STREAMS = frozenset({"/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"})
 
 
@@ -96,7 +95,7 @@ class Policy:
         elif command is None:
             return "The command was not shown, so it cannot be checked against the permissions."
         script = read_script(command)
-        if not self.brief.may_push and _PUSHES.intersection(script.git_commands):
+        if not self.brief.may_push and any(_pushes(*words) for words in script.git_commands):
             return (
                 "Nothing was run: do not push. The workflow pushes the work for you, once it has been "
                 "checked. Run the rest of the command without the push."
@@ -161,6 +160,10 @@ class Policy:
             return None
         problem = f"{path} is outside it" if path else "this path is not known beforehand"
         return f'permissions.{access} is "workingDir", which means {self.brief.workspace}, and {problem}.'
+
+
+def _pushes(command: str, *arguments: str) -> bool:
+    return command in ("push", "send-pack", "http-push") or (command == "subtree" and "push" in arguments)
 
 
 def _switch(kind: str, setting: str) -> str | None:

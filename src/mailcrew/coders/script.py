@@ -41,8 +41,8 @@ class Script:
     """Where each `cd` goes."""
     edits: bool = False
     """It runs `sed -i` or `patch`."""
-    git_commands: list[str] = field(default_factory=list)
-    """What git is asked to do each time, such as `push`."""
+    git_commands: list[list[str]] = field(default_factory=list)
+    """What git is asked to do each time, such as `["add", "-A"]`."""
     doubts: list[str] = field(default_factory=list)
     """The parts that could not be read. With any, the other lists may be incomplete."""
 
@@ -61,14 +61,16 @@ def read_script(text: str, seconds: float = MAX_SECONDS) -> Script:
     return script
 
 
-def _git_command(arguments: list[Word]) -> str:
-    words = iter(arguments)
+def _git_command(program: str, arguments: list[Word]) -> list[str]:
+    if program.startswith("git-"):
+        return [program.removeprefix("git-"), *(word.text for word in arguments)]
+    words = iter(arguments if program == "git" else ())
     for word in words:
         if word.text in _GIT_VALUED:
             next(words, None)
         elif word.fixed and not word.text.startswith("-"):
-            return "subtree push" if word.text == "subtree" and Word("push") in words else word.text
-    return ""
+            return [word.text, *(argument.text for argument in words)]
+    return []
 
 
 @cache
@@ -148,8 +150,8 @@ class _Reader:
         program = name.text.rpartition("/")[2] or name.text
         self.script.programs.append(program)
         self.note_files(program, arguments)
-        if program == "git" or program.startswith("git-"):
-            self.script.git_commands.append(program[4:] or _git_command(arguments))
+        if git_command := _git_command(program, arguments):
+            self.script.git_commands.append(git_command)
         try:
             started = started_by(program, arguments)
         except Refused as doubt:

@@ -219,3 +219,11 @@ def test_findings_hold_no_secret_and_no_undecodable_name(bench):
     assert found[0] == "caf?.md is empty"
     assert "TODO rotate" in found[1]
     assert token not in found[1]
+
+
+def test_in_code_only_comments_that_the_run_added_are_placeholders(bench):
+    bench.begin({"cart.js": "// TODO: old\nadd();\nremove();\n"})
+    kept = "// TODO: old\nconst sample = `\n// FIXME: text\n`;\nadd(Kind.TODO);\n"
+    bench.write({"cart.js": f"{kept}/* ... remaining functions ... */\n"})
+    (reason,) = findings(bench, {"placeholder": True})
+    assert reason.startswith("cart.js:6 holds the placeholder '... remaining functions ...'")

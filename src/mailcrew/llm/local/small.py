@@ -73,7 +73,9 @@ class SmallModel:
 
     def _work(self, request: Request, stop: Stop) -> Reply:
         attempt = read_attempt(request.turns)
-        finish = next((tool.parameters["properties"] for tool in request.tools if tool.name == "finish"), {})
+        finish = [
+            key for tool in request.tools if tool.name == "finish" for key in tool.parameters["properties"]
+        ]
         attempt.review, attempt.commits = "verdict" in finish, "commitMessage" in finish
         last = attempt.steps[-1] if attempt.steps else None
         if last and _found_nothing(last) and (write := self._held.pop(last.call.id, None)):

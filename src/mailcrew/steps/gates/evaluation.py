@@ -3,7 +3,7 @@
 from mailcrew.records.chat import Turn
 from mailcrew.records.errors import ModelError
 from mailcrew.records.gates import Verdict
-from mailcrew.steps.gates.observed import observed, task
+from mailcrew.steps.gates.observed import observed, state_prompt, task
 from mailcrew.steps.job import Job
 from mailcrew.system.resources import render
 from mailcrew.workflow import answers
@@ -16,6 +16,7 @@ def evaluate(job: Job) -> Verdict:
     question = render(
         "steps/gates/prompts/evaluate.md",
         task=fenced(task(job)),
+        instructions=fenced(prompt) if (prompt := state_prompt(job)) else "",
         evidence=observed(job),
         question=job.values.fill(spec.prompt),
         answers=["true", "false"] if spec.response_format == "boolean" else spec.choices or spec.mapping,

@@ -9,9 +9,11 @@ from wcmatch import glob
 from mailcrew.records.errors import Refused
 from mailcrew.records.gates import CompletionGates, FileGate
 from mailcrew.steps.gates import project
+from mailcrew.steps.gates.commit import NextCommit
+from mailcrew.steps.gates.lexer import lex
 from mailcrew.steps.gates.trail import Trail
 from mailcrew.steps.job import Job
-from mailcrew.workflow import documents
+from mailcrew.workflow import criteria, documents, placeholders
 from mailcrew.workflow.text import count, line
 
 _GLOB = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
@@ -25,11 +27,15 @@ class Files:
 
     def __init__(self, job: Job, gates: CompletionGates, trail: Trail) -> None:
         self._job, self._gates, self._trail = job, gates, trail
+        self._commit = NextCommit(job, trail)
 
     def deliverables(self) -> Iterator[str]:
         for pattern, names in self.promised.items():
-            if not names:
+            if not self._found[pattern]:
                 yield f"{pattern} is missing"
+            elif not names:
+                name = self._found[pattern][0]
+                yield f"{name} would not be committed: {self._omitted[name]}."
             for name in names:
                 head = project.read_bytes(self._job.cwd, name, _HEAD)
                 if len(head) < _HEAD and not head.removeprefix(b"\xef\xbb\xbf").strip():
@@ -37,18 +43,21 @@ class Files:
 
     def placeholder(self) -> Iterator[str]:
         for name in self._delivered:
+            self._job.stop.check()
             head = project.read_bytes(self._job.cwd, name, _HEAD)
             if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
                 continue
-            lines = enumerate(project.read_text(self._job.cwd, name).split("\n"), 1)
-            prose = name.lower().endswith((*_MARKDOWN, ".txt", ".rst"))
-            found = [
-                (n, text, stub) for n, text in lines if (stub := documents.placeholder(text, prose=prose))
-            ]
-            added = self._added_lines(name) if found and b"\0" not in head else None
-            for number, text, stub in found:
-                if added is None or text.strip() in added:
-                    yield f"{name}:{number} holds the placeholder '{stub}': {line(text, 120)}"
+            text = project.read_text(self._job.cwd, name)
+            rows, prose = text.split("\n"), placeholders.is_prose(name)
+            found = placeholders.in_prose(text) if prose else {}
+            numbers = list(found if prose else placeholders.suspects(name, text))
+            added = self._added_lines(name) if numbers and b"\0" not in head else None
+            numbers = [number for number in numbers if added is None or rows[number - 1].strip() in added]
+            if numbers and not prose:
+                found = placeholders.in_code(name, text, lex(name, text, self._job.stop))
+            for number in filter(found.__contains__, numbers):
+                row = line(rows[number - 1], 120)
+                yield f"{name}:{number} holds the placeholder '{found[number]}': {row}"
 
     def file(self) -> Iterator[str]:
         least = (self._gates.file if isinstance(self._gates.file, FileGate) else FileGate()).min_bytes
@@ -78,9 +87,20 @@ class Files:
 
     @cached_property
     def promised(self) -> dict[str, list[str]]:
-        """Each deliverable as it was named, and the files that answer to it."""
+        """Each deliverable as it was named, and the files that answer to it and will be delivered."""
+        return {
+            pattern: [name for name in names if name not in self._omitted]
+            for pattern, names in self._found.items()
+        }
+
+    @cached_property
+    def _omitted(self) -> dict[str, str]:
+        return self._commit.omits([name for names in self._found.values() for name in names])
+
+    @cached_property
+    def _found(self) -> dict[str, list[str]]:
         if self._gates.deliverables == "auto":
-            named = documents.promised_paths(self._job.run.prompt)
+            named = criteria.promised_paths(self._job.run.prompt)
             return {path: self._find(glob.escape(path)) or self._namesakes(path) for path in named}
         values = self._job.values
         literal = {name: glob.escape(value) for name, value in values.outside.items()}
@@ -95,7 +115,9 @@ class Files:
         if self.promised:
             return sorted({name for names in self.promised.values() for name in names})
         paths = [self._job.cwd / change.path for change in self._trail.changes]
-        return [str(p.relative_to(self._job.cwd)) for p in paths if p.is_file() and not p.is_symlink()]
+        names = [str(p.relative_to(self._job.cwd)) for p in paths if p.is_file() and not p.is_symlink()]
+        omitted = self._commit.omits(names)
+        return [name for name in names if name not in omitted]
 
     def _added_lines(self, name: str) -> set[str] | None:
         """None where git cannot tell: then every line counts."""
@@ -117,7 +139,9 @@ class Files:
 
     def _namesakes(self, path: str) -> list[str]:
         """People write `parser.py` for `src/parser.py`."""
-        return self._find(f"**/{glob.escape(path)}")[:1] if "/" not in path else []
+        names = self._find(f"**/{glob.escape(path)}") if "/" not in path else []
+        omitted = self._commit.omits(names)
+        return sorted(names, key=omitted.__contains__)[:1]
 
 
 def _relative(pattern: str) -> str:

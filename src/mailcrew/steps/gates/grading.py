@@ -14,7 +14,7 @@ def critique(job: Job, spec: Critique) -> Verdict:
     items = [item for item in job.run.items if item.status == "done"]
     if not items:
         return Verdict(gate="critique", passed=False, reasons=["There is no finished work item to score."])
-    question, evidence = render("steps/gates/prompts/critique.md"), observed(job, diff=True)
+    question, evidence = render("steps/gates/prompts/critique.md"), observed(job)
     checks = []
     for item in items:
         under_review = f"{item.title}\n\n{item.content}\n\nThe worker's summary: {item.summary}"
@@ -39,7 +39,7 @@ def grade(job: Job, spec: Eval) -> Verdict:
     rubrics = {index: m.params.rubric for index, m in enumerate(spec.metrics) if m.params.rubric}
     at_best = [1 if index in rubrics else check.score for index, check in enumerate(checks)]
     if rubrics and scoring.mean(at_best, [m.weight for m in spec.metrics]) >= spec.thresholds.fail:
-        exhibits = {"The work": observed(job, diff=True)}
+        exhibits = {"The work": observed(job)}
         for index, rubric in rubrics.items():
             checks[index] = ask_judge(job, checks[index].name, rubric, exhibits)
     return scoring.grade(spec, checks)

@@ -1,14 +1,21 @@
 """The evidence that a model is shown about a run. All that others wrote is fenced."""
 
 from mailcrew.records.base import as_text
+from mailcrew.records.change import CANDIDATE, Change, ChangeCheck
 from mailcrew.records.run import CommandRecord
+from mailcrew.steps.gates import plumbing
 from mailcrew.steps.job import Job
+from mailcrew.system import secrets
+from mailcrew.system.git import GitError
 from mailcrew.system.resources import render
 from mailcrew.workflow import evidence
+from mailcrew.workflow.templates import Values
 from mailcrew.workflow.text import cut, fenced, line
 
 _MOST_COMMANDS = 40
 _MOST_SECTION = 6000
+_MOST_DIFF = 16_000
+_INTERNAL = ("branch", "commitSha", CANDIDATE)
 
 
 def task(job: Job) -> str:
@@ -17,21 +24,51 @@ def task(job: Job) -> str:
     return cut(prompt if prompt.startswith(subject) else f"{subject}\n\n{prompt}", _MOST_SECTION)
 
 
-def observed(job: Job, *, diff: bool = False) -> str:
+def state_prompt(job: Job) -> str:
+    """Filled in, but without the task again, or what went wrong in an earlier attempt."""
+    values = job.values
+    outside = {**values.outside, "taskDescription": "(the task above)", "reflexion": ""}
+    return cut(Values(values.local, outside).fill(job.state.prompt).strip(), _MOST_SECTION)
+
+
+def observed(job: Job) -> str:
     run, changes = job.run, job.changes()
+    # A state that changed nothing, such as a check of another's work, is about the task's change.
+    change = run.change if not changes and run.change and run.change.base and run.change.commit else None
+    changes = change.files if change else changes
     return render(
         "steps/gates/prompts/evidence.md",
         items=_section([evidence.item_line(item) for item in run.items]),
-        commands=_section(_commands(run.commands)),
-        outputs=_section([f"{line(name)} = {cut(as_text(v), 1500)}" for name, v in run.outputs.items()]),
+        commands=_section(_commands([record for record in run.commands if _is_evidence(record)])),
+        outputs=_section(_outputs(job)),
+        checks=_section([_check_line(check) for check in change.checks]) if change else "",
         total=evidence.total(changes),
         files=_section(evidence.file_lines(changes)),
-        diff=_section(_diffs(job)) if diff and changes else "",
+        diff=_section(_diffs(job, change), _MOST_DIFF) if changes else "",
     )
 
 
-def _section(lines: list[str]) -> str:
-    return fenced(cut("\n".join(lines), _MOST_SECTION)) if lines else "(none)"
+def _section(lines: list[str], limit: int = _MOST_SECTION) -> str:
+    return fenced(cut(secrets.mask_known("\n".join(lines)), limit)) if lines else "(none)"
+
+
+def _is_evidence(record: CommandRecord) -> bool:
+    return not (record.ok and record.source in ("entry", "exit") and plumbing.is_housekeeping(record.command))
+
+
+def _outputs(job: Job) -> list[str]:
+    internal = plumbing.captured_by_housekeeping(job).union(_INTERNAL)
+    return [
+        f"{line(name)} = {cut(as_text(value), 1500)}"
+        for name, value in job.run.outputs.items()
+        if name not in internal and not name.startswith(("_", "score."))
+    ]
+
+
+def _check_line(check: ChangeCheck) -> str:
+    result = {True: "passed", False: "failed", None: "not run"}[check.passed]
+    detail = f" ({line(check.detail[-300:], 300)})" if check.detail else ""
+    return f"{line(check.name)}: {result}{', but only when run again' if check.flaky else ''}{detail}"
 
 
 def _commands(records: list[CommandRecord]) -> list[str]:
@@ -46,8 +83,13 @@ def _commands(records: list[CommandRecord]) -> list[str]:
     return lines
 
 
-def _diffs(job: Job) -> list[str]:
+def _diffs(job: Job, change: Change | None) -> list[str]:
+    if change and change.base and change.commit:
+        try:
+            return [job.checkout.diff(change.base, change.commit, _MOST_DIFF)]
+        except GitError:
+            return ["(The diff cannot be shown: this agent's folder does not have the commit.)"]
     spans = list(job.run.spans)
     if job.run.baseline:
         spans.append((job.run.baseline.tree, job.checkout.snapshot().tree))
-    return [job.checkout.diff(before, after, _MOST_SECTION) for before, after in spans]
+    return [job.checkout.diff(before, after, _MOST_DIFF) for before, after in spans]
