@@ -11,12 +11,23 @@ CANDIDATE = "candidate"
 
 ObjectId = Annotated[str, Field(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})$")]
 """A change arrives by mail, and its ids go to git as arguments."""
+FileStatus = Literal["added", "modified", "deleted", "renamed"]
 ReviewVerdict = Literal["approve", "reject"]
 
 
 class FileChange(Record):
     path: str
-    status: Literal["added", "modified", "deleted"]
+    status: FileStatus
+    added: int = 0
+    removed: int = 0
+    previous: str | None = None
+    """The old path of a renamed file."""
+
+
+class Unlisted(Record):
+    """The figures of the files past the 2,000 that a change lists."""
+
+    files: int = 0
     added: int = 0
     removed: int = 0
 
@@ -25,7 +36,7 @@ class ChangeCheck(Record):
     """One thing that the daemon observed about one commit."""
 
     name: str
-    passed: bool | None
+    passed: bool | None = None
     """None: it was not run."""
     commit: ObjectId
     detail: str = ""
@@ -64,6 +75,7 @@ class Change(Record):
     """Of `commit`."""
     files: list[FileChange] = Field(default_factory=list)
     """Between `base` and `commit`."""
+    unlisted: Unlisted = Field(default_factory=Unlisted)
     left_out: list[str] = Field(default_factory=list)
     """Files and folders that the work made and the commit does not hold, each with the reason."""
     summary: str = ""

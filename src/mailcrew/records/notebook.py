@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from mailcrew.records.base import Moment, Record
+from mailcrew.records.change import Change
 from mailcrew.records.message import Message, Order, Outcome, Standing
 from mailcrew.records.run import FORMAT_VERSION
 from mailcrew.records.usage import Usage
@@ -33,6 +34,12 @@ class Notebook(Record):
     unsent_alerts: list[Message] = Field(default_factory=list)
 
 
+class Notice(Message):
+    """A notice as the history lists it: with a readable body, and what its JSON said."""
+
+    change: Change | None = None
+
+
 class Summary(Record):
     """An ended run, as the history lists it."""
 
@@ -49,6 +56,11 @@ class Summary(Record):
     gist: str = ""
     """What the model said that it did."""
     changes: str = ""
+    """What this run did to its folder."""
+    change_total: str | None = None
+    """The figures of the task's change at this run's end. None if the task has no change."""
+    request: str | None = None
+    """The id of the message that asked for the task."""
     usage: Usage
     """Of this run."""
     spent: Usage

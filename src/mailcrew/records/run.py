@@ -13,11 +13,14 @@ from mailcrew.records.usage import Usage
 from mailcrew.records.work import Snapshot
 
 FORMAT_VERSION = 1
+NEEDS_A_PERSON = "needs_a_person"
+"""The code of a failure that no other state or attempt can mend, so that the task escalates at once."""
 
 Phase = Literal[
     "approval", "prepare", "entry", "baseline", "plan", "work", "delegated",
     "gates", "evaluate", "exit", "score", "conclude", "ended",
 ]  # fmt: skip
+CommandSource = Literal["entry", "exit", "model", "gate"]
 ChangeHold = Literal["no_change", "red_base", "old_tests"]
 HoldCause = Literal[
     "blocked", "stuck", "crashes", "side_effect", "budget", "conflict", "moved", "damaged", ChangeHold
@@ -79,7 +82,7 @@ class Item(Record):
 
 
 class CommandRecord(Record):
-    source: Literal["entry", "exit", "model", "gate"]
+    source: CommandSource
     command: str
     exit_code: int
     timed_out: bool = False
@@ -166,6 +169,8 @@ class Editing(Record):
 
     start: str
     """The commit that the work begins on."""
+    base: str
+    """The change's base, once the work is committed."""
     conflicts: list[str] = Field(default_factory=list)
     """Files that a merge has left for the model to resolve."""
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from mailcrew.records.change import FileChange
+from mailcrew.records.change import Change, FileChange
 from mailcrew.records.errors import StopReason, WaitCause
 from mailcrew.records.gates import Verdict
 from mailcrew.records.message import Message, Order, PlannedItem
-from mailcrew.records.run import Policy
+from mailcrew.records.run import ChangeHold, Editing, Policy
 from mailcrew.records.usage import Usage
 from mailcrew.records.work import Finish, Output, Snapshot
 from mailcrew.records.workflow import Command
@@ -51,6 +51,26 @@ class Done:
 class Prepared:
     folder: str
     salvaged: str | None = None
+    folder_notes: Sequence[str] = ()
+
+
+Remedy = Literal["rework", "stop", ChangeHold]
+"""`rework`: the model can mend it. `stop`: only a person can, so the task ends. The others hold the task."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    remedy: Remedy
+    reason: str
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class GitStepEnded:
+    change: Change | None
+    editing: Editing | None = None
+    folder_notes: Sequence[str] = ()
+    problem: Problem | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +93,9 @@ class Planned:
 class Worked:
     finish: Finish
     review: bool = False
+    """The item is marked for a person's review."""
+    change: Change | None = None
+    """In a review state, the change that the model was shown."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +121,8 @@ class Surveyed:
     changes: Sequence[FileChange] = ()
     team: Mapping[str, Seats] = field(default_factory=dict)
     problem: str | None = None
+    change: Change | None = None
+    """Set if the run's merge was being pushed, with what became of it."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +150,7 @@ class Interrupted:
 
 
 Ending = (
-    Prepared | Output | Marked | Planned | Worked | Judged | Surveyed
+    Prepared | Output | GitStepEnded | Marked | Planned | Worked | Judged | Surveyed
     | Errored | Deferred | Halted | Interrupted
 )  # fmt: skip
 
@@ -150,6 +175,15 @@ class Ran:
 
     command: str
     output: Output
+
+
+@dataclass(frozen=True)
+class Remarked:
+    """A step has a line for the timeline, which stands even if the step is cut short."""
+
+    event: str
+    text: str
+    warning: bool = False
 
 
 @dataclass(frozen=True)
@@ -183,4 +217,4 @@ Signal = Literal[
     "superseded",  # another agent has taken the task over
 ]
 
-Result = Began | Ended | Usage | Ran | Mailed | Sent | Heard | Order | Policy | Signal
+Result = Began | Ended | Usage | Ran | Remarked | Change | Mailed | Sent | Heard | Order | Policy | Signal

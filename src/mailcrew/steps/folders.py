@@ -3,20 +3,24 @@
 from contextlib import suppress
 from pathlib import Path
 
+from mailcrew.project import origin
+from mailcrew.project.problems import names
 from mailcrew.records.errors import MailcrewError, Refused, Unavailable
 from mailcrew.records.notebook import Summary
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
-from mailcrew.records.steps import Halted, Marked, Prepared, Seats, Surveyed
+from mailcrew.records.steps import Halted, Marked, Prepared, Remarked, Seats, Surveyed
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Snapshot
 from mailcrew.records.workflow import State
 from mailcrew.settings.instructions import write_instructions
+from mailcrew.steps.line import Line
 from mailcrew.store.formats import Damaged
 from mailcrew.store.runs import Store
 from mailcrew.system import durable
 from mailcrew.system.checkout import Checkout
 from mailcrew.system.git import GitError, git
+from mailcrew.system.salvage import ref_name
 
 MADE_BY_US = "folder-made-by-mailcrew"  # `agent reset` removes no project folder without this mark
 _USED = "Other tasks have used the project folder meanwhile."
@@ -52,7 +56,7 @@ def set_up(settings: Settings, checkout: Checkout, stop: Stop) -> None:
     write_instructions(settings, checkout.folder)
 
 
-def prepare(settings: Settings, state: State, run: Run, store: Store, stop: Stop) -> Prepared | Halted:
+def prepare(settings: Settings, state: State, run: Run, store: Store, line: Line) -> Prepared | Halted:
     """Entry commands often reset and clean, so whatever exists only here is put under a ref first."""
     workspace, name = settings.config.workspace, ref_name(run.id, run.task.task_id)
     # A change of isolation must not part a task from the work of its earlier states.
@@ -60,17 +64,40 @@ def prepare(settings: Settings, state: State, run: Run, store: Store, stop: Stop
     checkout = checkout_for(settings, run)
     if before and before.folder:
         checkout = Checkout(workspace.path / before.folder, workspace.internal)
+    salvaged = [follow_project_repo(settings, checkout, line.stop)]
     if (workspace.project_repo and not (checkout.folder / ".git").exists()) or not checkout.folder.exists():
-        set_up(settings, checkout, stop)
-    salvaged = []
+        set_up(settings, checkout, line.stop)
     if state.approval and before and (approved := _displaced_work(run, before, store)):
         salvaged.append(checkout.salvage(name))
-        if halted := _restore(checkout, approved):
-            return halted
-    if state.on_entry_commands:
+        if isinstance(moved := _restore(checkout, approved), Halted):
+            return moved
+        salvaged.append(moved)
+    if any(not command.uses for command in state.on_entry_commands):  # a built-in step salvages for itself
         salvaged.append(checkout.salvage(name))
+    notes = _before_plain_work(checkout, line) if run.plain and workspace.project_repo else []
     said = "\n".join(dict.fromkeys(filter(None, salvaged)))
-    return Prepared(_relative(checkout.folder, workspace.path), said or None)
+    return Prepared(_relative(checkout.folder, workspace.path), said or None, notes)
+
+
+def follow_project_repo(settings: Settings, checkout: Checkout, stop: Stop) -> str | None:
+    """Says where the old clone is, if it had to make room for another project's."""
+    url = settings.config.workspace.project_repo
+    if url and (old := origin.follow(checkout, url, stop)):
+        return f"workspace.projectRepo is another project now. The old clone is kept as {old}"
+    return None
+
+
+def _before_plain_work(checkout: Checkout, line: Line) -> list[str]:
+    """A plain task builds on what earlier ones left, so only a clean clone is updated."""
+    try:
+        if uncommitted := origin.uncommitted(checkout):
+            return [f"Earlier tasks left uncommitted work here. Keep it: {names(uncommitted)}"]
+        origin.catch_up(checkout, line.stop)
+    except GitError as error:
+        line.report(
+            Remarked("update_failed", f"The clone could not be brought up to date: {error.said}", True)
+        )
+    return []
 
 
 def _last_here(run: Run, store: Store) -> Summary | None:
@@ -101,12 +128,12 @@ def _displaced_work(run: Run, before: Summary, store: Store) -> Snapshot | None:
     return left if left and left.tree else None
 
 
-def _restore(checkout: Checkout, snapshot: Snapshot) -> Halted | None:
+def _restore(checkout: Checkout, snapshot: Snapshot) -> Halted | str | None:
+    """Text says where another task's files have been moved."""
     try:
-        checkout.restore(snapshot)
+        return checkout.restore(snapshot)
     except Refused as conflict:
         return Halted("conflict", f"{_USED} {conflict}")
-    return None
 
 
 def baseline(checkout: Checkout) -> Marked:
@@ -122,7 +149,9 @@ def resume(run: Run, checkout: Checkout) -> Marked | Halted:
     if not (run.displaced and run.parked and run.parked.tree):
         return baseline(checkout)
     salvaged = checkout.salvage(ref_name(run.id, run.task.task_id))
-    return _restore(checkout, run.parked) or Marked(checkout.snapshot(), salvaged)
+    if isinstance(moved := _restore(checkout, run.parked), Halted):
+        return moved
+    return Marked(checkout.snapshot(), "\n".join(filter(None, (salvaged, moved))) or None)
 
 
 def survey(run: Run, checkout: Checkout, team: dict[str, Seats]) -> Surveyed:
@@ -137,10 +166,6 @@ def survey(run: Run, checkout: Checkout, team: dict[str, Seats]) -> Surveyed:
         return Surveyed(snapshot, checkout.changes(run.baseline, snapshot) if run.baseline else (), team)
     except (MailcrewError, OSError) as error:
         return Surveyed(snapshot, team=team, problem=str(error))
-
-
-def ref_name(run_id: str, task_id: str) -> str:
-    return f"{run_id}-{task_id}"
 
 
 def _relative(folder: Path, workspace: Path) -> str:

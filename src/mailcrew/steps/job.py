@@ -8,14 +8,16 @@ from typing import Any
 from mailcrew.records.change import FileChange
 from mailcrew.records.chat import Entry, Purpose, Request, Turn
 from mailcrew.records.errors import ModelError
-from mailcrew.records.protocols import LLM, Meter, Shell, Transcript
+from mailcrew.records.protocols import LLM, Meter, Transcript
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
+from mailcrew.records.steps import Remarked
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Output, recording_a_stop
 from mailcrew.records.workflow import State, Workflow
 from mailcrew.system import clock
 from mailcrew.system.checkout import Checkout
+from mailcrew.system.shell import SystemShell
 from mailcrew.workflow import templates
 from mailcrew.workflow.commands import compose, shown
 from mailcrew.workflow.evidence import merged
@@ -30,12 +32,13 @@ class Job:
     run: Run
     stop: Stop
     checkout: Checkout
-    shell: Shell
+    shell: SystemShell
     llm: LLM
     meter: Meter
     transcript: Transcript
     ran: Callable[[str, Output], object]
     """Takes each command that was run along the way, for the report."""
+    remark: Callable[[Remarked], object] = lambda remark: None
 
     @property
     def state(self) -> State:

@@ -2,14 +2,14 @@
 
 import errno
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import structlog
 
 from mailcrew.llm.quota import Ledger
+from mailcrew.project import origin
 from mailcrew.records.errors import MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
-from mailcrew.records.protocols import Shell
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.steps import (
@@ -21,21 +21,21 @@ from mailcrew.records.steps import (
     Judged,
     Mailed,
     Ran,
-    Result,
     Step,
     Surveyed,
 )
-from mailcrew.records.stop import Stop
-from mailcrew.records.work import Output
 from mailcrew.records.workflow import Workflow
 from mailcrew.steps import folders
 from mailcrew.steps.job import Job
+from mailcrew.steps.line import Line, masked
 from mailcrew.steps.plan import plan
 from mailcrew.steps.team_tools import TeamTools
 from mailcrew.steps.work import work
 from mailcrew.store.runs import Store
 from mailcrew.system import secrets
-from mailcrew.system.shell import open_shell
+from mailcrew.system.checkout import Checkout
+from mailcrew.system.git_locks import clear_stale_locks
+from mailcrew.system.shell import SystemShell, open_shell
 from mailcrew.transports.post import Post
 from mailcrew.workflow import templates
 from mailcrew.workflow.commands import compose
@@ -46,23 +46,9 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 _RECENT_TASKS = 5
+_MAY_RUN_GIT = ("prepare", "resume", "command", "work")
+_NO_PUSH = "/git push is refused, since the workflow pushes for you/"
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
-
-
-class Line(Protocol):
-    """A step's connection to the main thread."""
-
-    stop: Stop
-
-    def report(self, result: Result) -> None: ...
-
-    def commit(self, result: Result) -> None:
-        """Returns once the result is on disk, or the step has been stopped."""
-
-    def current(self) -> Run: ...
-
-    def no_slot(self) -> str | None:
-        """Why a manager cannot delegate more right now."""
 
 
 Perform = Callable[[Workflow, Run, Step, Line], Ending]
@@ -78,7 +64,7 @@ class Performer:
 
     def __post_init__(self) -> None:
         settings = self.settings()
-        self._shells: dict[bool, Shell] = {
+        self._shells = {
             confined: open_shell(settings.config, settings.path, confined=confined)
             for confined in (True, False)
         }
@@ -115,7 +101,13 @@ class Performer:
         }
         try:
             team = self.post.seats(roles) if run.phase == "conclude" else {}
-            return folders.survey(run, folders.checkout_for(self.settings(), run), team)
+            checkout = folders.checkout_for(self.settings(), run)
+            surveyed = folders.survey(run, checkout, team)
+            if run.phase == "conclude" and run.change and run.change.merging:
+                from mailcrew.steps.git_step import confirm_merge
+
+                return replace(surveyed, change=confirm_merge(run, checkout, self._shell(flow)))
+            return surveyed
         except Exception as error:
             log.exception("step_crashed", text=f"Unexpected error in a survey: {error!r}")
             return Surveyed(problem=repr(error))
@@ -123,18 +115,25 @@ class Performer:
     def _perform(self, flow: Workflow, run: Run, step: Step, line: Line) -> Ending:
         settings = self.settings()
         checkout = folders.checkout_for(settings, run)
+        if step.kind in _MAY_RUN_GIT:
+            clear_stale_locks(checkout.folder)
         match step.kind:
             case "prepare":
-                return folders.prepare(settings, flow.states[run.state], run, self.store, line.stop)
+                return folders.prepare(settings, flow.states[run.state], run, self.store, line)
             case "baseline":
                 return folders.baseline(checkout)
             case "resume":
                 return folders.resume(run, checkout)
+            case "command" if step.command and step.command.uses:
+                from mailcrew.steps.git_step import git_step
+
+                shell, kept = self._shell(flow), self.store.folder(run.id)
+                return git_step(settings, flow, run, step.command, checkout, shell, kept, line)
             case "command":
                 assert step.command
                 script = compose(step.command.command, templates.values(flow, run))
-                shell = self._shells[step.command.sandbox]
-                return _masked(
+                shell = self._shell(flow, confined=step.command.sandbox)
+                return masked(
                     shell.run(script, checkout.folder, line.stop, timeout_ms=step.command.timeout_ms)
                 )
         job = Job(
@@ -143,13 +142,21 @@ class Performer:
             run=run,
             stop=line.stop,
             checkout=checkout,
-            shell=self._shells[True],
+            shell=self._shell(flow) if step.kind != "work" else _for_model(self._shell(flow), flow, checkout),
             llm=self.backend().llm,
             meter=self.ledger.meter(run.task.task_id, run.priority, run.spent, line.report),
             transcript=self.store.transcript(run.id),
-            ran=lambda command, output: line.commit(Ran(secrets.mask(command), _masked(output))),
+            ran=lambda command, output: line.commit(Ran(secrets.mask(command), masked(output))),
+            remark=line.report,
         )
         return self._with_model(job, step, line)
+
+    def _shell(self, flow: Workflow, *, confined: bool = True) -> SystemShell:
+        """Set-up installs into the checkout, so its tools come first wherever a workflow runs set-up."""
+        shell = self._shells[confined]
+        if flow.uses() and (confined or self._shells[True].sandbox is None):
+            return replace(shell, environment=replace(shell.environment, own_tools=True))
+        return shell
 
     def _with_model(self, job: Job, step: Step, line: Line) -> Ending:
         # The gates are imported when a workflow first uses them.
@@ -177,7 +184,10 @@ class Performer:
                 return Judged([score(job)])
 
 
-def _masked(output: Output) -> Output:
-    return output.model_copy(
-        update={"stdout": secrets.mask_known(output.stdout), "stderr": secrets.mask(output.stderr)}
-    )
+def _for_model(shell: SystemShell, flow: Workflow, checkout: Checkout) -> SystemShell:
+    """The policy refuses a plain `git push`. This stops one inside a script, which the policy cannot see."""
+    url = origin.url(checkout.folder) if flow.uses("push", "merge") else ""
+    if not url:
+        return shell
+    settings = {f"url.{_NO_PUSH}.pushInsteadOf": url}
+    return replace(shell, environment=replace(shell.environment, git_settings=settings))

@@ -30,6 +30,13 @@ def work(
 ) -> Worked:
     run, state, config = job.run, job.state, job.settings.config
     item, strategy = run.pending[0], config.agent.timeout_strategy
+    reviewing = None
+    if state.review:
+        from mailcrew.steps.review import Reviewing
+
+        reviewing = Reviewing(job)
+        if earlier := reviewing.earlier_answer():
+            return earlier
     stretch = strategy.tier1_multiplier if strategy.enabled and item.timeouts else 1
     brief = Brief(
         run_id=run.uid,
@@ -43,7 +50,7 @@ def work(
         ),
         item=item.number,
         title=item.title,
-        content=_content(files, run, item) + _reports(run),
+        content=reviewing.brief() if reviewing else _content(files, run, item) + _reports(run),
         finished=[f"{done.title}: {line(done.summary, 300)}" for done in run.items if done.status == "done"],
         attempt=item.attempts + 1,
         last_failure=render("steps/prompts/setback.md", item=item, strategy=strategy)
@@ -51,6 +58,10 @@ def work(
         else None,
         resumed=item.begun,
         outputs=[name for name in wanted_outputs(state) if len(run.pending) == 1],
+        review=state.review,
+        commits=state.uses("commit") and not state.review,
+        may_push=not job.flow.uses("push", "merge"),
+        unwritable=[config.workspace.verification] if job.flow.uses() else (),
         model=state.model,
         timeout_ms=int(config.agent.sdk_timeout_ms * stretch),
         permissions=config.copilot.permissions.under(state.permissions),
@@ -66,6 +77,9 @@ def work(
     )
     finish = coder.work(brief, job.cwd, job.stop)
     finish.summary = secrets.mask(finish.summary)
+    finish.commit_message = secrets.mask(finish.commit_message)
+    if reviewing:
+        return reviewing.ended(finish)
     return Worked(finish, _for_review(config.agent.validation, run, item))
 
 

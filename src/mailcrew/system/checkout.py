@@ -52,7 +52,7 @@ class Checkout:
         folder = self.folder.resolve()
         if (folder / ".git").exists():
             return
-        _check_url(url)
+        check_url(url)
         ours = [path for path in folder.glob("**/*") if path.is_symlink() or not path.is_dir()]
         if other := next((path for path in ours if str(path.relative_to(folder)) not in _OURS), None):
             raise MailcrewError(
@@ -289,7 +289,7 @@ class Checkout:
         return output.decode(errors="replace")
 
 
-def _check_url(url: str) -> None:
+def check_url(url: str) -> None:
     from git import Git
     from git.exc import UnsafeProtocolError
 

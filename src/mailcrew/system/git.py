@@ -47,6 +47,11 @@ _FOREIGN = (
 class GitError(MailcrewError):
     """git failed, took too long or is not installed."""
 
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said or message
+        """git's own words, without our command line."""
+
 
 def git(
     folder: Path,
@@ -91,8 +96,8 @@ def git_bytes(
         problem = (str(done.stderr) + str(done.stdout)).strip() or f"exit code {done.exit_code}"
     else:
         return bytes(done.stdout)
-    said = cut(secrets.mask(f"`git {' '.join(args)}` failed in {folder}: {problem}"), 2000)
-    raise GitError(said.encode(errors="replace").decode())
+    texts = (f"`git {' '.join(args)}` failed in {folder}: {problem}", problem)
+    raise GitError(*(cut(secrets.mask(text), 2000).encode(errors="replace").decode() for text in texts))
 
 
 def configured(settings: Mapping[str, str]) -> dict[str, str]:

@@ -17,6 +17,7 @@ _KEPT_NOTES = 30
 def conclude(draft: Draft, team: Mapping[str, Seats]) -> None:
     run, flow = draft.run, draft.flow
     task = run.task.model_copy(deep=True)
+    task.change = run.change
     if run.cancelled:
         order = run.cancelled
         target = Target(run.state, "cancelled", f"Cancelled by {order.by}. {order.text}".strip())
@@ -78,6 +79,13 @@ def _carry(draft: Draft, task: TaskState) -> None:
 def _hop(draft: Draft, target: Target) -> Hop:
     run = draft.run
     failed = run.failure or run.cancelled
+    changes, commit = evidence.total(run.changes) if run.changes else None, run.commit
+    if (change := run.change) and change.commit:
+        committed = change.commit != (run.task.change and run.task.change.commit)
+        changes, commit = (
+            evidence.change_total(change) if committed else None,
+            change.merge_commit or change.commit,
+        )
     return Hop(
         from_state=run.state,
         to_state=target.state,
@@ -88,8 +96,8 @@ def _hop(draft: Draft, target: Target) -> Hop:
         reason=line(run.failure.reason if run.failure else target.reason, 600) if failed else None,
         agent=run.policy.agent,
         remarks=reports.noteworthy(run) or None,
-        changes=evidence.total(run.changes) if run.changes else None,
-        commit=run.commit,
+        changes=changes,
+        commit=commit,
         usage=run.usage if run.usage.requests else None,
     )
 
@@ -140,7 +148,9 @@ def _terminal_notice(draft: Draft, task: TaskState, role: str, to: str, story: s
         target_role=role,
         task_prompt=story,
         is_terminal=True,
-        task_state=TaskState(task_id=task.task_id, workflow_id=flow.id, current_state=state),
+        task_state=TaskState(
+            task_id=task.task_id, workflow_id=flow.id, current_state=state, change=task.change
+        ),
     )
     return Message(
         date=draft.now,

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
 from mailcrew.records.message import PlannedItem
-from mailcrew.records.run import CommandRecord, Failure, Hold, HoldCause, Item, Remark, Run
+from mailcrew.records.run import CommandRecord, CommandSource, Failure, Hold, HoldCause, Item, Remark, Run
 from mailcrew.records.work import Output
 from mailcrew.records.workflow import Command, State, Workflow
 from mailcrew.workflow import templates
@@ -43,8 +42,14 @@ class Draft:
             0 if unasked and (self.run.side_effect or not self.state.idempotent) else self.state.max_retries
         )
 
+    @property
+    def repairable(self) -> bool:
+        """Whether the model can be given another work item in this run."""
+        state = self.state
+        return not (state.mechanical or state.review) and (state.idempotent or self.retries > 0)
+
     def shown(self, command: Command) -> str:
-        return shown(command.command, templates.values(self.flow, self.run))
+        return command.uses or shown(command.command, templates.values(self.flow, self.run))
 
     def note(self, event: str, text: str) -> None:
         self.run.remarks.append(Remark(at=self.now, event=event, text=line(text, 600)))
@@ -58,7 +63,7 @@ class Draft:
 
     def record(
         self,
-        source: Literal["entry", "exit", "model", "gate"],
+        source: CommandSource,
         command: str,
         output: Output,
         *,

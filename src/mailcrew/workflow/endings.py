@@ -8,6 +8,7 @@ from mailcrew.records.steps import (
     Deferred,
     Ending,
     Errored,
+    GitStepEnded,
     Halted,
     Interrupted,
     Judged,
@@ -22,10 +23,12 @@ from mailcrew.records.workflow import State
 from mailcrew.workflow import (
     conclusion,
     evidence,
+    git_steps,
     judging,
     outbox,
     phases,
     reports,
+    review,
     templates,
     verdicts,
     waits,
@@ -50,14 +53,16 @@ def take(draft: Draft, how: Ending, ms: int) -> None:
     if not isinstance(how, Deferred | Interrupted):
         run.delay = None
     match how:
-        case Prepared(folder, salvaged):
-            run.folder = folder
+        case Prepared(folder, salvaged, folder_notes):
+            run.folder, run.folder_notes = folder, list(folder_notes)
             _salvaged(draft, salvaged)
             _progress(draft)
         case Marked():
             _marked(draft, how)
         case Output():
             _command(draft, how, flight)
+        case GitStepEnded():
+            git_steps.take(draft, how)
         case Planned():
             _planned(draft, how)
         case Worked():
@@ -97,7 +102,7 @@ def revive(draft: Draft) -> None:
 
 def wanted_outputs(state: State) -> list[str]:
     """The outputs that only the model can supply."""
-    captured = {command.capture_as for command in state.on_entry_commands + state.on_exit_commands}
+    captured = {command.capture_as for command in state.commands}
     contract = state.expect or {}
     named = [contract.get(key) for key in ("required", "properties")]
     expected = [name for names in named if isinstance(names, list | dict) for name in names]
@@ -173,6 +178,9 @@ def _planned(draft: Draft, plan: Planned) -> None:
 def _worked(draft: Draft, worked: Worked) -> None:
     run, finish = draft.run, worked.finish
     item = run.pending[0]
+    if draft.state.review and finish.status != "blocked":
+        review.take(draft, worked, _permitted(draft, finish.outputs))
+        return
     if finish.status == "failed":
         _attempt_failed(draft, finish.summary)
         return
@@ -182,6 +190,7 @@ def _worked(draft: Draft, worked: Worked) -> None:
         draft.hold("blocked", f"The model is blocked: {finish.summary}")
         return
     item.review = worked.review
+    run.commit_message = cut(finish.commit_message, _SUMMARY_LIMIT) or run.commit_message
     run.outputs |= _permitted(draft, finish.outputs)
     _item_done(draft, finish.summary, finish.said)
 
@@ -198,12 +207,9 @@ def _item_done(draft: Draft, summary: str, said: str) -> None:
 def _permitted(draft: Draft, outputs: dict[str, Any]) -> dict[str, Any]:
     """A model may add values. It may not replace the workflow's, a capture or ours unless it was asked to."""
     wanted, known = wanted_outputs(draft.state), templates.values(draft.flow, draft.run)
-    captured = {
-        command.capture_as
-        for state in draft.flow.states.values()
-        for command in state.on_entry_commands + state.on_exit_commands
-    }
+    captured = {command.capture_as for state in draft.flow.states.values() for command in state.commands}
     taken = {*known.local, *draft.run.task.context, *templates.BUILT_IN, *captured}
+    taken |= git_steps.VALUES if draft.flow.uses() else set()
     return {
         name: value
         for name, value in outputs.items()
@@ -277,6 +283,10 @@ def _interrupted(draft: Draft, interrupted: Interrupted, flight: Flight) -> None
 def _surveyed(draft: Draft, survey: Surveyed) -> None:
     run = draft.run
     _unlisted(draft, survey.problem)
+    if survey.change:
+        git_steps.adopt(draft, survey.change)
+    if run.cancelled:
+        git_steps.weigh_cancel(draft)
     if run.occupying:
         if run.baseline and survey.snapshot and run.baseline.tree != survey.snapshot.tree:
             run.spans.append((run.baseline.tree, survey.snapshot.tree))

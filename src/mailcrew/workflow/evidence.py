@@ -1,6 +1,6 @@
 """What was observed in a run, as lines for reports and for the model that evaluates it."""
 
-from mailcrew.records.change import FileChange
+from mailcrew.records.change import Change, ChangeCheck, FileChange
 from mailcrew.records.gates import Verdict
 from mailcrew.records.run import CommandRecord, Item
 from mailcrew.workflow.text import count, line
@@ -27,12 +27,44 @@ def merged(earlier: list[FileChange], later: list[FileChange]) -> list[FileChang
 
 
 def total(changes: list[FileChange]) -> str:
-    added, removed = sum(c.added for c in changes), sum(c.removed for c in changes)
-    return f"{count(len(changes), 'file')} changed, +{added} -{removed}"
+    return _figures(len(changes), sum(c.added for c in changes), sum(c.removed for c in changes))
+
+
+def change_total(change: Change) -> str:
+    files, rest = change.files, change.unlisted
+    added, removed = sum(file.added for file in files), sum(file.removed for file in files)
+    return _figures(len(files) + rest.files, added + rest.added, removed + rest.removed)
+
+
+def _figures(files: int, added: int, removed: int) -> str:
+    return f"{count(files, 'file')} changed, +{added} -{removed}"
+
+
+def check_word(check: ChangeCheck) -> str:
+    if check.passed is None:
+        return f"{check.name}: not run"
+    words = ("yes", "no") if check.proof else ("passed", "failed")
+    return f"{check.name}: {words[not check.passed]}{', but flaky' * check.flaky}"
+
+
+def check_line(check: ChangeCheck) -> str:
+    detail = check.detail.removeprefix("not run: ").removeprefix("flaky: ")
+    accepted = f"accepted by {check.accepted_by}" if check.accepted_by else ""
+    facts = filter(None, [f"at {check.commit[:7]}" * (check.passed is not None), accepted, line(detail, 800)])
+    return f"{check_word(check)} ({'; '.join(facts)})"
+
+
+def check_lines(change: Change) -> list[str]:
+    """What casts doubt on the change comes first."""
+    return [check_line(c) for c in sorted(change.checks, key=lambda c: (c.passed is not False, not c.proof))]
 
 
 def file_lines(changes: list[FileChange]) -> list[str]:
-    lines = [f"{line(c.path)} ({c.status}, +{c.added} -{c.removed})" for c in changes[:_MOST_FILES]]
+    lines = [
+        f"{line(c.path)} ({c.status}{f' from {line(c.previous)}' if c.previous else ''}, "
+        f"+{c.added} -{c.removed})"
+        for c in changes[:_MOST_FILES]
+    ]
     return lines + ([f"and {len(changes) - _MOST_FILES} more"] if len(changes) > _MOST_FILES else [])
 
 

@@ -36,6 +36,7 @@ def take(draft: Draft, judged: Judged) -> None:
         and draft.state.score
         and draft.state.score.on_block == "retry"
         and run.redone < draft.retries
+        and not draft.state.review
     ):
         run.redone += 1
         _repair(draft, "Redo the work that the score blocked", findings)
@@ -46,7 +47,7 @@ def take(draft: Draft, judged: Judged) -> None:
 def _warned(draft: Draft, verdict: Verdict) -> bool:
     """Whether a soft failure has had its one repair, or can have none."""
     earlier = any(past.gate == verdict.gate and past.soft for past in draft.run.verdicts)
-    return earlier or not _repairable(draft)
+    return earlier or not draft.repairable
 
 
 def _forgiven(verdict: Verdict) -> Verdict:
@@ -57,16 +58,12 @@ def _last_summary(draft: Draft) -> str:
     return draft.run.items[-1].summary if draft.run.items else ""
 
 
-def _repairable(draft: Draft) -> bool:
-    return not draft.state.mechanical and (draft.state.idempotent or draft.retries > 0)
-
-
 def _rejected(draft: Draft, findings: str, fingerprint: str, *, soft: bool) -> None:
     run, gates = draft.run, draft.state.completion_gates
     run.rejections += not soft
     unchanged, run.rejected_print = fingerprint == run.rejected_print, fingerprint
     spent = run.rejections >= (gates.max_rejected_completions if gates else 2)
-    if soft or (_repairable(draft) and not spent and not unchanged):
+    if soft or (draft.repairable and not spent and not unchanged):
         _repair(draft, "Repair what the completion gates rejected", findings)
     else:
         why = "the repair changed nothing" if unchanged else f"rejected {count(run.rejections, 'time')}"

@@ -14,19 +14,34 @@ Invariants:
 from datetime import datetime, timedelta
 from typing import assert_never, cast
 
+from mailcrew.records.change import Change
 from mailcrew.records.errors import StopReason
 from mailcrew.records.message import Order
-from mailcrew.records.run import Flight, Policy, Run
-from mailcrew.records.steps import Began, Done, Ended, Heard, Mailed, Ran, Result, Sent, Step, StepKind, Wait
+from mailcrew.records.run import CommandSource, Flight, Phase, Policy, Run
+from mailcrew.records.steps import (
+    Began,
+    Done,
+    Ended,
+    Heard,
+    Mailed,
+    Ran,
+    Remarked,
+    Result,
+    Sent,
+    Step,
+    StepKind,
+    Wait,
+)
 from mailcrew.records.usage import Usage
 from mailcrew.records.workflow import Workflow
-from mailcrew.workflow import endings, orders, outbox, phases, templates, waits
+from mailcrew.workflow import endings, git_steps, orders, outbox, phases, templates, waits
 from mailcrew.workflow.commands import shown
 from mailcrew.workflow.draft import Draft
 from mailcrew.workflow.text import line
 
 _SURVEY = Step("survey", "survey")
 _CAN_GET_STUCK = ("plan", "work", "evaluate")
+_SOURCES: dict[Phase, CommandSource] = {"entry": "entry", "exit": "exit", "work": "model"}
 
 
 def next_step(flow: Workflow, run: Run, now: datetime) -> Step | Wait | Done:
@@ -64,7 +79,11 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
             if result.requests:
                 run.delay = None  # the model has answered, so the next outage is a new one
         case Ran(command, output):
-            draft.record("model" if run.phase == "work" else "gate", command, output)
+            draft.record(_SOURCES.get(run.phase, "gate"), command, output)
+        case Remarked(event, text, warning):
+            (draft.warn if warning else draft.note)(event, text)
+        case Change():
+            git_steps.adopt(draft, result)
         case Mailed(message):
             outbox.from_model(draft, message)
         case Sent(message_id, refusal):
@@ -103,7 +122,7 @@ def _working_step(flow: Workflow, run: Run) -> Step:
     command = None
     if run.phase in ("entry", "exit"):
         command = phases.commands(state, run)[run.index]
-        text = shown(command.command, templates.values(flow, run))
+        text = command.uses or shown(command.command, templates.values(flow, run))
         kind, name = "command", f"{run.phase} command {run.index + 1}: {line(text, 80)}"
     elif run.phase == "work":
         item = run.pending[0]

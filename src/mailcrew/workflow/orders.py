@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import get_args
 
 from mailcrew.records.message import Order, PlannedItem
-from mailcrew.records.run import Run
-from mailcrew.workflow import outbox, phases
+from mailcrew.records.run import ChangeHold, Failure, Run
+from mailcrew.workflow import git_steps, outbox, phases
 from mailcrew.workflow.draft import Draft
 from mailcrew.workflow.text import line
 
@@ -27,9 +28,8 @@ def objection(run: Run, order: Order) -> str | None:
     )
     in_effect = run.hold is not None and run.hold.cause == "side_effect"
     if order.action in ("approve", "reject"):
-        return (
-            None if run.phase == "approval" and not run.cancelled else f"{name} is not waiting for approval."
-        )
+        asked = run.phase == "approval" or (run.hold is not None and run.hold.cause == "old_tests")
+        return None if asked and not run.cancelled else f"{name} is not waiting for approval."
     if order.action != "retry":
         return f"{name} {stands}." if ended else None
     if ended and run.outcome in (None, "done", "cancelled"):
@@ -56,14 +56,14 @@ def obey(draft: Draft, order: Order) -> None:
     draft.note("order", f"{order.by} said {order.action}{f': {order.text}' if order.text else '.'}")
     if order.action == "cancel":
         run.cancelled = order
-    elif order.action in ("approve", "reject"):
+    elif order.action in ("approve", "reject") and run.phase == "approval":
         _decide(draft, order)
     else:
         if order.text:
             run.told.append(order)
         if run.phase == "ended":
             _reopen(draft, order)
-        elif run.hold and (order.action == "retry" or not run.hold.needs_retry):
+        elif run.hold and (order.action != "tell" or not run.hold.needs_retry):
             _release(draft, order)
         elif run.delay and order.action == "retry":
             run.delay.until = draft.now
@@ -81,11 +81,13 @@ def _decide(draft: Draft, order: Order) -> None:
 def _release(draft: Draft, order: Order) -> None:
     run = draft.run
     assert run.hold
-    in_effect = run.hold.cause == "side_effect"
+    hold, in_effect = run.hold, run.hold.cause == "side_effect"
     # After a conflict, a person has put the folder as they want it.
     run.displaced &= run.hold.cause != "conflict"
-    _start_afresh(run)
-    if order.decision == "failed":
+    _start_afresh(draft)
+    if hold.cause in get_args(ChangeHold):
+        git_steps.answer(draft, hold, order)
+    elif order.decision == "failed":
         draft.fail(f"{order.by} said that the interrupted side effect failed.")
     elif order.decision == "done" and run.phase == "work":
         item = run.pending[0]
@@ -108,7 +110,7 @@ def _reopen(draft: Draft, order: Order) -> None:
     run.failure, run.outcome, run.reason = None, None, ""
     run.next_state, run.ended_at, run.retried = None, None, True
     run.rejections, run.rejected_print, run.redone = 0, None, 0
-    _start_afresh(run)
+    _start_afresh(draft)
     for item in run.items:
         item.alarm = None if failure and failure.phase == "evaluate" else item.alarm
         if item.status != "done":
@@ -120,9 +122,9 @@ def _reopen(draft: Draft, order: Order) -> None:
         # Not what the failure says: some of that may have been retried, and done, since.
         wrong = phases.undone(run)
         run.delegations = [sent for sent in run.delegations if not sent.ended or sent.standing == "done"]
-    elif failure and (run.phase in ("gates", "evaluate", "score") or failure.code == "missing_outputs"):
+    elif failure and _is_the_works(failure):
         wrong = f"{failure.reason}\n{failure.output}"
-    if wrong and not draft.state.mechanical:
+    if wrong and not (draft.state.mechanical or draft.state.review):
         draft.add_item(PlannedItem(title="Put right what failed", content=wrong))
         run.phase, run.index = "work", 0
     if run.side_effect:
@@ -131,7 +133,15 @@ def _reopen(draft: Draft, order: Order) -> None:
         )
 
 
-def _start_afresh(run: Run) -> None:
+def _is_the_works(failure: Failure) -> bool:
+    """Whether the failure would only repeat unless the model works again."""
+    at_exit = failure.phase == "exit" and failure.code in ("missing_outputs", git_steps.REWORK)
+    return at_exit or failure.phase in ("gates", "evaluate", "score")
+
+
+def _start_afresh(draft: Draft) -> None:
+    run = draft.run
+    run.answered_at = draft.now
     run.hold, run.crashes, run.stalled_ms, run.allowance_from_ms = None, 0, 0, run.active_ms
 
 

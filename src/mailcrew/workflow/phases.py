@@ -3,6 +3,7 @@
 from typing import get_args
 
 from mailcrew.records.gates import Verdict
+from mailcrew.records.message import PlannedItem
 from mailcrew.records.run import Decision, Phase, Run
 from mailcrew.records.workflow import Command, State
 from mailcrew.workflow import outbox, reports, templates
@@ -60,7 +61,9 @@ def _over(draft: Draft) -> bool:
         case "baseline":
             return state.mechanical and not (state.completion_gates or state.on_exit_commands)
         case "plan":
-            return state.mechanical
+            if state.review:
+                draft.add_item(PlannedItem(title="Review the change", content=""))
+            return state.mechanical or state.review
         case "work":
             return not run.pending
         case "delegated":
@@ -68,7 +71,7 @@ def _over(draft: Draft) -> bool:
         case "gates":
             return not (state.expect or state.completion_gates)
         case "evaluate":
-            return not state.exit_evaluation and _scanned(draft)
+            return state.review or (not state.exit_evaluation and _scanned(draft))
         case "exit":
             return _exited(draft)
         case _:
@@ -95,21 +98,24 @@ def _reported(draft: Draft) -> bool:
 
 
 def _scanned(draft: Draft) -> bool:
-    """The fallback scan is a workflow's gate: a plain task has none."""
+    """The fallback scan stands in for a state's checks. A plain task has none, and a commit has its own."""
     run = draft.run
-    if not run.plain and (alarms := [item.alarm for item in run.items if item.alarm]):
+    if not (run.plain or draft.state.uses("commit", "verify")) and (
+        alarms := [item.alarm for item in run.items if item.alarm]
+    ):
         run.verdicts.append(Verdict(gate="scan", passed=False, reasons=alarms))
         draft.fail(alarms[0], "\n".join(item.summary for item in run.items if item.alarm))
     return True
 
 
+def _runs_after_failure(state: State, command: Command) -> bool:
+    """`commit` keeps the work for the next attempt. The other built-in steps would deliver it."""
+    return command.idempotent and state.idempotent and command.uses in (None, "commit")
+
+
 def _exited(draft: Draft) -> bool:
     run, listed = draft.run, draft.state.on_exit_commands
-    while (
-        run.failure
-        and run.index < len(listed)
-        and not (listed[run.index].idempotent and draft.state.idempotent)
-    ):
+    while run.failure and run.index < len(listed) and not _runs_after_failure(draft.state, listed[run.index]):
         draft.warn("command_skipped", f"Not run, as the state has failed: {draft.shown(listed[run.index])}")
         run.index += 1
     if run.index < len(listed):

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 
 from mailcrew.records.base import stamp
+from mailcrew.records.change import Change
 from mailcrew.records.message import Hop, TaskState
 from mailcrew.records.run import Run
 from mailcrew.records.usage import Usage
@@ -11,6 +12,7 @@ from mailcrew.workflow import evidence
 from mailcrew.workflow.text import count, fenced, line
 
 _MOST_COMMANDS = 60
+_VERDICTS = {"approve": "approved", "reject": "rejected"}
 _NOTEWORTHY = (
     "work_salvaged",
     "survey_failed",
@@ -18,6 +20,12 @@ _NOTEWORTHY = (
     "side_effect_confirmed",
     "side_effect_unknown",
     "command_skipped",
+    "cancel_too_late",
+    "branch_kept",
+    "commit_missing",
+    "setup_failed",
+    "review_edits_discarded",
+    "update_failed",
 )
 
 
@@ -46,6 +54,15 @@ def held(run: Run) -> str:
         )
     elif run.hold.cause in ("blocked", "stuck"):
         closing = _answers(run, "To answer, and let it go on where it stands:", 'tell {} "your answer"')
+    elif run.hold.cause == "no_change":
+        lead = "To send it back to the model, or to end it:"
+        closing = _answers(run, lead, 'tell {} "your answer"', "cancel {}")
+    elif run.hold.cause == "red_base":
+        lead = "Once that is mended, retry. Or tell the model to mend it too:"
+        closing = _answers(run, lead, "retry {}", 'tell {} "your answer"')
+    elif run.hold.cause == "old_tests":
+        lead = "To accept the changed tests, or to send the work back:"
+        closing = _answers(run, lead, 'reject {} --reason "why"', "approve {}")
     elif run.hold.cause == "budget":
         closing = _answers(run, "Raise quota.perTask in the config, then:", "retry {}")
     else:
@@ -119,11 +136,13 @@ def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
     parts = [
         f"# {line(run.subject)}",
         *opening,
+        *(_change(run.change) if run.change and run.change.commit else ()),
         _section("Path", path),
         _section(f"Work items{place}", [evidence.item_line(item) for item in run.items]),
         _section("Delegated", delegated),
-        _section(f"Files changed{place}", evidence.file_lines(run.changes), no_files if run.items else ""),
-        _section(f"Commands{place}", _commands(run), "None." if run.folder else ""),
+        _section(f"Files changed{place}", evidence.file_lines(run.changes), no_files if run.items else "")
+        * (not _is_in_change(run)),
+        _section(f"Commands{place}", _commands(run), "None." if run.folder and not run.change else ""),
         _section("Verdicts", [] if in_path else _verdicts(run)),
         _section("Warnings", [] if in_path else _warnings(run)),
         f"Agent {run.policy.agent}, run {run.id}: {duration(run.active_ms)} of work.",
@@ -131,6 +150,37 @@ def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
         closing,
     ]
     return "\n\n".join(part for part in parts if part)
+
+
+def _change(change: Change) -> list[str]:
+    commit = f"Commit {(change.commit or '')[:7]}"
+    if change.merge_commit:
+        place = f"{commit} is merged into {change.target} as {change.merge_commit[:7]}"
+    elif change.merging:
+        place = f"{commit} may or may not be merged into {change.target}, as the push could not be confirmed"
+    else:
+        place = (
+            f"{commit} is {'pushed' if change.pushed == change.commit else 'not pushed'} to {change.branch}"
+        )
+    since = f" since {change.base[:7]}" if change.base else ""
+    latest = {review.state: review for review in change.reviews}
+    reviews = [
+        f"{each.by} {_VERDICTS[each.verdict]} {each.commit[:7]}: {line(each.text, 2000)}"
+        for each in latest.values()
+    ]
+    return [
+        f"{line(place, 500)}, in {line(change.repository)}: {evidence.change_total(change)}{since}.",
+        _section("Checks", evidence.check_lines(change), "None were run."),
+        _section("Review", reviews),
+        _section("Files", evidence.file_lines(change.files)),
+        _section("Left out of the commit", [line(name) for name in change.left_out]),
+    ]
+
+
+def _is_in_change(run: Run) -> bool:
+    """Whether the task's change says all that there is to say about this run's files."""
+    change = run.change
+    return bool(change and change.commit) and (not run.changes or run.commit == (change and change.commit))
 
 
 def _commands(run: Run) -> list[str]:

@@ -35,3 +35,8 @@ def fenced(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tail(text: str, limit: int = 1900) -> str:
+    """The end of a command's output, which is where it says what failed."""
+    return text if len(text) <= limit else f"[...]\n{text[-limit:]}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Outcome, TaskState
+from mailcrew.records.run import NEEDS_A_PERSON
 from mailcrew.records.workflow import ESCALATED, State, Workflow
 from mailcrew.workflow import expressions
 from mailcrew.workflow.draft import Draft
@@ -33,6 +34,8 @@ def target(draft: Draft, task: TaskState) -> Target:
             name = _after_success(draft, task)
         except Refused as error:
             return escalation(flow, f"A condition in transitions.when cannot be evaluated: {error}")
+    elif run.failure.code == NEEDS_A_PERSON:
+        return escalation(flow, reason)
     elif state.transitions.on_failure and state.transitions.on_failure != run.state:
         name = state.transitions.on_failure
     elif task.retry_count <= draft.retries:

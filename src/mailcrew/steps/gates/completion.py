@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
+from mailcrew.records.change import CANDIDATE
 from mailcrew.records.errors import ModelError, Refused
 from mailcrew.records.gates import CompletionGates, Verdict
 from mailcrew.steps.gates import grading, project
@@ -54,7 +55,7 @@ def check_completion(job: Job) -> tuple[list[Verdict], str]:
 def _violations(job: Job) -> Iterator[str]:
     """What the daemon itself put among the outputs must not break a contract that allows no other keys."""
     schema = job.state.expect or {}
-    unasked = [name for name in ("branch", "commitSha") if f'"{name}"' not in json.dumps(schema)]
+    unasked = [name for name in ("branch", "commitSha", CANDIDATE) if f'"{name}"' not in json.dumps(schema)]
     outputs = {k: v for k, v in job.run.outputs.items() if k not in unasked and not k.startswith("score.")}
     yield from contracts.violations(schema, outputs)
 

@@ -1,0 +1,57 @@
+"""Points a change at a commit: its files, with the figures that `git diff --numstat` gives."""
+
+from mailcrew.project.problems import StepFailed, readable, short
+from mailcrew.project.worktree import Worktree
+from mailcrew.records.change import Change, FileChange, FileStatus, Unlisted
+
+_STATUSES: dict[str, FileStatus] = {"A": "added", "D": "deleted", "R": "renamed"}
+
+
+_MOST_FILES = 2000
+"""A change travels in one message."""
+
+
+def describe(tree: Worktree, change: Change, commit: str, base: str) -> None:
+    """Point the change at a commit. Checks stay as long as the files do."""
+    start = tree.merge_base(base, commit)
+    if start is None:
+        problem = f"The commit {short(commit)} has no history in common with {change.target}"
+        raise StepFailed("stop", f"{problem} of {change.repository}. Send the task again.")
+    if (commit, start) == (change.commit, change.base):
+        return
+    files, content = files_between(tree, start, commit), tree.tree(commit)
+    same = [check.model_copy(update={"commit": commit}) for check in change.checks if not check.proof]
+    change.checks = same if content == change.tree else []
+    change.base, change.commit, change.tree, change.merge_commit = start, commit, content, None
+    listed, rest = files[:_MOST_FILES], files[_MOST_FILES:]
+    for file in listed:
+        file.path = readable(file.path)
+        file.previous = file.previous and readable(file.previous)
+    change.files, change.unlisted = (
+        listed,
+        Unlisted(
+            files=len(rest),
+            added=sum(file.added for file in rest),
+            removed=sum(file.removed for file in rest),
+        ),
+    )
+
+
+def files_between(tree: Worktree, base: str, commit: str) -> list[FileChange]:
+    options = ("-r", "-z", "-M", "--raw", "--numstat", "--no-ext-diff", "--no-textconv")
+    fields = iter(tree.paths("diff-tree", *options, "--ignore-submodules=none", base, commit))
+    files: list[FileChange] = []
+    counted = 0
+    # All the rows of --raw come first, and then those of --numstat in the same order.
+    for row in fields:
+        if row.startswith(":"):
+            status = _STATUSES.get(row.rpartition(" ")[2][0], "modified")
+            previous = next(fields) if status == "renamed" else None
+            files.append(FileChange.model_construct(path=next(fields), status=status, previous=previous))
+        else:
+            file, counted = files[counted], counted + 1
+            added, removed, _ = row.split("\t", 2)
+            file.added, file.removed = (int(number.replace("-", "0")) for number in (added, removed))
+            if file.previous:
+                next(fields), next(fields)
+    return files

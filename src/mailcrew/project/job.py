@@ -1,0 +1,124 @@
+"""What a built-in step has to work with, and the task's change as the step alters it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from mailcrew.project.figures import describe
+from mailcrew.project.problems import StepFailed, readable
+from mailcrew.project.remote import Remote
+from mailcrew.project.worktree import Worktree
+from mailcrew.records.change import CANDIDATE, Change
+from mailcrew.records.run import Editing, Run
+from mailcrew.records.settings import Settings
+from mailcrew.records.steps import Remarked, Result
+from mailcrew.records.workflow import BuiltInStep, Command, State, StepOptions, Workflow
+from mailcrew.system import secrets
+from mailcrew.workflow import templates
+
+
+@dataclass(kw_only=True)
+class GitJob:
+    settings: Settings
+    flow: Workflow
+    run: Run
+    command: Command
+    tree: Worktree
+    """The project folder."""
+    salvage_name: str
+    set_aside: Path
+    """Where things go that have to leave the folder."""
+    tell: Callable[[Result], None]
+    """Returns once the result is on disk."""
+    note: Callable[[Remarked], None]
+    editing: Editing | None = None
+    folder_notes: list[str] = field(default_factory=list)
+    known: Change | None = None
+    """None until the task's first built-in step has fetched."""
+
+    @property
+    def state(self) -> State:
+        return self.flow.states[self.run.state]
+
+    @property
+    def change(self) -> Change:
+        assert self.known
+        return self.known
+
+    @cached_property
+    def remote(self) -> Remote:
+        return Remote(self.tree)
+
+    @cached_property
+    def values(self) -> templates.Values:
+        return templates.values(self.flow, self.run)
+
+    def value(self, name: str) -> str:
+        return self.values.outside.get(name, self.setting(name)).strip()
+
+    def setting(self, name: str) -> str:
+        """A value from this machine's own files. A command never comes from mail."""
+        return self.values.local.get(name, "").strip()
+
+    def options(self, step: BuiltInStep) -> StepOptions:
+        """Those of this step, or else of the workflow's first step of that kind."""
+        everywhere = (command for state in self.flow.states.values() for command in state.commands)
+        alike = (command.options for command in (self.command, *everywhere) if command.uses == step)
+        return next(alike, StepOptions())
+
+    def say(self, event: str, text: str, *, warning: bool = False) -> None:
+        self.note(Remarked(event, secrets.mask(readable(text)), warning))
+
+    def fetch(self) -> str:
+        """Fetch, begin the change if the task has none, and return the tip of the target."""
+        self.remote.fetch()
+        if self.known is None:
+            target = self.value("targetBranch") or self.remote.default_branch()
+            self.known = Change(repository="", target=target, branch="")
+        change = self.change
+        change.branch = change.branch or self._branch_name()
+        change.repository = secrets.mask(self.remote.url())
+        for name in (change.target, change.branch):
+            if name.startswith("-") or not self.tree.git(
+                "check-ref-format", "--normalize", f"refs/heads/{name}", check=False
+            ):
+                raise StepFailed("stop", f"{name!r} cannot be the name of a branch.")
+        if change.branch == change.target:
+            raise StepFailed("stop", f"The task's branch and its target are both {change.target}.")
+        return self.remote.target_tip(change.target)
+
+    def candidate(self) -> str | None:
+        """The commit that was handed over. A person or a command may have named another than the change's."""
+        name = self.value(CANDIDATE) or (self.known and self.known.commit)
+        if not name:
+            return None
+        if commit := self.tree.commit_id(name) or self.remote.tip(name):
+            return commit
+        raise StepFailed(
+            "stop",
+            f"The commit {name[:80]} is neither in this agent's clone nor in {self.remote.url()}. "
+            "A commit reaches another agent only after a push step.",
+        )
+
+    def take_candidate(self) -> str:
+        """Make the change describe the commit that was handed over. Fetches only if it has to."""
+        known = self.known
+        settled = known and known.base and known.commit and self.value(CANDIDATE) in ("", known.commit)
+        if known and known.commit and settled and self.tree.commit_id(known.commit):
+            return known.commit
+        tip = self.fetch()
+        commit = self.candidate() or self.remote.tip(self.change.branch)
+        if commit is None:
+            problem = "The task has no commit yet. Put a commit step before this one, or set `candidate`."
+            raise StepFailed("stop", problem)
+        self.describe(commit, self.change.base or tip)
+        return commit
+
+    def describe(self, commit: str, base: str) -> None:
+        describe(self.tree, self.change, commit, base)
+
+    def _branch_name(self) -> str:
+        name = self.values.fill(self.options("checkout").branch)
+        return re.sub(r"\.(lock)?$", r"-\1", name)  # a task's id may end so, and a branch may not

@@ -1,0 +1,80 @@
+"""Keeps a clone with `workspace.projectRepo`, for every kind of task."""
+
+from pathlib import Path
+
+from mailcrew.records.errors import Unavailable
+from mailcrew.records.stop import Stop
+from mailcrew.system import clock, durable, secrets
+from mailcrew.system.checkout import Checkout, check_url
+from mailcrew.system.git import GitError, git
+from mailcrew.system.repository import Repository
+
+_BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
+_PROBE = "refs/mailcrew/probe"
+_FETCH_MS = 600_000
+_CATCH_UP_MS = 60_000
+
+
+def url(folder: Path) -> str:
+    if not (folder / ".git").exists():
+        return ""
+    return git(folder, "config", "--get", "remote.origin.url", check=False)
+
+
+def follow(checkout: Checkout, wanted: str, stop: Stop) -> Path | None:
+    """Make `wanted` the clone's origin. Raises `Unavailable` while it cannot be reached.
+
+    A clone that shares no history with it is of another project. It is renamed, and its new path returned.
+    """
+    folder = checkout.folder
+    if not (folder / ".git").exists() or url(folder) == wanted:
+        return None
+    check_url(wanted)
+    try:
+        fetch = ("fetch", "-q", "--prune", "--no-tags", "--no-recurse-submodules", "--", wanted)
+        git(folder, *fetch, f"+refs/heads/*:{_PROBE}/*", timeout_ms=_FETCH_MS, stop=stop)
+    except GitError as error:
+        problem = f"workspace.projectRepo ({secrets.mask(wanted)}) cannot be reached: {error.said}"
+        raise Unavailable("outage", problem) from error
+    roots = ("rev-list", "--max-parents=0")
+    ours, theirs = (
+        set(git(folder, *roots, refs).split()) for refs in ("--remotes=origin", f"--glob={_PROBE}")
+    )
+    probes = git(folder, "for-each-ref", "--format=delete %(refname)", _PROBE)
+    git(folder, "update-ref", "--stdin", stdin=f"{probes}\n".encode() if probes else b"")
+    if ours and theirs and not ours & theirs:
+        old = folder.with_name(f"{folder.name}.until-{clock.now():%Y%m%d-%H%M%S}")
+        durable.move(folder, old)
+        checkout.remove()
+        return old
+    git(folder, "config", "--unset-all", "remote.origin.pushurl", check=False)
+    git(folder, "config", "--replace-all", "remote.origin.fetch", _BRANCHES)
+    git(folder, "config", "--replace-all", "--", "remote.origin.url", wanted)
+    return None
+
+
+def uncommitted(checkout: Checkout) -> list[str]:
+    now = checkout.snapshot()
+    clean = now.model_copy(update={"tree": _repository(checkout).tree_of(now.head)})
+    return [change.path for change in checkout.changes(clean, now)]
+
+
+def catch_up(checkout: Checkout, stop: Stop) -> None:
+    """Move a clean clone forward to what the remote has. Commits of its own stay. Raises `GitError`."""
+    repository = _repository(checkout)
+    fetch = ("fetch", "-q", "--prune", "--no-recurse-submodules", "origin", _BRANCHES)
+    git(checkout.folder, *fetch, timeout_ms=_CATCH_UP_MS, stop=stop)
+    head, branch = repository.head()
+    default = repository.git("symbolic-ref", "-q", "refs/remotes/origin/HEAD", check=False)
+    # After a workflow's task, the clone may be on a branch that has been merged and removed, or on none.
+    for ref in (branch and f"refs/remotes/origin/{branch}", default):
+        if ref and (tip := repository.resolve(ref)):
+            name = ref.removeprefix("refs/remotes/origin/")
+            here = [commit for commit in (head, repository.resolve(f"refs/heads/{name}")) if commit]
+            if (head, branch) != (tip, name) and not repository.git("rev-list", "-1", *here, f"^{tip}", "--"):
+                repository.git("checkout", "-q", "--no-overwrite-ignore", "-B", name, tip, "--")
+            return
+
+
+def _repository(checkout: Checkout) -> Repository:
+    return Repository(checkout.folder.absolute(), checkout.scratch / "shadow.git")

@@ -1,0 +1,85 @@
+"""What the end of a built-in git step does to the run, and a person's answer to one that holds it."""
+
+from mailcrew.records.change import CANDIDATE, Change
+from mailcrew.records.message import Order, PlannedItem
+from mailcrew.records.run import NEEDS_A_PERSON, Hold
+from mailcrew.records.steps import GitStepEnded
+from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.text import fenced, tail
+
+REWORK = "rework"
+"""The code of a step's failure that a model can mend."""
+VALUES = frozenset({CANDIDATE, "targetBranch"})
+"""The steps obey these values, so a model may not set them."""
+
+
+def take(draft: Draft, ended: GitStepEnded) -> None:
+    run, problem = draft.run, ended.problem
+    if ended.change:
+        adopt(draft, ended.change)
+    run.editing, run.stalled_ms = ended.editing, 0
+    run.folder_notes = list(dict.fromkeys([*run.folder_notes, *ended.folder_notes]))
+    if problem is None or run.failure:
+        run.index += 1
+    elif problem.remedy == "stop":
+        draft.fail(problem.reason, tail(problem.output), NEEDS_A_PERSON)
+    elif problem.remedy == "rework":
+        may_repair = run.redone < draft.retries
+        run.redone += may_repair
+        _send_back(draft, problem.reason, problem.output, may_repair=may_repair)
+    else:
+        output = f"\n\n{fenced(tail(problem.output))}" if problem.output else ""
+        draft.hold(problem.remedy, problem.reason + output)
+
+
+def adopt(draft: Draft, change: Change) -> None:
+    run = draft.run
+    if change.commit and change.commit != (run.change and run.change.commit):
+        run.outputs[CANDIDATE] = change.commit
+    run.own_change = change.model_copy(deep=True)
+
+
+def answer(draft: Draft, hold: Hold, order: Order) -> None:
+    """The hold has been lifted. Unless the work goes back, the step runs again."""
+    run = draft.run
+    if order.action in ("tell", "reject") or hold.cause == "no_change":
+        words = f"{order.by} answers: {order.text}" if order.text else f"{order.by} sends the work back."
+        run.redone = 0
+        _send_back(draft, f"{words}\n\nThe task was held: {hold.reason}", "", may_repair=True)
+    elif hold.cause == "old_tests" and run.change:
+        adopt(draft, run.change)
+        for check in run.change.checks:
+            check.accepted_by = order.by if check.proof and check.passed is False else None
+
+
+def weigh_cancel(draft: Draft) -> None:
+    """A merge cannot be taken back. If nothing else was left to do, the task is done after all."""
+    run, state, change = draft.run, draft.state, draft.run.change
+    order = run.cancelled
+    if not (order and change and change.merge_commit):
+        return
+    merged = f"{change.target} has the change as {change.merge_commit[:7]}"
+    draft.warn("cancel_too_late", f"The cancel by {order.by} came too late: {merged}.")
+    gates = state.expect or state.completion_gates or state.exit_evaluation or state.score
+    only_merges = state.mechanical and not gates and [c.uses for c in state.commands][-1:] == ["merge"]
+    ends = not state.transitions.when and state.transitions.on_success in draft.flow.terminal_states
+    if (
+        only_merges
+        and ends
+        and not run.failure
+        and all(check.passed is not False or check.proof for check in change.checks)
+    ):
+        run.cancelled = None
+
+
+def _send_back(draft: Draft, reason: str, output: str, *, may_repair: bool) -> None:
+    """To this run's model if it has worked, and otherwise by the state's `onFailure`."""
+    run = draft.run
+    if not (may_repair and draft.repairable and run.phase == "exit"):
+        draft.fail(reason, tail(output), REWORK)
+        return
+    draft.setback(reason, tail(output))
+    draft.warn("sent_back", reason)
+    content = f"{reason}\n\n{fenced(output)}" if output else reason
+    draft.add_item(PlannedItem(title="Mend what was found", content=content))
+    run.phase, run.index = "work", 0
