@@ -221,6 +221,18 @@ def test_unsaved_text_is_checked_in_its_place_and_nothing_is_written(tmp_path):
     assert (path.read_text(), sorted(tmp_path.rglob("*"))) == (saved, before)
 
 
+def test_a_role_is_told_to_leave_to_the_workflow_what_that_does_itself(tmp_path):
+    save(tmp_path / "custom_instructions.json", {"gitWorkflow": {"developer": "Commit and push often."}})
+    save(
+        tmp_path / "steps.json",
+        workflow({"BUILD.onEntryCommands": [{"uses": "checkout"}, {"uses": "commit"}]}),
+    )
+    plain, with_steps = (
+        check_config(config_file(tmp_path, changes))[0].instructions for changes in ({}, STEPS)
+    )
+    assert "itself: commit." in with_steps.removeprefix(plain) and "itself" not in plain
+
+
 def test_the_example_files_are_valid(tmp_path):
     for name in ("config", "custom_instructions"):
         shutil.copy(ROOT / f"{name}.example.json", tmp_path / f"{name}.json")

@@ -77,3 +77,9 @@ def test_no_state_overlaps_another_or_lies_on_an_edge(moves, initial):
         assert top < bottom or edge.source == edge.target
         assert not any((row, grid.lane[edge]) in cells for row in range(top + 1, bottom))
     assert len(groups(svg(drawn), "edge")) == sum(target is not None for pair in moves for target in pair)
+
+
+def test_a_state_shows_its_built_in_steps_and_its_review():
+    steps = {"BUILD.onEntryCommands": [{"uses": "checkout"}, {"command": "true"}], "BUILD.review": True}
+    flow = Workflow.model_validate(workflow(steps | {"BUILD.onExitCommands": [{"uses": "merge"}]}))
+    assert all("checkout, review, merge" in drawing for drawing in (mermaid(flow), svg(flow)))

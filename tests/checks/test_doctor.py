@@ -1,14 +1,134 @@
 """`agent doctor`, against real folders, remotes and a scripted model."""
 
 import json
+import shutil
+import subprocess
 from pathlib import Path
 
+import psutil
+import pytest
+
 from mailcrew.checks.doctor import examine
-from tests.support.helpers import program
+from mailcrew.checks.trial import Trials
+from tests.support.agents import AGENT, flow
+from tests.support.helpers import git, program, until
 
 
 def results(agent):
-    return {found.check: found for found in examine(agent.path)}
+    return {found.check: found for found in examine(agent.path, Trials())}
+
+
+def delivering(crew, repo, values, last="push", role="developer", **config):
+    steps = [{"uses": name} for name in ("checkout", "commit", "verify", last)]
+    config["workspace"] = {"projectRepo": str(repo), "inheritVenv": False} | config.get("workspace", {})
+    states = {"WORK": {"onEntryCommands": steps}, "CHECK": {"role": "qa", "onEntryCommands": steps}}
+    return crew.agent(role, workflow=flow(states, globalContext=values), **config)
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    return folder
+
+
+@pytest.mark.parametrize(("mode", "inherit"), [("none", True), ("bubblewrap", False)])
+def test_the_project_is_tried_as_a_task_would_and_nothing_is_left_anywhere(crew, scratch, mode, inherit):
+    program("bwrap")
+    origin = crew.origin({"suite": "#!/bin/sh\ngrep -q tide .env\n"})
+    values = {"setupCommand": "install -D suite .venv/bin/own-suite", "testCommand": "own-suite"}
+    dev = delivering(crew, origin, values, "merge", sandbox={"mode": mode}, workspace={"copyFiles": [".env"]})
+    dev.configure(workspace={"inheritVenv": inherit})
+    (dev.folder / ".env").write_text("tide")
+    refs, done = git(origin, "for-each-ref"), dev.run("doctor", "--json")
+    found = {each["check"]: each for each in json.loads(done.stdout)}
+    assert {found[check]["result"] for check in ("clone", "setup", "tests", "push")} == {"ok"}
+    assert (
+        set(found["push"]) == {"check", "result", "detail", "fix"}
+        and "cannot show" in found["push"]["detail"]
+    )
+    assert "Waiting for testCommand: own-suite" in done.stderr
+    assert (git(origin, "for-each-ref"), list(scratch.iterdir()), dev.workspace.exists()) == (refs, [], False)
+
+
+@pytest.mark.parametrize(
+    ("repo", "values", "check", "said"),
+    [
+        ("empty.git", {}, "target branch", "is empty"),
+        ("headless.git", {}, "target branch", "no default branch"),
+        ("origin.git", {"targetBranch": "trunk"}, "target branch", "no branch 'trunk'"),
+        ("seed", {}, "merge", "main is checked out"),
+        ("origin.git", {"testCommand": "cat README.md; false"}, "tests", "A project."),
+        ("origin.git", {"testCommand": "no-such-runner"}, "tests", "setupCommand"),
+        ("origin.git", {"setupCommand": "exit 3", "testCommand": "true"}, "setup", "exited 3"),
+    ],
+)
+def test_what_would_stop_every_task_is_named(crew, tmp_path, repo, values, check, said):
+    git(tmp_path, "clone", "-q", "--bare", crew.origin(), "headless.git")
+    git(tmp_path / "headless.git", "symbolic-ref", "HEAD", "refs/heads/gone")
+    git(tmp_path, "init", "-q", "--bare", "empty.git")
+    found = results(delivering(crew, tmp_path / repo, values, "merge"))
+    assert [name for name in found if found[name].result == "error"] == [check]
+    assert said in found[check].detail + found[check].fix
+
+
+def test_a_checked_out_target_is_no_fault_where_nothing_is_merged(crew, tmp_path):
+    crew.origin()
+    assert "merge" not in results(delivering(crew, tmp_path / "seed", {}))
+
+
+def test_a_remote_that_takes_no_push_is_found(crew, monkeypatch):
+    origin = crew.origin()
+    settings = {"COUNT": "1", "KEY_0": f"url.{origin}.gone.pushInsteadOf", "VALUE_0": str(origin)}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
+    assert results(delivering(crew, origin, {}))["push"].result == "error"
+
+
+def test_set_up_that_needs_the_network_in_the_sandbox_is_told_how_to_get_it(crew):
+    program("bwrap")
+    fetch = f"bash -c ': </dev/tcp/127.0.0.1/{crew.model.llm()['baseUrl'].split(':')[2].split('/')[0]}'"
+    dev = delivering(crew, crew.origin(), {"setupCommand": fetch}, sandbox={"mode": "bubblewrap"})
+    assert "sandbox.setupNetwork" in results(dev)["setup"].fix
+    dev.configure(sandbox={"setupNetwork": True})
+    assert results(dev)["setup"].result == "ok"
+
+
+def test_missing_git_lfs_is_named(crew, tmp_path, monkeypatch):
+    dev = delivering(crew, crew.origin({".gitattributes": "*.bin filter=lfs\n"}), {})
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert "git-lfs is not installed" in results(dev)["checkout"].detail
+
+
+def test_an_inherited_virtual_environment_is_warned_of(crew, tmp_path, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "active"))
+    dev = crew.agent()
+    assert str(tmp_path / "active") in results(dev)["environment"].detail
+    dev.configure(workspace={"inheritVenv": False})
+    assert "environment" not in results(dev)
+
+
+def test_agents_that_would_do_the_same_share_one_trial(crew, tmp_path):
+    origin, trials, values = crew.origin(), Trials(), {"testCommand": f"echo run >> {tmp_path}/runs"}
+    for role in ("manager", "developer", "qa"):
+        assert list(examine(delivering(crew, origin, values, role=role).path, trials))
+    assert (tmp_path / "runs").read_text() == "run\n"
+
+
+@pytest.mark.parametrize("ending", ["limit", "signal"])
+def test_a_test_command_that_hangs_is_ended(crew, tmp_path, scratch, ending):
+    pid = tmp_path / "pid"
+    dev = delivering(crew, crew.origin(), {"testCommand": f"echo $$ > {pid}; exec sleep 600"})
+    if ending == "limit":
+        assert "--timeout" in dev.run("doctor", "--timeout", "1").stdout
+    else:
+        with subprocess.Popen([*AGENT, "doctor"], cwd=dev.folder, stdout=subprocess.DEVNULL) as doctor:
+            until(lambda: pid.exists() and pid.read_text())
+            doctor.terminate()
+    assert list(scratch.iterdir()) == []
+    assert not (pid.exists() and pid.read_text() and psutil.pid_exists(int(pid.read_text())))
 
 
 def test_a_healthy_agent_passes_with_one_request_and_nothing_left_behind(crew):

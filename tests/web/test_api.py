@@ -259,6 +259,7 @@ def test_an_added_agent_shares_the_teams_files_and_nothing_that_is_one_agents_ow
         assert ui.ok("POST", "/agents", json={"like": dev.id, "role": "qa"})["agents"] == ["dev_qa"]
         added = load(path := crew.folder / "qa" / "config.json")
         assert added.workflow.id == "test" and "In metres." in added.instructions
+        assert added.config.workspace.inherit_venv is False
         assert (added.config.workspace.path, added.config.metrics.port) == (path.with_name("workspace"), 0)
         assert (added.config.notify.webhook, path.stat().st_mode & 0o777) == (WEBHOOK, 0o600)
         assert [member.address for member in added.roster.agents] == [dev.id, "dev_qa"]
@@ -274,6 +275,16 @@ def test_an_added_agent_shares_the_teams_files_and_nothing_that_is_one_agents_ow
 def test_nothing_is_written_beside_a_lone_agents_folder(ui):
     assert ui.post("/agents", json={"like": "dev_developer", "role": "qa"}).status_code == 400
     assert not (ui.folder / "qa").exists()
+
+
+def test_the_wizard_proposes_a_set_up_that_was_left_blank(crew):
+    origin, folder = crew.origin({"Cargo.toml": ""}), crew.folder / "new"
+    folder.mkdir()
+    with dashboard(folder) as ui:
+        answers = {"workflow": "linear", "repository": str(origin), "testCommand": "make"}
+        assert "  setupCommand: cargo fetch" in ui.ok("POST", "/team", json=answers)["notes"]
+    settings = load(folder / "team/developer/config.json")
+    assert (settings.values["setupCommand"], settings.config.workspace.inherit_venv) == ("cargo fetch", False)
 
 
 def test_it_starts_in_an_empty_folder_with_api_key_and_stops_with_a_stream_open(tmp_path):

@@ -4,25 +4,29 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Literal
+from typing import TYPE_CHECKING
 
 from mailcrew.checks.config import check_config
+from mailcrew.checks.diagnosis import Diagnosis
 from mailcrew.coders.backends import copilot_ready, open_backend
 from mailcrew.llm.providers import resolve
-from mailcrew.records.base import Record
 from mailcrew.records.chat import Request, Turn
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError, Stopped, Unavailable
 from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
 from mailcrew.system import secrets
+from mailcrew.system.environment import inherited_venvs
 from mailcrew.system.extras import install_command
 from mailcrew.system.git import GitError, git
 from mailcrew.system.shell import open_shell
+
+if TYPE_CHECKING:
+    from mailcrew.checks.trial import Trials
 
 _REMOTE_MS, _MODEL_S = 20_000, 60
 _TOO_LITTLE, _LITTLE = 100 * 10**6, 2 * 10**9
@@ -34,15 +38,8 @@ _MODEL_FIXES = {
 _MODEL_FIX = "Check llm.baseUrl and llm.model, and that the server runs."
 
 
-class Diagnosis(Record):
-    check: str
-    result: Literal["ok", "warning", "error", "skipped"] = "ok"
-    detail: str
-    fix: str = ""
-
-
-def examine(path: Path) -> Iterator[Diagnosis]:
-    """The quick checks first. One that fails does not keep the others from running."""
+def examine(path: Path, trials: "Trials | None" = None) -> Iterator[Diagnosis]:
+    """The quick checks first, and the project if `trials` is given. A fault does not stop the others."""
     settings, findings = check_config(path)
     for finding in findings:
         detail = str(finding.model_copy(update={"fix": ""}))
@@ -53,10 +50,29 @@ def examine(path: Path) -> Iterator[Diagnosis]:
     secrets.learn(settings.config)
     if not findings:
         yield Diagnosis(check="config", detail=f"{settings.path} describes {settings.config.agent_id}.")
-    checks: tuple[Callable[[Settings], Iterator[Diagnosis]], ...] = (_paths, _disk, _git, _sandbox, _model)
-    for check in checks:
+    failed = set()
+    for check in (_paths, _disk, _git, _venv, _sandbox, _model):
         for found in check(settings):
-            yield found.model_copy(update={"detail": secrets.mask(found.detail)})
+            failed |= {found.check} if found.result == "error" else set()
+            yield _masked(found)
+    if not trials or "git" in failed or not (url := _project_url(settings.config)):
+        return
+    if needed := sorted(failed & {"project remote", "sandbox"}):
+        yield Diagnosis(check="clone", result="skipped", detail=f"It needs the {' and the '.join(needed)}.")
+    else:
+        yield from map(_masked, trials.run(settings, url))
+
+
+def _masked(found: Diagnosis) -> Diagnosis:
+    return found.model_copy(update={"detail": secrets.mask(found.detail)})
+
+
+def _project_url(config: Config) -> str:
+    project = config.workspace.project
+    if config.workspace.project_repo or not (project / ".git").exists():
+        return config.workspace.project_repo or ""
+    url = git(project, "config", "--get", "remote.origin.url", check=False)
+    return str(project / url) if url.startswith(".") else url
 
 
 def _places(config: Config) -> dict[str, tuple[Path, str]]:
@@ -106,13 +122,17 @@ def _git(settings: Settings) -> Iterator[Diagnosis]:
     if config.mailbox.git_sync:
         yield _remote("mailbox remote", config.mailbox.repo_path, None, "mailbox.gitSync")
     project = config.workspace.project
-    if (project / ".git").exists() and git(project, "remote", check=False):
-        yield _remote("project remote", project, None, "its remote")
-    elif url := config.workspace.project_repo:
+    if url := config.workspace.project_repo:
         yield _remote("project remote", here, url, "workspace.projectRepo")
+    elif (project / ".git").exists() and git(project, "remote", check=False):
+        yield _remote("project remote", project, None, "its remote")
     if not git(project if project.is_dir() else here, "var", "GIT_AUTHOR_IDENT", check=False):
         fix = "Run: git config --global user.name NAME; git config --global user.email ADDRESS"
         detail = "git does not know who you are, so commits fail unless the workflow names an author."
+        if settings.workflow and settings.workflow.uses("commit"):
+            detail = (
+                f"git does not know who you are, so the workflow commits as mailcrew {config.agent.role}."
+            )
         yield Diagnosis(check="git identity", result="warning", detail=detail, fix=fix)
 
 
@@ -125,6 +145,16 @@ def _remote(check: str, folder: Path, url: str | None, key: str) -> Diagnosis:
         fix = f"Make `git fetch` work without a prompt (an SSH key, a credential helper), or change {key}."
         return Diagnosis(check=check, result="error", detail=str(error), fix=fix)
     return Diagnosis(check=check, detail=f"{remote} answers.")
+
+
+def _venv(settings: Settings) -> Iterator[Diagnosis]:
+    if settings.config.workspace.inherit_venv and (venvs := inherited_venvs()):
+        detail = (
+            f"Commands inherit the virtual environment {venvs[0]}. After a `pip install -e .` in one "
+            "checkout, the tests in every other run that checkout's code."
+        )
+        fix = "Set workspace.inheritVenv to false, and have setupCommand install into the checkout's .venv."
+        yield Diagnosis(check="environment", result="warning", detail=detail, fix=fix)
 
 
 def _sandbox(settings: Settings) -> Iterator[Diagnosis]:

@@ -1,22 +1,38 @@
 """`agent doctor`."""
 
+import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from mailcrew.checks.doctor import Diagnosis, examine
+from mailcrew.checks.diagnosis import Diagnosis
+from mailcrew.checks.doctor import examine
 from mailcrew.cli.layout import Page, toned
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
 from mailcrew.ops import crew
 from mailcrew.system import logs
+from mailcrew.system.terminal import printable
 
 
-def doctor(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """Check the config, paths, disk, git, the sandbox and the model. Exit 1 on an error."""
+def doctor(
+    project: Annotated[bool, typer.Option(help="Clone the project, and run its set-up and tests.")] = True,
+    timeout: Annotated[
+        int, typer.Option(min=1, max=86_400, metavar="SECONDS", help="How long trying the project may take.")
+    ] = 600,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the config, paths, disk, git, the sandbox, the model and the project. Exit 1 on an error."""
+    from mailcrew.checks.trial import Trials
+
     logs.configure(None, console=False)
+    # As after Ctrl-C, the project's command is ended and the scratch folder is removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    trials = Trials(timeout, _say_waiting) if project else None
     found: list[Diagnosis] = []
     for path in crew.team_meant(config) or [config]:
-        for place, diagnosis in enumerate(examine(path)):
+        for place, diagnosis in enumerate(examine(path, trials)):
             if not as_json:
                 _print(diagnosis, apart=bool(found) and not place)
             found.append(diagnosis)
@@ -24,6 +40,10 @@ def doctor(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -
         print_json(found)
     if any(diagnosis.result == "error" for diagnosis in found):
         raise typer.Exit(1)
+
+
+def _say_waiting(what: str) -> None:
+    sys.stderr.write(f"Waiting for {printable(what)}\n")
 
 
 def _print(diagnosis: Diagnosis, *, apart: bool) -> None:

@@ -1,0 +1,234 @@
+"""Tries the project as a task would, with the steps' own code, in a scratch folder that it removes."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mailcrew.checks.diagnosis import Diagnosis, Result
+from mailcrew.checks.variables import values_read
+from mailcrew.project.problems import StepFailed, names, short
+from mailcrew.project.remote import Remote
+from mailcrew.project.setup import digest, files_to_copy
+from mailcrew.project.verification import VARIABLES, Outcome, Stage, Verification
+from mailcrew.project.worktree import Worktree
+from mailcrew.records.errors import MailcrewError, Stopped
+from mailcrew.records.settings import Settings
+from mailcrew.records.stop import Stop
+from mailcrew.records.workflow import BuiltInStep, StepOptions
+from mailcrew.system import durable, secrets
+from mailcrew.system.checkout import Checkout
+from mailcrew.system.git import GitError, git
+from mailcrew.system.shell import open_shell
+from mailcrew.workflow.templates import Values, declared
+from mailcrew.workflow.text import line, tail
+
+_OUTPUT_LIMIT = 1500
+_NOT_FOUND = "exited 127"
+_TAKES_PUSH_ANYWAY = ("ignore", "warn", "false", "no", "off", "0", "updateinstead")
+
+
+@dataclass
+class Trials:
+    """The trials of one `agent doctor`. Agents that would do just the same share one."""
+
+    limit_s: int = 600
+    """For each trial as a whole."""
+    waiting: Callable[[str], object] = lambda what: None
+    """Told of each part that can take long, as it begins."""
+    _done_for: dict[str, str] = field(default_factory=dict)
+
+    def run(self, settings: Settings, url: str) -> Iterator[Diagnosis]:
+        config, flow, trial = settings.config, settings.workflow, _Trial(settings, url, self)
+        if (
+            flow
+            and flow.uses()
+            and not any(s.uses() for s in flow.states.values() if s.role == config.agent.role)
+        ):
+            yield Diagnosis(
+                check="clone", result="skipped", detail="None of this agent's states has a git step."
+            )
+        elif (first := self._done_for.setdefault(trial.key(), config.agent_id)) != config.agent_id:
+            yield Diagnosis(check="clone", result="skipped", detail=f"The project was tried for {first}.")
+        else:
+            yield from trial.run()
+
+
+class _Trial:
+    def __init__(self, settings: Settings, url: str, trials: Trials) -> None:
+        self.settings, self.url, self.trials, self.flow = settings, url, trials, settings.workflow
+        flow, manifest = self.flow, settings.manifest
+        self.values = dict(settings.values)
+        if flow:
+            self.values = declared(flow) | {
+                k: v for k, v in settings.values.items() if k not in flow.global_context
+            }
+        self.target = (manifest and manifest.target_branch) or self.values.get("targetBranch", "").strip()
+        read = values_read(flow) if flow else VARIABLES.values()
+        self.commands = {
+            stage: self.values.get(name, "").strip() if name in read else ""
+            for stage, name in VARIABLES.items()
+        }
+        self.fault: Result = "error" if flow else "warning"
+        """A plain task goes on in spite of what would stop a workflow."""
+        self.current = "clone"
+
+    def key(self) -> str:
+        config, copied = self.settings.config, files_to_copy(self.settings)
+        environment = (
+            config.sandbox,
+            config.workspace.inherit_venv,
+            {k: digest(v) for k, v in copied.items()},
+        )
+        return repr((self.url, self.target, self.values, self.flow, environment))
+
+    def run(self) -> Iterator[Diagnosis]:
+        scratch, stop = Path(os.path.realpath(tempfile.mkdtemp(prefix="mailcrew-doctor-"))), Stop()
+        timer = threading.Timer(self.trials.limit_s, stop.set, ["timeout"])
+        timer.daemon = True
+        timer.start()
+        try:
+            yield from self._try(scratch, stop)
+        except Stopped:
+            detail = (
+                f"It had not ended when the trial's {self.trials.limit_s} s were over, so it was stopped."
+            )
+            yield Diagnosis(
+                check=self.current, result="warning", detail=detail, fix="Allow more with --timeout."
+            )
+        except (MailcrewError, OSError) as error:
+            yield Diagnosis(check=self.current, result=self.fault, detail=str(error))
+        finally:
+            timer.cancel()
+            durable.remove_tree(scratch)
+
+    def _begin(self, check: str, what: str) -> None:
+        self.current = check
+        self.trials.waiting(secrets.mask(what))
+
+    def _try(self, scratch: Path, stop: Stop) -> Iterator[Diagnosis]:
+        config = self.settings.config.model_copy(deep=True)
+        # Before the paths change, so that the sandbox hides the real workspace, as it does for a task.
+        shell = open_shell(config, self.settings.path)
+        if self.flow and self.flow.uses():
+            shell = replace(shell, environment=replace(shell.environment, own_tools=True))
+        workspace = config.workspace
+        workspace.path, workspace.working_folder = scratch, "project"
+        tree = Worktree(Checkout(workspace.project, workspace.internal), shell, stop, config.agent.role)
+        remote = Remote(tree)
+        self._begin("clone", f"a clone of {self.url}")
+        tree.checkout.clone(self.url, stop)
+        try:
+            target = self.target or remote.default_branch()
+            tip = remote.target_tip(target)
+        except StepFailed as failure:
+            yield Diagnosis(check="target branch", result=self.fault, detail=str(failure))
+            return
+        where = f"{target} at {short(tip)}"
+        yield Diagnosis(check="clone", detail=f"Tasks start from {where}.")
+        if self._does("push", "git push") or self._does("merge"):
+            self._begin("push", "a dry run of a push")
+            yield self._push(tree, tip)
+            yield from self._checked_out(target)
+        verification = Verification(
+            settings=replace(self.settings, config=config),
+            source=tree,
+            commands=self.commands,
+            test_report=self._options("verify").test_report or self.values.get("testReport", "").strip(),
+        )
+        self._begin("checkout", "a checkout with its submodules and LFS files")
+        verification.check_out(tip)
+        yield from self._commands(verification, tip, where)
+
+    def _commands(self, verification: Verification, tip: str, where: str) -> Iterator[Diagnosis]:
+        blocked = ""
+        for stage, command in self.commands.items():
+            if command and blocked:
+                yield Diagnosis(
+                    check=stage, result="skipped", detail=f"It is not run, since {blocked} failed."
+                )
+            elif command:
+                self._begin(stage, f"{VARIABLES[stage]}: {line(command)}")
+                outcome = verification.outcome(stage, tip)
+                yield self._verdict(stage, outcome, where)
+                blocked = stage if not outcome.passed and stage in ("setup", "build") else ""
+            elif stage == "tests":
+                yield Diagnosis(check=stage, result="skipped", detail="There is no testCommand to run.")
+
+    def _verdict(self, stage: Stage, outcome: Outcome, where: str) -> Diagnosis:
+        command = f"`{line(self.commands[outcome.stage], 120)}`"
+        if outcome.passed:
+            return Diagnosis(check=stage, detail=f"{command} passes on {where}.")
+        if failed := sorted(outcome.failed_tests):
+            detail = f"These already fail on {where}, so only other failures will count: {names(failed)}."
+            return Diagnosis(check=stage, result="warning", detail=detail)
+        detail = (
+            f"{command} {outcome.ending} on {where}, before any work.\n{tail(outcome.output, _OUTPUT_LIMIT)}"
+        )
+        return Diagnosis(check=stage, result=self.fault, detail=detail.strip(), fix=self._fix(outcome))
+
+    def _fix(self, outcome: Outcome) -> str:
+        sandbox = self.settings.config.sandbox
+        confined, name = sandbox.mode != "none", VARIABLES[outcome.stage]
+        if outcome.ending == _NOT_FOUND:
+            hidden = " The sandbox hides the home folder: list tools there in sandbox.readable." * confined
+            return f"A program is missing. Install it, also by setupCommand, or correct {name}.{hidden}"
+        if outcome.stage == "setup" and confined and not (sandbox.network or sandbox.setup_network):
+            return "The sandbox gives set-up no network. If it downloads, set sandbox.setupNetwork to true."
+        compare = " With testReport, only new failures count." * (
+            outcome.stage == "tests" and self._does("verify")
+        )
+        return f"Mend the branch, or correct {name}.{compare}"
+
+    def _push(self, tree: Worktree, tip: str) -> Diagnosis:
+        branch = Values(self.values, {"taskId": f"doctor-{os.urandom(4).hex()}"}).fill(
+            self._options("checkout").branch
+        )
+        try:
+            dry_run = ("push", "-q", "--dry-run", "--no-follow-tags", "origin", f"{tip}:refs/heads/{branch}")
+            git(tree.folder, *dry_run, stop=tree.stop)
+        except GitError as error:
+            fix = "Give this user's key or credential helper the right to push."
+            return Diagnosis(check="push", result="error", detail=f"A dry run fails: {error.said}", fix=fix)
+        # A dry run writes nothing, so it cannot find out whether it may.
+        if (folder := self._local()) and (objects := _objects_of(folder)) and not os.access(objects, os.W_OK):
+            detail, fix = f"{objects} cannot be written.", "Give this user the right to write there."
+            return Diagnosis(check="push", result="error", detail=detail, fix=fix)
+        detail = "A dry run is accepted. It cannot show what hooks or branch protection would refuse."
+        return Diagnosis(check="push", detail=detail)
+
+    def _checked_out(self, target: str) -> Iterator[Diagnosis]:
+        if not ((folder := self._local()) and self._does("merge", "git merge")):
+            return
+        in_use = f"branch refs/heads/{target}" in git(
+            folder, "worktree", "list", "--porcelain", check=False
+        ).split("\n")
+        policy = git(folder, "config", "receive.denyCurrentBranch", check=False).lower()
+        if in_use and policy not in _TAKES_PUSH_ANYWAY:
+            yield Diagnosis(
+                check="merge",
+                result="error" if self._does("merge") else "warning",
+                detail=f"{target} is checked out in {folder}, so git refuses a push to it.",
+                fix="Use a bare repository, check another branch out there, or run there: "
+                "git config receive.denyCurrentBranch updateInstead",
+            )
+
+    def _local(self) -> Path | None:
+        path = self.url.removeprefix("file://")
+        return Path(path) if os.path.isdir(path) else None  # noqa: PTH112 (never raises)
+
+    def _does(self, step: BuiltInStep, in_shell: str | None = None) -> bool:
+        states = self.flow.states.values() if self.flow else ()
+        commands = (command for state in states for command in state.commands)
+        return any(each.uses == step or (in_shell and in_shell in each.command) for each in commands)
+
+    def _options(self, step: BuiltInStep) -> StepOptions:
+        states = self.flow.states.values() if self.flow else ()
+        alike = (command.options for state in states for command in state.commands if command.uses == step)
+        return next(alike, StepOptions())
+
+
+def _objects_of(repository: Path) -> str:
+    return git(repository, "rev-parse", "--path-format=absolute", "--git-path", "objects", check=False)
