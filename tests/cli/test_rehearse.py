@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
+from mailcrew.ops.team import shipped_workflows
 from tests.support.agents import flow
+from tests.support.changes import delivering
 from tests.support.helpers import git
 
 
@@ -46,3 +50,35 @@ def test_a_rehearsal_runs_every_role_and_touches_nothing_real(crew, tmp_path):
         "plan",
         "work",
     ]
+
+
+@pytest.mark.parametrize("name", ["linear", "dev-qa-merge", "regulatory"])
+def test_a_shipped_workflow_is_rehearsed_to_its_end_with_no_model(crew, name):
+    rehearse = ["test-workflow", shipped_workflows()[name], "--task", "a shed", "--set", "testCommand=true"]
+    result = crew.agent().json(*rehearse)
+    assert (
+        result["outcome"] == "done" and "REWORK" not in result["path"] and "tests: passed" in result["report"]
+    )
+
+
+def test_a_review_and_a_merge_can_be_made_to_fail(crew):
+    workflow = delivering()
+    workflow["globalContext"]["testCommand"] = "true"
+    workflow["states"]["BUILD"]["onExitCommands"][1]["with"] = {"proof": "require"}
+    for state in ("REVIEW", "MERGE"):
+        workflow["states"][state]["transitions"]["onFailure"] = "BUILD"
+    dev = crew.agent(workflow=workflow)
+    rehearse = [
+        "test-workflow",
+        "test.workflow.json",
+        "--task",
+        "a shed",
+        "--fail",
+        "REVIEW",
+        "--fail",
+        "MERGE",
+    ]
+    path = ["BUILD", "REVIEW", "BUILD", "REVIEW", "MERGE", "BUILD", "REVIEW", "MERGE", "DONE"]
+    assert dev.json(*rehearse)["path"] == path
+    dry = dev.json(*rehearse, "--dry-run")
+    assert dry["path"] == path and 'BUILD: would run the step: verify {"proof":"require"}' in dry["notes"]

@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from mailcrew.settings import jsonc
 from tests.support.agents import flow
+from tests.support.changes import delivering, developer, review, work
 from tests.support.dashboard import dashboard
 from tests.support.helpers import git, program, until
 
@@ -188,6 +189,63 @@ def test_editing_a_workflow_in_forms_and_as_json(page, crew):
         page.keyboard.press("Control+s")
         expect(page.get_by_role("button", name="Discard")).to_have_count(0)
         assert jsonc.loads(path.read_text()) == flow({"BUILD": {}})
+
+
+def test_the_forms_show_and_keep_git_steps_and_reviews(page, crew):
+    workflow = delivering()
+    build = workflow["states"]["BUILD"]
+    build["onExitCommands"][0]["with"] = {"allow": [".env"]}
+    dev, _ = developer(crew, workflow)
+    with dashboard(dev.folder) as ui:
+        page.goto(ui.link)
+        press(page, "Workflows", "link")
+        press(page, "Edit", "link")
+        expect(field(page, "Commands on exit 1: step")).to_have_value("commit")
+        expect(page.locator("main")).to_contain_text('allow [".env"]')
+        field(page, "Description").fill("Make it.")
+        field(page, "Commands on exit 2: proof").select_option("require")
+        field(page, "Commands on exit 2: testReport").fill("out.xml")
+        field(page, "Commands on exit 2: proof").select_option("inform")
+        page.locator(".state", has_text="REVIEW").click()
+        expect(page.get_by_role("checkbox", name="The model reviews")).to_be_checked()
+        field(page, "Prompt").fill("Be strict.")
+        page.locator(".state", has_text="MERGE").click()
+        field(page, "Commands on entry 1: method").select_option("squash")
+        field(page, "Commands on entry 1: step").select_option("checkout")
+        press(page, "Add a git step")
+        field(page, "Commands on entry 2: step").select_option("merge")
+        press(page, "Save")
+        expect(page.locator(".toast")).to_contain_text("Saved")
+    build["description"], build["onExitCommands"][1]["with"] = "Make it.", {"testReport": "out.xml"}
+    workflow["states"]["REVIEW"]["prompt"] = "Be strict."
+    workflow["states"]["MERGE"]["onEntryCommands"] = [{"uses": "checkout"}, {"uses": "merge"}]
+    assert jsonc.loads((dev.folder / "test.workflow.json").read_text()) == workflow
+
+
+def test_a_task_shows_its_change_and_is_revised(page, crew):
+    crew.model.play([review("approve", HTML), work("echo 4 > depth; echo KEY=1 > .env")])
+    dev, origin = developer(crew, delivering())
+    dev.start().drop("# Depth")
+    crew.told("done")
+    with dashboard(dev.folder) as ui:
+        page.goto(ui.link)
+        press(page, "Depth", "link")
+        change = page.get_by_role("region", name="Change", exact=True)
+        for text in ("task/depth → main", git(origin, "rev-parse", "main")[:8], "Not run", ".env", HTML):
+            expect(change).to_contain_text(text)
+        press(page, "Diff", "tab")
+        expect(page.locator(".diff .added")).to_have_text(["+4"])
+
+        crew.model.play([work("true", "It says so already.")])
+        press(page, "Revise…")
+        field(page, "What should be different").fill("Say metres.")
+        press(page, "Reopen")
+        standing = page.locator(".standing")
+        expect(standing).to_contain_text("It says so already.")
+        expect(standing.get_by_role("button")).to_have_text(["Answer…", "Retry", "Cancel…"])
+        press(standing, "Cancel…")
+        press(page, "Cancel the task")
+        expect(standing.locator(".badge")).to_have_text("Cancelled")
 
 
 def test_answering_a_question_retrying_a_failure_and_saving_settings(page, crew):

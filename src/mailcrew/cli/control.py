@@ -1,4 +1,4 @@
-"""`agent pause`, `resume`, `cancel`, `tell`, `retry`, `approve` and `reject`."""
+"""`agent pause`, `resume`, `cancel`, `tell`, `retry`, `revise`, `approve` and `reject`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -52,8 +52,8 @@ def _with_reason(action: control.Action, summary: str) -> Callable[..., None]:
 pause = _switch(control.pause, "Stop working until `agent resume`. Nothing is lost.")
 resume = _switch(control.resume, "Go on after `agent pause`.")
 cancel = _with_reason("cancel", "Stop a task wherever it is, keeping its work so far.")
-approve = _with_reason("approve", "Let a task that waits for approval go on.")
-reject = _with_reason("reject", "Refuse a task that waits for approval. Its state fails.")
+approve = _with_reason("approve", "Let a task go on that waits for approval, or is held for changed tests.")
+reject = _with_reason("reject", "Refuse an approval, so that the state fails; or send changed tests back.")
 
 
 def tell(
@@ -64,6 +64,17 @@ def tell(
 ) -> None:
     """Say something to the model that works on a task, or answer a blocked one."""
     _steer(config, as_json, "tell", task, text)
+
+
+def revise(
+    task: TaskArgument,
+    text: Annotated[str, typer.Argument(help="What should be different.")],
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Reopen a task that has ended: on its branch if that is unmerged, else from the target."""
+    settings, whole = located(config)
+    _show(control.revise(settings, task, text, team=whole), as_json)
 
 
 def retry(

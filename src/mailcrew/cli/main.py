@@ -25,6 +25,7 @@ COMMANDS = {
     "cancel": "control:cancel",
     "tell": "control:tell",
     "retry": "control:retry",
+    "revise": "control:revise",
     "approve": "control:approve",
     "reject": "control:reject",
     "team": "team:team",

@@ -95,7 +95,7 @@ def test_workflow(
         if live:
             say(f"Spent: {reports.spend(last.spent)}")
         elif model is None:
-            say("The model was scripted and the gates were assumed to pass; --live checks them.")
+            say("The model was scripted, and gates and reviews were assumed to pass; --live checks them.")
         if verbose:
             say(f"\n{last.report}")
         if keep:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
-from mailcrew.ops import crew, rows, tasks
+from mailcrew.ops import crew, revising, rows, tasks
 from mailcrew.ops.detail import delivery_of
 from mailcrew.ops.survey import Site, Survey, surveying
 from mailcrew.ops.views import ENDED, Receipt, Task, masked
@@ -54,12 +54,10 @@ def steer(
     by: str | None = None,
 ) -> Receipt:
     """Raises `NoSuchTask`, `Ambiguous`, or `Refused` if the order makes no sense for the task."""
-    if len(text) > MOST_TEXT:
-        raise Refused(f"The text has {len(text):,} characters, and the limit is {MOST_TEXT:,}.")
-    if action == "tell" and not text.strip():
-        raise Refused("There is nothing to tell: the text is empty.")
     order = _order(action, by)
-    order.text, order.decision = text.strip().encode(errors="replace").decode(), decision
+    order.text, order.decision = _words(text), decision
+    if action == "tell" and not order.text:
+        raise Refused("There is nothing to tell: the text is empty.")
     with _ordering(settings) as survey:
         task = _meant(survey, name, action, team)
         if action == "retry" and task.status in ENDED and name.rpartition("/")[2] != task.run:
@@ -70,6 +68,25 @@ def steer(
         else:
             receipt = _to_afar(survey, task, order)
     return _with_delivery(survey, receipt)
+
+
+def revise(settings: Settings, name: str, text: str, *, team: bool = False) -> Receipt:
+    """Reopen an ended task with new words. Raises as `steer` does."""
+    if not (words := _words(text)):
+        raise Refused("Say what should be different: the text is empty.")
+    with _ordering(settings) as survey:
+        task = revising.ended(survey, name, team)
+        message, start = revising.compose(survey, task, words)
+        survey.post.send(message)
+        receipt = _sent(survey, message.to or "", task.id)
+        receipt.text = f"Task {task.id} is reopened{start}. {receipt.text}"
+    return _with_delivery(survey, receipt)
+
+
+def _words(text: str) -> str:
+    if len(text) > MOST_TEXT:
+        raise Refused(f"The text has {len(text):,} characters, and the limit is {MOST_TEXT:,}.")
+    return text.strip().encode(errors="replace").decode()
 
 
 def _order(action: Action | Literal["pause", "resume"], by: str | None) -> Order:
@@ -97,9 +114,14 @@ def _last_resort(sites: Iterable[Site]) -> str:
     return f" To stop the work meanwhile: kill {pids}" if pids else ""
 
 
+def _fits(task: Task, action: str) -> bool:
+    """A task that is held for its changed tests takes a decision too."""
+    return action in _FITS and (task.status in _FITS[action] or task.offers(action))
+
+
 def _meant(survey: Survey, name: str, action: Action, team: bool) -> Task:
     found = tasks.find(survey, name, team=team)
-    fitting = [task for task in found if task.status in _FITS.get(action, ())]
+    fitting = [task for task in found if _fits(task, action)]
     going = [task for task in fitting or found if task.status not in ENDED]
     own = [task for task in going if not team and task.agent == survey.settings.config.agent_id]
     choice = own or going
@@ -114,7 +136,8 @@ def _refuse_if_begun_again(survey: Survey, task: Task) -> None:
     for other in tasks.board(survey, task=task.id):
         # Plain tasks get their ids from their subjects, and only within one agent are those unique.
         same = other.state if task.state else other.run and other.agent == task.agent
-        if same and (other.status not in ENDED or (other.status == "done" and other.since > task.since)):
+        begun = same and (other.status not in ENDED or (other.status == "done" and other.since > task.since))
+        if begun or (task.superseded and other.is_revision and not other.superseded):
             way = f" To retry the old one too, name it as {task.reference}." if task.run else ""
             stands = other.status.replace("_", " ")
             raise Refused(f"Task {task.id} has been started again ({other.reference}: {stands}).{way}")
@@ -156,6 +179,8 @@ def _to_run(survey: Survey, site: Site, task: Task, order: Order) -> Receipt:
     if (run := site.run(task.run)) and (problem := orders.objection(run, order)):
         if order.action == "tell" and task.answers:
             problem += " Run `agent retry` first, and then tell it."
+        elif order.action == "tell" and task.status in ENDED:
+            problem += " To reopen it with your words, use `agent revise`."
         raise Refused(problem)
     if run and run.phase == "ended" and run.folder and not (site.store.root / run.folder).is_dir():
         gone = f"The project folder of task {task.id} is gone, so it cannot go on. Send it again."
@@ -164,7 +189,7 @@ def _to_run(survey: Survey, site: Site, task: Task, order: Order) -> Receipt:
     taken = _taken(site, order)
     run = site.run(task.run)
     if run and order.id in run.obeyed:
-        return _outcome(site, run, order)
+        return _outcome(site, run, order, was_held=task.status == "held")
     if task.state and order.action in ("cancel", "tell") and not (run and run.outcome):
         _to_all(survey, task, order, but=None if taken else site.id)  # it has moved on, or may any moment
     elif taken:
@@ -172,7 +197,7 @@ def _to_run(survey: Survey, site: Site, task: Task, order: Order) -> Receipt:
     return _sent(survey, site.id, task.id)
 
 
-def _outcome(site: Site, run: Run, order: Order) -> Receipt:
+def _outcome(site: Site, run: Run, order: Order, *, was_held: bool) -> Receipt:
     """The run says what the order did; it may have changed between our look and the agent's."""
     task = run.task.task_id
     said = [remark for remark in run.remarks if remark.event.startswith("order") and remark.at >= order.at]
@@ -183,12 +208,18 @@ def _outcome(site: Site, run: Run, order: Order) -> Receipt:
         run = site.run(run.id) or run
     later = f" when {site.id} is started" if site.pid is None else ""
     later = later or (f" when {site.id} is resumed" if site.notebook.paused else "")
-    if order.action == "cancel":
+    too_late = [each for each in run.remarks if each.event == "cancel_too_late" and each.at >= order.at]
+    if order.action == "cancel" and too_late:
+        ending = f" It has ended as {run.outcome}." if run.outcome else ""
+        text = f"was not stopped in time. {too_late[-1].text}{ending}"
+    elif order.action == "cancel":
         text = "is cancelled. Its work so far is kept." if run.outcome else "is being cancelled."
     elif run.hold and run.hold.needs_retry and order.action == "tell":
         text = "has your words, but stays held until `agent retry`, since a side effect could fire again."
     elif order.action == "tell" and not any(each.hold for each in site.live if each.id == run.id):
         text = f"has your words. {_reader(site, run)}"
+    elif order.action == "reject" and was_held:
+        text = f"goes back to the model{later}."
     elif order.action == "reject" or order.decision == "failed":
         text = "is rejected." if order.action == "reject" else "fails in this step."
     else:
@@ -220,7 +251,7 @@ def _to_afar(survey: Survey, task: Task, order: Order) -> Receipt:
     order.task = task.id
     if task.status in ENDED and not (order.action == "retry" and task.status in _FITS["retry"]):
         raise Refused(f"Task {task.id} has ended as {task.status}.")
-    if order.action in _FITS and task.status not in (*_FITS[order.action], "waiting", "paused"):
+    if order.action in _FITS and not (_fits(task, order.action) or task.status in ("waiting", "paused")):
         wanted = "failed or held" if order.action == "retry" else "waiting for approval"
         raise Refused(f"Task {task.id} is not {wanted}: it is {task.status.replace('_', ' ')}.")
     if order.action == "retry" and not order.decision and any(answer.decision for answer in task.answers):

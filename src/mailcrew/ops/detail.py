@@ -3,19 +3,17 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from mailcrew.daemon.upkeep.clone import BUNDLE, rescue_command
-from mailcrew.daemon.upkeep.sweep import PATCH
-from mailcrew.ops import rows, tasks
+from mailcrew.ops import patches, rows, tasks
 from mailcrew.ops.survey import GLANCE, Site, Survey, surveying
 from mailcrew.ops.views import Conversation, Detail, Patch, Task, Visit, WorkItem, masked
-from mailcrew.records.message import Delivery, Hop
+from mailcrew.records.change import Change
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Assignment, Delivery, Hop, OutOfBand
+from mailcrew.records.notebook import Notice
 from mailcrew.records.run import Remark, Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.usage import Usage
-from mailcrew.system.checkout import Checkout
-from mailcrew.system.git import GitError
-from mailcrew.workflow import evidence
-from mailcrew.workflow.text import cut
+from mailcrew.workflow import evidence, mail, outbox
 
 _MOST_RUNS = 200
 
@@ -23,8 +21,9 @@ _MOST_RUNS = 200
 def show(settings: Settings, name: str, *, team: bool = False) -> Detail:
     with surveying(settings) as survey:
         task = tasks.find(survey, name, team=team)[0]
-        runs = _runs(survey, task)
-        detail = Detail(task=task)
+        runs = runs_of(survey, task)
+        detail = Detail(task=task, change=change_of(survey, task, runs))
+        detail.uncommitted = patches.uncommitted_files(runs, detail.change) if detail.change else []
         hops = runs[-1][1].task.hops if runs else []
         if runs:
             site, last = runs[-1]
@@ -34,28 +33,41 @@ def show(settings: Settings, name: str, *, team: bool = False) -> Detail:
                 detail.report = last.report if last.outcome or detail.task.answers else ""
         if task.status == "queued":
             message = delivery_of(survey, task).message
-            carried = rows.assignment_in(message)
-            detail.prompt = carried.task_prompt if carried else message.body
-            hops = carried.task_state.hops if carried else []
-        elif task.run is None:
-            told = survey.notices(task.id, limit=GLANCE)
-            told = told or survey.notices(task.id)
-            detail.report = next((each.body for each in reversed(told) if each.standing == task.status), "")
+            detail.prompt, hops = message.body, []
+            with suppress(Refused):
+                match mail.payload(message):
+                    case Assignment() as carried:
+                        detail.prompt, hops = carried.task_prompt, carried.task_state.hops
+                    case OutOfBand() as carried:
+                        detail.prompt = f"{carried.reason}\n\n{carried.content}"
+        elif notice := notice_of(survey, task):
+            detail.report = notice.body
     detail.visits = _visits(runs, hops)
     return masked(detail)
 
 
 def diff(settings: Settings, name: str, *, team: bool = False, limit: int = 1_000_000) -> list[Patch]:
-    """A patch for each run on this machine that changed files, each of about `limit` bytes at most."""
+    """The task's change, and work that is not in it yet; without a change, what each run here did.
+
+    Each patch has about `limit` bytes at most.
+    """
     with surveying(settings) as survey:
-        runs = _runs(survey, tasks.find(survey, name, team=team)[0])
-    return [masked(_patch(site, run, limit)) for site, run in runs if run.changes]
+        task = tasks.find(survey, name, team=team)[0]
+        runs = runs_of(survey, task)
+        if change := change_of(survey, task, runs):
+            found = [
+                patches.of_change(survey, task, runs, change, limit),
+                patches.uncommitted(runs, change, limit),
+            ]
+        else:
+            found = [patches.of_run(site, run, limit) for site, run in runs if run.changes]
+    return [masked(patch) for patch in found if patch]
 
 
 def transcript(settings: Settings, name: str, *, team: bool = False) -> list[Conversation]:
     """Every model turn of each run on this machine."""
     with surveying(settings) as survey:
-        runs = _runs(survey, tasks.find(survey, name, team=team)[0])
+        runs = runs_of(survey, tasks.find(survey, name, team=team)[0])
     return [_conversation(site, run, 0) for site, run in runs]
 
 
@@ -75,7 +87,25 @@ def delivery_of(survey: Survey, task: Task) -> Delivery:
     return next(delivery for delivery in both if delivery.name.rpartition("/")[2] == name)
 
 
-def _runs(survey: Survey, task: Task) -> list[tuple[Site, Run]]:
+def notice_of(survey: Survey, task: Task) -> Notice | None:
+    """The report behind the row of a task on another machine."""
+    if task.run or task.status == "queued":
+        return None
+    told = survey.notices(task.id, limit=GLANCE) or survey.notices(task.id)
+    return next((each for each in reversed(told) if each.standing == task.status), None)
+
+
+def change_of(survey: Survey, task: Task, runs: list[tuple[Site, Run]]) -> Change | None:
+    """The latest that this machine knows of: in a queued hand-off, a terminal notice or a run."""
+    if task.status == "queued":
+        carried = rows.assignment_in(delivery_of(survey, task).message)
+        return carried.task_state.change if carried else None
+    if (notice := notice_of(survey, task)) and notice.change:
+        return notice.change
+    return next((run.change for _, run in reversed(runs) if run.change), None)
+
+
+def runs_of(survey: Survey, task: Task) -> list[tuple[Site, Run]]:
     """Oldest first. An id can be used again, so runs belong together only if their task began together."""
     home = survey.sites.get(task.agent)
     own = home.run(task.run) if home and task.run else None
@@ -88,6 +118,8 @@ def _runs(survey: Survey, task: Task) -> list[tuple[Site, Run]]:
         ended = (site.run(summary.id) for summary in site.ended(task.id, limit=_MOST_RUNS))
         runs = (run for run in (*site.live, *ended) if run and run.task.task_id == task.id)
         found += [(site, run) for run in runs if not run.plain or run.task.history]
+    if own is None and task.request:
+        found = [(site, run) for site, run in found if outbox.requester(run)[1] == task.request]
     found.sort(key=lambda pair: (len(pair[1].task.history), not pair[1].forward, pair[1].created_at))
     anchor = own or max((run for _, run in found), key=lambda run: run.created_at, default=None)
     return [(site, run) for site, run in found if anchor and run.task.created_at == anchor.task.created_at]
@@ -104,6 +136,10 @@ def _visits(runs: list[tuple[Site, Run]], hops: list[Hop]) -> list[Visit]:
 
 def _visit(site: Site, run: Run) -> Visit:
     result = "cancelled" if run.cancelled else "failure" if run.failure else "success"
+    files, commit, figures = run.changes, run.commit, evidence.total(run.changes)
+    if change := run.change:
+        made = change.commit != (run.task.change.commit if run.task.change else None)
+        files, commit, figures = change.files if made else [], change.commit, evidence.change_total(change)
     return Visit(
         agent=site.id,
         run=run.id,
@@ -119,17 +155,12 @@ def _visit(site: Site, run: Run) -> Visit:
         commands=run.commands,
         verdicts=run.verdicts,
         decision=run.decision,
-        files=run.changes,
-        changes=evidence.total(run.changes) if run.changes else "",
-        commit=run.commit,
-        rescue=_rescue(site, run),
+        files=files,
+        changes=figures if files else "",
+        commit=commit,
+        rescue=patches.rescue(site, run),
         usage=run.usage,
     )
-
-
-def _rescue(site: Site, run: Run) -> str | None:
-    bundle = site.store.folder(run.id) / BUNDLE
-    return rescue_command(bundle, run.task.task_id) if bundle.exists() else None
 
 
 def _travelled(hop: Hop) -> Visit:
@@ -147,25 +178,6 @@ def _travelled(hop: Hop) -> Visit:
         visit.ended_at = at = datetime.fromisoformat(hop.timestamp).astimezone(UTC)
         visit.timeline = [Remark(at=at, event="remark", text=text) for text in hop.remarks or ()]
     return visit
-
-
-def _patch(site: Site, run: Run, limit: int) -> Patch:
-    patch = Patch(agent=site.id, run=run.id, state=None if run.plain else run.state)
-    folder = site.store.root / (run.folder or "")
-    if (kept := site.store.folder(run.id) / PATCH).exists():
-        patch.text = cut(kept.read_text(errors="replace"), limit)
-        return patch
-    if not (run.folder and folder.is_dir()):
-        patch.problem = f"Its project folder, {folder}, is gone."
-        if rescue := _rescue(site, run):
-            patch.problem += f" To get its work back: {rescue}"
-        return patch
-    checkout = Checkout(folder, site.store.internal)
-    try:
-        patch.text = "".join(checkout.diff(*span, limit // len(run.spans)) for span in run.spans)
-    except GitError:
-        patch.problem = "Git no longer has the snapshots of this run."
-    return patch
 
 
 def _conversation(site: Site, run: Run, offset: int) -> Conversation:

@@ -19,12 +19,13 @@ from mailcrew.records.gates import Verdict
 from mailcrew.records.message import Order, PlannedItem
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
-from mailcrew.records.steps import Ending, Judged, Planned, Step, Worked
+from mailcrew.records.steps import Ending, GitStepEnded, Judged, Planned, Step, Worked
 from mailcrew.records.work import Finish, Output
 from mailcrew.records.workflow import Command, Workflow
 from mailcrew.settings.load import load
 from mailcrew.steps import briefing, folders
-from mailcrew.steps.performer import Line, Perform
+from mailcrew.steps.line import Line
+from mailcrew.steps.performer import Perform
 from mailcrew.system import clock, durable
 from mailcrew.system.git import git
 from mailcrew.workflow import templates
@@ -55,7 +56,7 @@ class Rehearsal:
 
     def run(self) -> list[Run]:
         """The runs in order. The last has ended the task, or is held or waiting."""
-        flow = self._with_forced_failures()
+        flow = self._adapted()
         roles = sorted(
             {state.role for name, state in flow.states.items() if name not in flow.terminal_states}
         )
@@ -109,6 +110,13 @@ class Rehearsal:
         if step.command and step.command.command == _FORCED.command:
             return Output(exit_code=int(_take(left, run.state)))
         skipped = self.dry_run or (step.side_effect and not self.side_effects)
+        if step.command and step.command.uses and skipped:
+            options = step.command.options.model_dump_json(exclude_unset=True).removeprefix("{}")
+            shown = f"{step.command.uses} {options}".strip()
+            self.say(
+                f"{run.state}: {'would run the step' if self.dry_run else 'skipped side effect'}: {shown}"
+            )
+            return GitStepEnded(run.change, run.editing)
         if step.command and skipped:
             shown = given.fill(step.command.command)
             self.say(f"{run.state}: {'would run' if self.dry_run else 'skipped side effect'}: {shown}")
@@ -118,6 +126,14 @@ class Rehearsal:
             if self.dry_run:
                 self.say(f"{run.state}: would prompt:\n{briefing.task_text(flow, run, daemon.desk.post)}\n")
             return Planned(run.given_items or [PlannedItem(title="Scripted work", content=self.task)])
+        if step.kind == "work" and state.review and (stand_in or skipped):
+            if self.dry_run:
+                self.say(f"{run.state}: would review the change. {given.fill(state.prompt)}".strip())
+            outputs = {name: f"<{name}>" for name in wanted_outputs(state)}
+            said = "Scripted: nothing was reviewed."
+            return Worked(
+                Finish(status="done", verdict="approve", summary=said, outputs=outputs), change=run.change
+            )
         if step.kind == "work" and (stand_in or skipped):
             if step.side_effect and not self.side_effects:
                 self.say(f"{run.state}: skipped side effect: the model's work")
@@ -133,8 +149,13 @@ class Rehearsal:
             )
         return really(flow, run, step, to)
 
-    def _with_forced_failures(self) -> Workflow:
+    def _adapted(self) -> Workflow:
+        """With the failures that were asked for. The stand-in writes no tests, so no proof is asked of it."""
         flow = self.flow.model_copy(deep=True)
+        if self.model is None and not self.dry_run:
+            for command in (command for state in flow.states.values() for command in state.commands):
+                if command.uses == "verify":
+                    command.options = command.options.model_copy(update={"proof": "off"})
         for name in set(self.fail):
             if name not in flow.states or name in flow.terminal_states:
                 choices = ", ".join(state for state in flow.states if state not in flow.terminal_states)

@@ -10,19 +10,36 @@ from typing import Literal
 from mailcrew.ops.survey import Site, Survey
 from mailcrew.ops.views import Answer, Task, TaskStatus
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Assignment, Delivery, Message
-from mailcrew.records.notebook import Summary
-from mailcrew.records.run import Run
+from mailcrew.records.message import Assignment, Delivery, Message, Standing
+from mailcrew.records.notebook import Notice, Summary
+from mailcrew.records.run import ChangeHold, HoldCause, Run
 from mailcrew.records.team import Presence
 from mailcrew.records.usage import Usage
 from mailcrew.store.formats import Damaged
-from mailcrew.store.history import summarize
+from mailcrew.store.history import change_total, summarize
 from mailcrew.system import clock
-from mailcrew.workflow import admission, evidence, mail
+from mailcrew.workflow import admission, evidence, mail, outbox
 from mailcrew.workflow.text import cut, line
 
-Remedy = Literal["tell", "retry", "decide", "settle"]
+Remedy = Literal["tell", "retry", "decide", "settle", ChangeHold]
 
+_OFFERED: dict[Remedy, tuple[Literal["tell", "retry", "approve", "reject", "cancel"], ...]] = {
+    "tell": ("tell",),
+    "retry": ("retry",),
+    "decide": ("approve", "reject"),
+    "no_change": ("tell", "retry", "cancel"),
+    "red_base": ("retry", "tell"),
+    "old_tests": ("approve", "reject", "tell"),
+}
+_ARGUMENTS = {"tell": ' "your answer"', "reject": ' --reason "why"'}
+_REMEDIES: dict[HoldCause, Remedy] = {
+    "side_effect": "settle",
+    "blocked": "tell",
+    "stuck": "tell",
+    "no_change": "no_change",
+    "red_base": "red_base",
+    "old_tests": "old_tests",
+}
 _STEPS = {
     "prepare": "preparing the project",
     "baseline": "looking at the project",
@@ -50,14 +67,8 @@ def answers(remedy: Remedy | None, task: str, config: Path) -> list[Answer]:
             Answer(action="retry", decision=word, command=command("retry", f" --{word}"))
             for word in ("done", "again", "failed")
         ]
-    if remedy == "decide":
-        return [
-            Answer(action="approve", command=command("approve")),
-            Answer(action="reject", command=command("reject", ' --reason "why"')),
-        ]
-    if remedy == "tell":
-        return [Answer(action="tell", command=command("tell", ' "your answer"'))]
-    return [Answer(action="retry", command=command("retry"))] if remedy else []
+    verbs = _OFFERED[remedy] if remedy else ()
+    return [Answer(action=verb, command=command(verb, _ARGUMENTS.get(verb, ""))) for verb in verbs]
 
 
 def step_name(step: str) -> str:
@@ -81,7 +92,10 @@ def of_run(survey: Survey, site: Site, run: Run) -> Task:
             run=run.id,
             state=None if run.plain else run.state,
             priority=run.priority,
-            changes=evidence.total(run.changes) if run.changes else "",
+            changes=evidence.total(run.changes)
+            if run.changes and not run.change
+            else change_total(run.change),
+            request=outbox.requester(run)[1],
             spent=run.spent,
             since=since,
             answers=answers(remedy, run.task.task_id, site.settings.path),
@@ -94,8 +108,7 @@ def _standing(survey: Survey, site: Site, run: Run) -> tuple[TaskStatus, str, da
     if run.cancelled:
         return "working", f"being cancelled by {run.cancelled.by}", run.cancelled.at, None
     if hold := run.hold:
-        remedies: dict[str, Remedy] = {"side_effect": "settle", "blocked": "tell", "stuck": "tell"}
-        return "held", hold.reason, hold.since, remedies.get(hold.cause, "retry")
+        return "held", hold.reason, hold.since, _REMEDIES.get(hold.cause, "retry")
     if run.phase == "approval" and run.decision:
         return "approval", run.decision.prompt, run.decision.asked_at, "decide"
     if run.flight and site.pid is not None:
@@ -161,7 +174,8 @@ def of_summary(site: Site, summary: Summary) -> Task:
         agent=site.id,
         run=summary.id,
         state=None if summary.plain else summary.state if outcome else summary.next_state or summary.state,
-        changes=summary.changes,
+        changes=summary.changes if summary.change_total is None else summary.change_total,
+        request=summary.request,
         spent=summary.spent,
         since=summary.ended_at,
         answers=answers(remedy, summary.task_id, site.settings.path),
@@ -185,20 +199,25 @@ def of_delivery(survey: Survey, agent: str, delivery: Delivery) -> Task:
         agent=agent,
         priority=message.priority,
         since=message.date,
+        request=message.id,
     )
+    asked_at = message.date
     if carried := assignment_in(message):
         task = carried.task_state
         row.id, row.state, row.spent = carried.task_id, task.current_state or carried.target_state, task.spent
         row.subject = task.context.get(mail.SUBJECT) or carried.task_id
+        row.changes, row.request = change_total(task.change), task.context.get(mail.REQUEST_ID)
+        with suppress(ValueError):  # it is mail, and may hold anything
+            asked_at = datetime.fromisoformat(task.created_at or "").astimezone(UTC)
     orders = survey.sites[agent].notebook.waiting_orders if agent in survey.sites else []
     for order in orders:
-        named = order.task == delivery.key or (carried and order.task == row.id)
+        named = order.task == delivery.key or (carried and order.task == row.id and asked_at <= order.at)
         if named and order.action == "cancel":
             row.detail = f"cancelled by {order.by}; it will not be worked on"
     return row
 
 
-def of_notice(survey: Survey, notice: Message) -> Task | None:
+def of_notice(survey: Survey, notice: Notice) -> Task | None:
     """Reports have a fixed shape, which gives back the subject, the reason and the cost."""
     if notice.standing is None:
         return None
@@ -206,11 +225,7 @@ def of_notice(survey: Survey, notice: Message) -> Task | None:
     ours = paragraphs[0].startswith("# ") and len(paragraphs) > 2 and _OPENING.match(paragraphs[1])
     reason = paragraphs[2] if ours else notice.body
     task, agent = notice.task_id or admission.task_id_for(notice), notice.sender or "unknown"
-    closing = paragraphs[-1]
-    remedy: Remedy | None = None
-    marks: dict[str, Remedy] = {" --done ": "settle", "agent approve": "decide", "agent tell": "tell"}
-    if ours and closing.startswith("    agent "):
-        remedy = next((remedy for mark, remedy in marks.items() if mark in closing), "retry")
+    remedy = _remedy_in(paragraphs[-1], notice.standing) if ours else None
     return Task(
         id=task,
         reference=f"{agent}/{task}",
@@ -218,10 +233,26 @@ def of_notice(survey: Survey, notice: Message) -> Task | None:
         status=notice.standing,
         detail="" if ours and reason.startswith(("## ", "Agent ")) else cut(reason, 600),
         agent=agent,
+        changes=change_total(notice.change),
+        request=notice.in_reply_to,
         spent=_spent(notice.body),
         since=notice.date,
         answers=answers(remedy, task, survey.settings.path),
     )
+
+
+def _remedy_in(closing: str, standing: Standing) -> Remedy | None:
+    """A report closes with the commands that answer it."""
+    if not closing.startswith("    agent "):
+        return None
+    verbs = set(re.findall(r"^    agent (\w+)", closing, re.M))
+    if " --done " in closing:
+        return "settle"
+    if "approve" in verbs:
+        return "old_tests" if standing == "held" else "decide"
+    if "tell" in verbs:
+        return "no_change" if "cancel" in verbs else "red_base" if "retry" in verbs else "tell"
+    return "retry"
 
 
 def _spent(report: str) -> Usage:

@@ -102,7 +102,7 @@ def needs(survey: Survey, everyone: list[Agent], board: list[Task], since: datet
         found.append(Need(kind="alert", agent=own, subject=subject, reason=away, since=survey.now))
     open_tasks = {task.id: task for task in board if task.status not in ENDED}
     for row in sorted(board, key=lambda row: row.since):
-        if row.status in ("approval", "held", "failed", "escalated") or row.answers:
+        if (row.status in ("approval", "held", "failed", "escalated") and not row.superseded) or row.answers:
             fields = row.model_dump(include={"agent", "reference", "subject", "since", "answers"})
             fields |= {"kind": row.status, "task": row.id, "reason": row.detail}
             found.append(Need.model_validate(fields))

@@ -12,13 +12,14 @@ from pydantic import ValidationError
 from mailcrew.ops import glances
 from mailcrew.ops.crew import local_agents
 from mailcrew.records.errors import Unavailable
-from mailcrew.records.message import Delivery, Message
-from mailcrew.records.notebook import Notebook, Summary
+from mailcrew.records.message import Delivery
+from mailcrew.records.notebook import Notebook, Notice, Summary
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Presence
 from mailcrew.store import lock
 from mailcrew.store.formats import Damaged, TooNew
+from mailcrew.store.history import read_notice
 from mailcrew.store.runs import Store
 from mailcrew.system import clock, secrets
 from mailcrew.transports.post import Post
@@ -69,7 +70,7 @@ class Site:
         found = self._indexed(lambda: self.store.history.runs(task=task, since=since, limit=limit))
         return [summary for summary in found if summary.id not in live]
 
-    def notices(self, task: str | None, since: datetime, limit: int) -> list[Message]:
+    def notices(self, task: str | None, since: datetime, limit: int) -> list[Notice]:
         return self._indexed(lambda: self.store.history.notices(task=task, since=since, limit=limit))
 
     def _indexed(self, query: Callable[[], list[_Row]]) -> list[_Row]:
@@ -143,15 +144,16 @@ class Survey:
         seen = len(self.queue(agent))
         return seen and seen + max(0, len(self._files[agent]) - GLANCE)
 
-    def notices(self, task: str | None = None, since: datetime = EVER, limit: int = -1) -> list[Message]:
+    def notices(self, task: str | None = None, since: datetime = EVER, limit: int = -1) -> list[Notice]:
         """What the manager and the agents here were told, taken or not, oldest first."""
         found = [notice for site in self.sites.values() for notice in site.notices(task, since, limit)]
         for agent in {self.settings.config.manager_id, *self.sites}:
             letters = (delivery.message for delivery in self.inbox(agent, since, limit))
-            found += [_as_kept(message) for message in letters if mail.is_notice(message)]
+            found += [read_notice(message) for message in letters if mail.is_notice(message)]
         wanted = (each for each in found if each.kind != "control" and task in (None, each.task_id))
-        # The manager and the sender each get a copy.
-        once = {(each.sender, each.task_id, each.standing, each.date): each for each in wanted}
+        # The manager and the sender each get a copy, and only a terminal notice carries the change.
+        copies = sorted(wanted, key=lambda each: each.change is not None)
+        once = {(each.sender, each.task_id, each.standing, each.date): each for each in copies}
         return sorted((each for each in once.values() if each.date >= since), key=lambda each: each.date)
 
     def _on_server(self, address: str, limit: int) -> list[Delivery]:
@@ -178,8 +180,3 @@ def surveying(settings: Settings) -> Iterator[Survey]:
         post = Post(settings)
         stack.callback(post.close)
         yield Survey(settings, post, sites)
-
-
-def _as_kept(notice: Message) -> Message:
-    read = {"body": mail.readable(notice), "standing": mail.standing(notice), "task_id": mail.task_of(notice)}
-    return notice.model_copy(update=read)

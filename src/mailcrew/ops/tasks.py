@@ -1,6 +1,7 @@
 """The team's tasks: a row for each, wherever it was last seen, and the one that a person means."""
 
 import difflib
+from collections import defaultdict
 from datetime import datetime, timedelta
 
 from mailcrew.ops import rows
@@ -56,10 +57,12 @@ def board(survey: Survey, *, task: str | None = None, since: datetime = EVER, li
         live += [rows.of_damage(site, run_id) for run_id in site.store.live() if run_id in site.damaged]
         past += [rows.of_summary(site, summary) for summary in site.ended(task, since, limit)]
     changed = {
-        row.id: row.changes for row in sorted(past, key=lambda row: row.since) if row.state and row.changes
+        (row.id, row.request): row.changes
+        for row in sorted(past, key=lambda row: row.since)
+        if row.state and row.changes
     }
     for row in past:
-        row.changes = row.changes or (changed.get(row.id, "") if row.state else "")
+        row.changes = row.changes or (changed.get((row.id, row.request), "") if row.state else "")
     told = _told(survey, task, since, limit)
     live += _elsewhere(survey, told, [*past, *queued])
     here = {row.id for row in (*live, *queued)}
@@ -71,7 +74,27 @@ def board(survey: Survey, *, task: str | None = None, since: datetime = EVER, li
         if row.status in ENDED or (row is latest[row.id] and row.id not in here and _may_stand(survey, row))
     ]
     kept = [row for row in kept if not _overtaken(row, live, latest)]
+    _mark_superseded(kept, [*live, *queued, *past])
     return [row for row in (*live, *queued, *kept) if task in (None, row.id)]
+
+
+def _mark_superseded(kept: list[Task], everything: list[Task]) -> None:
+    """An attempt that has been revised stays listed, with its cost, but asks nothing of a person."""
+    later: defaultdict[str, list[Task]] = defaultdict(list)
+    for row in everything:
+        # Presence names no request, but a workflow task that is at work after its end has been reopened.
+        if row.is_revision or (row.status == "working" and row.run is None and row.state):
+            later[row.id].append(row)
+    for row in kept:
+        if row.status in ENDED and any(_reopens(other, row) for other in later[row.id]):
+            row.superseded, row.answers = True, []
+
+
+def _reopens(later: Task, ended: Task) -> bool:
+    """Plain tasks get their ids from their subjects, and only within one agent are those unique."""
+    same = later.state or ended.state or later.agent == ended.agent
+    another = later.request is None or later.request != ended.request
+    return bool(same) and another and later.since > ended.since
 
 
 def _told(survey: Survey, task: str | None, since: datetime, limit: int) -> list[Task]:
@@ -91,7 +114,8 @@ def _remote(survey: Survey) -> list[Presence]:
 def _elsewhere(survey: Survey, told: list[Task], earlier: list[Task]) -> list[Task]:
     """Presence says which tasks an agent holds, and its last notice says why one stands still."""
     found = []
-    notices, known = {row.reference: row for row in told}, {row.id: row for row in (*earlier, *told)}
+    notices = {row.reference: row for row in told}
+    known = {row.id: row for row in sorted([*earlier, *told], key=lambda row: row.since)}
     for seen in _remote(survey):
         for task in seen.tasks:
             row = rows.of_presence(survey, seen, task)
@@ -100,6 +124,7 @@ def _elsewhere(survey: Survey, told: list[Task], earlier: list[Task]) -> list[Ta
                 continue
             if before := known.get(task):
                 row.subject, row.spent = before.subject, before.spent
+                row.changes = before.changes if before.status not in ENDED else ""
             if (
                 notice
                 and notice.status not in ENDED

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field
 
 from mailcrew.records.base import Moment, Priority, Record
-from mailcrew.records.change import FileChange
+from mailcrew.records.change import Change, FileChange
 from mailcrew.records.chat import Entry
 from mailcrew.records.gates import Verdict
 from mailcrew.records.message import Kind, Order, Outcome
@@ -16,13 +16,15 @@ from mailcrew.system import secrets
 
 TaskStatus = Outcome | Literal["queued", "working", "waiting", "approval", "held", "paused", "handed_on"]
 ENDED = ("done", "failed", "escalated", "cancelled")
+REVISION = "revision-"
+"""The id of each message that `agent revise` sends begins so."""
 _View = TypeVar("_View", bound=Record)
 
 
 class Answer(Record):
     """One thing that a person can do."""
 
-    action: Literal["resume", "tell", "retry", "approve", "reject", "start", "check-mailbox"]
+    action: Literal["resume", "tell", "retry", "approve", "reject", "cancel", "start", "check-mailbox"]
     decision: Literal["done", "again", "failed"] | None = None
     command: str
     """Ready for a shell."""
@@ -49,13 +51,24 @@ class Task(Record):
     items_done: int = 0
     items_total: int = 0
     changes: str = ""
-    """Of its latest run that changed files."""
+    """The figures of its change. For a task without one, those of its latest run that changed files."""
     spent: Usage = Field(default_factory=Usage)
     """On every agent."""
     since: Moment
     """When it came to stand so."""
     answers: list[Answer] = Field(default_factory=list)
     """Empty unless it needs a person."""
+    request: str | None = None
+    """The id of the message that asked for it, if that is known."""
+    superseded: bool = False
+    """It has ended, and `agent revise` has reopened the task since."""
+
+    @property
+    def is_revision(self) -> bool:
+        return (self.request or "").startswith(REVISION)
+
+    def offers(self, action: str) -> bool:
+        return any(answer.action == action for answer in self.answers)
 
 
 class Need(Record):
@@ -145,6 +158,10 @@ class Visit(Record):
 
 class Detail(Record):
     task: Task
+    change: Change | None = None
+    """None unless its workflow uses the built-in git steps."""
+    uncommitted: list[FileChange] = Field(default_factory=list)
+    """What a run that was held or has failed did beyond `change`."""
     prompt: str = ""
     visits: list[Visit] = Field(default_factory=list)
     """Oldest first."""
@@ -153,9 +170,14 @@ class Detail(Record):
 
 
 class Patch(Record):
+    kind: Literal["change", "uncommitted", "run"] = "run"
+    """The task's change, work that is not in it yet, or what one run did in a task without a change."""
     agent: str
-    run: str
+    run: str | None = None
+    """None for the change of a task that has no run on this machine."""
     state: str | None = None
+    base: str | None = None
+    commit: str | None = None
     text: str = ""
     problem: str | None = None
     """Why the diff cannot be shown, such as a clone that has been pruned."""

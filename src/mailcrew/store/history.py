@@ -3,16 +3,19 @@
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import structlog
 
-from mailcrew.records.message import Message
-from mailcrew.records.notebook import Summary
+from mailcrew.records.change import Change
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Assignment, Message
+from mailcrew.records.notebook import Notice, Summary
 from mailcrew.records.run import Run
-from mailcrew.workflow import evidence, mail
+from mailcrew.workflow import evidence, mail, outbox
 from mailcrew.workflow.text import cut, line
 
 log = structlog.get_logger()
@@ -61,15 +64,9 @@ class History:
         self._query("DELETE FROM runs WHERE number = ?", [int(run_id)])
 
     def note(self, key: str, notice: Message, now: datetime) -> None:
-        task = mail.task_of(notice)
-        kept = notice.model_copy(
-            update={
-                "body": cut(mail.readable(notice), 20_000),
-                "standing": mail.standing(notice),
-                "task_id": task,
-            }
-        )
-        row = [key, task, now.timestamp(), kept.model_dump_json()]
+        kept = read_notice(notice)
+        kept.body = cut(kept.body, 20_000)
+        row = [key, kept.task_id, now.timestamp(), kept.model_dump_json()]
         self._query("INSERT OR IGNORE INTO notices VALUES (?, ?, ?, ?)", row)
 
     def has_seen(self, key: str) -> bool:
@@ -93,10 +90,10 @@ class History:
         rows = self._listed("summary", "runs", "ended", task, since, limit)
         return [Summary.model_validate_json(text) for text in rows]
 
-    def notices(self, *, task: str | None = None, since: datetime = _EPOCH, limit: int = -1) -> list[Message]:
+    def notices(self, *, task: str | None = None, since: datetime = _EPOCH, limit: int = -1) -> list[Notice]:
         """The latest first, with readable bodies."""
         rows = self._listed("message", "notices", "at", task, since, limit)
-        return [Message.model_validate_json(text) for text in rows]
+        return [Notice.model_validate_json(text) for text in rows]
 
     def _listed(
         self, column: str, table: str, time: str, task: str | None, since: datetime, limit: int
@@ -156,6 +153,24 @@ class History:
             connection.execute("COMMIT")
 
 
+def read_notice(message: Message) -> Notice:
+    read = {
+        "body": mail.readable(message),
+        "standing": mail.standing(message),
+        "task_id": mail.task_of(message),
+    }
+    notice = Notice(**dict(message) | read)
+    with suppress(Refused):
+        if isinstance(ended := mail.payload(message), Assignment):
+            notice.change = ended.task_state.change
+    return notice
+
+
+def change_total(change: Change | None) -> str:
+    """Such as `2 files changed, +10 -3`. Empty until something is committed."""
+    return evidence.change_total(change) if change and change.files else ""
+
+
 def summarize(run: Run) -> Summary:
     return Summary(
         id=run.id,
@@ -170,6 +185,8 @@ def summarize(run: Run) -> Summary:
         reason=line(run.reason or (run.failure.reason if run.failure else ""), 600),
         gist=line(" ".join(item.summary for item in run.items if item.status == "done"), 300),
         changes=evidence.total(run.changes) if run.changes else "",
+        change_total=change_total(run.change) if run.change else None,
+        request=outbox.requester(run)[1],
         usage=run.usage,
         spent=run.spent,
         ended_at=run.ended_at or run.updated_at,

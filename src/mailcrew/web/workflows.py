@@ -46,8 +46,8 @@ def templates() -> dict[str, Template]:
             name=flow.name,
             description=flow.description,
             roles=list(dict.fromkeys(state.role for state in working)),
-            needs_repository=any("git push" in command for command in commands),
-            needs_tests=any("{{testCommand}}" in command for command in commands),
+            needs_repository=flow.uses() or any("git push" in command for command in commands),
+            needs_tests=flow.uses("verify") or any("{{testCommand}}" in command for command in commands),
             diagram=drawing(diagram.svg(flow)),
         )
     return found

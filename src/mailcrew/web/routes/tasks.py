@@ -15,7 +15,7 @@ router = APIRouter(tags=["tasks"])
 
 class Words(Body):
     text: str = ""
-    """What to tell the model, or the reason for a decision."""
+    """What to tell the model, what to revise, or the reason for a decision."""
     decision: control.Decision | None = None
     """With `retry`: what became of an interrupted side effect."""
 
@@ -44,6 +44,12 @@ def get_task(team: TheTeam, reference: Reference) -> Story:
 @router.get("/tasks/{task}/diff")
 def get_diff(team: TheTeam, reference: Reference) -> list[Patch]:
     return detail.diff(team.settings(), reference, team=True, limit=400_000)
+
+
+@router.post("/tasks/{task}/revise")
+def revise_task(team: TheTeam, reference: Reference, words: Words) -> Receipt:
+    """Reopen a task that has ended."""
+    return control.revise(team.settings(), reference, words.text, team=True)
 
 
 @router.post("/tasks/{task}/{action}")

@@ -4,6 +4,7 @@ import { at, get } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { compact, cost, count, duration, sentence } from "../lib/words.js";
 import { backlogGraph } from "../parts/backlog.js";
+import { changeCard } from "../parts/change.js";
 import { badge, diagram, fold, heading, meta, progress, prose, section, tabs, tone, when } from "../parts/kit.js";
 import { answers, asking } from "../parts/orders.js";
 import { transcript } from "../parts/transcript.js";
@@ -11,26 +12,29 @@ import { commands, diffs, items, timeline, verdicts } from "../parts/visits.js";
 import { ENDED } from "./tasks.js";
 
 /** For a task with no detail, such as one whose last state used no model. */
-function gist({ status }, visits) {
+function gist({ status, changes }, visits, change) {
   const files = new Set(visits.flatMap((visit) => visit.files.map((file) => file.path)));
   if (status === "queued") return "Waiting for its agent to take it.";
+  if (change) return changes && `${changes}.`;
   return visits.length ? `${count(visits.length, "run")}, ${count(files.size, "file")} changed on this machine.` : "";
 }
 
-function head({ task, visits, promptTree }) {
+function head({ task, visits, change, uncommitted, promptTree }) {
   const open = !ENDED.includes(task.status);
-  const asked = task.answers.some((answer) => answer.action === "tell");
+  const offered = (verb) => task.answers.some((answer) => answer.action === verb);
   return [
     heading(task.subject, meta(h("code", {}, task.id), task.agent, task.status !== "done" && task.state, task.priority !== "NORMAL" && badge(task.priority), when(task.since)),
       h("a", { class: "button plain", href: at`#/logs?task=${task.id}` }, "Logs"),
-      open && !asked && asking("Tell…", task, "tell"),
-      open && asking("Cancel…", task, "cancel")),
+      open && !offered("tell") && asking("Tell…", task, "tell"),
+      open && !offered("cancel") && asking("Cancel…", task, "cancel"),
+      !open && asking("Revise…", task, "revise")),
     h("div", { class: `notice standing ${tone(task.status)}`, "data-key": "standing" },
       badge(task.status),
-      h("p", { class: "verbatim" }, sentence(task.detail) || gist(task, visits), task.until && [" (", when(task.until), ")"]),
+      h("p", { class: "verbatim" }, sentence(task.detail) || gist(task, visits, change), task.until && [" (", when(task.until), ")"]),
       open && progress(task),
       h("div", { class: "actions" }, answers(task))),
     fold({ class: "card brief" }, h("strong", {}, "What was asked"), prose(promptTree)),
+    change && changeCard(change, uncommitted),
   ];
 }
 
@@ -60,7 +64,7 @@ export function task(page) {
 
   async function changes(visits) {
     // A diff is made by git, so it is asked for only when the files have changed.
-    const key = JSON.stringify(visits.map((visit) => visit.files));
+    const key = JSON.stringify([story.change?.base, story.change?.commit, story.uncommitted, visits.map((visit) => visit.files)]);
     if (patches?.key !== key) patches = { key, list: await get(at`/tasks/${page.name}/diff` + query) };
     return diffs(patches.list);
   }
@@ -72,7 +76,7 @@ export function task(page) {
   }
 
   function drawTabs() {
-    const { visits, report, reportTree } = story;
+    const { visits, change, report, reportTree } = story;
     const number = (part) => visits.reduce((sum, visit) => sum + visit[part].length, 0);
     const all = [
       ["timeline", "Timeline", 0, timeline],
@@ -80,7 +84,7 @@ export function task(page) {
       ["transcript", "Transcript", 0, turns.extend],
       ["commands", "Commands", number("commands"), commands],
       ["verdicts", "Verdicts", number("verdicts"), verdicts],
-      ["diff", "Diff", number("files"), changes],
+      ["diff", "Diff", change ? change.files.length + change.unlisted.files : number("files"), changes],
       report && ["report", "Report", 0, () => prose(reportTree)],
     ].filter(Boolean);
     const [tab, , , show] = all.find(([name]) => name === page.query.get("tab")) ?? all[0];

@@ -6,10 +6,10 @@ import { relative, sentence } from "../lib/words.js";
 import { icon } from "./icons.js";
 
 const TONES = {
-  good: ["done", "success", "reachable", "idle"],
+  good: ["done", "success", "reachable", "idle", "passed", "approved", "merged"],
   busy: ["working", "dispatched"],
-  warn: ["approval", "held", "paused", "escalation", "alert", "mail", "unresponsive", "warning", "HIGH"],
-  bad: ["failed", "failure", "escalated", "dead", "blocked", "error", "critical", "unreachable"],
+  warn: ["approval", "held", "paused", "escalation", "alert", "mail", "unresponsive", "warning", "flaky", "HIGH"],
+  bad: ["failed", "failure", "escalated", "dead", "blocked", "error", "critical", "unreachable", "rejected"],
 };
 const LABELS = { handed_on: "handed on", unstarted: "not started", HIGH: "high", LOW: "low" };
 

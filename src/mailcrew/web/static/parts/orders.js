@@ -9,6 +9,8 @@ const DECISIONS = { done: "It took effect", again: "Run it again", failed: "Coun
 const ASKING = {
   tell: { title: "Tell the model", label: "Send", words: "Your words", required: true, hint: "It reads them at its next turn." },
   reject: { title: "Reject", label: "Reject", kind: "danger", words: "Reason", hint: "The state fails, and the task goes where the workflow sends a failure." },
+  sendBack: { verb: "reject", title: "Reject the changed tests", label: "Send back", kind: "danger", words: "Reason", hint: "The task goes back to the model with your words." },
+  revise: { title: "Revise the task", label: "Reopen", words: "What should be different", required: true, hint: "It goes on from its branch if that is unmerged, and else from the target." },
   cancel: { title: "Cancel the task", label: "Cancel the task", kind: "danger", words: "Reason", hint: "The work so far is kept." },
 };
 
@@ -22,10 +24,12 @@ async function steer(task, verb, body = {}) {
   const [agent, name] = task.reference.split("/");
   const path = task.status === "queued" && task.state ? at`/tasks/${task.id}/${verb}` : at`/tasks/${name}/${verb}?agent=${agent}`;
   toast((await post(path, body)).text);
+  // A run's page would go on showing the attempt that has ended.
+  if (verb === "revise") location.hash = at`#/tasks/${task.id}`;
 }
 
-export function asking(label, task, verb, kind) {
-  const { words, required, hint, ...form } = ASKING[verb];
+export function asking(label, task, question, kind) {
+  const { verb = question, words, required, hint, ...form } = ASKING[question];
   return button(label, () => openForm({
     ...form,
     content: [
@@ -46,11 +50,13 @@ export function agentOrder(label, agent, verb, kind) {
 
 /** For a task or a need: the server says which answers it takes. */
 export function answers(about) {
-  return about.answers.map(({ action: verb, decision }) => {
+  const held = (about.status ?? about.kind) === "held";
+  return about.answers.map(({ action: verb, decision }, place) => {
     switch (verb) {
       case "approve": return action("Approve", () => steer(about, verb), "primary");
-      case "reject": return asking("Reject…", about, verb);
-      case "tell": return asking("Answer…", about, verb, "primary");
+      case "reject": return asking("Reject…", about, held ? "sendBack" : verb);
+      case "cancel": return asking("Cancel…", about, verb);
+      case "tell": return asking("Answer…", about, verb, place ? "" : "primary");
       case "retry": return action(DECISIONS[decision] ?? "Retry", () => steer(about, verb, { decision }));
       case "start": return agentOrder("Start", about.agent, verb, "primary");
       case "resume": return agentOrder("Resume", about.agent, verb);

@@ -6,6 +6,14 @@ import { button, field, muted, select, toast } from "./kit.js";
 
 // Each kind of scorer that has one field, with that field.
 const SCORERS = new Map([["command", "command"], ["contains", "value"], ["exact-match", "value"], ["regex", "pattern"], ["expression", "expr"]]);
+// Each built-in step: what it does, and its options. An option with choices has its default first.
+const STEPS = new Map([
+  ["checkout", { does: "Puts the task's branch in the folder, and sets the project up.", options: { branch: "task/{{taskId}}" } }],
+  ["commit", { does: "Commits the work.", options: {} }],
+  ["verify", { does: "Builds, lints and tests the commit in a clean checkout.", options: { proof: ["inform", "require", "off"], testPaths: "", testReport: "" } }],
+  ["push", { does: "Pushes the task's branch.", options: {} }],
+  ["merge", { does: "Merges the commit into the target branch.", options: { method: ["merge", "squash"] } }],
+]);
 const IN_JSON = ["score.target", "score.combine", "score.judge", "completionGates", "expect", "requiredOutputs", "permissions", "entryActions", "exitActions"];
 const set = (path, value) => ({ op: "set", path, value });
 const remove = (path) => ({ op: "remove", path });
@@ -103,15 +111,45 @@ export class StateForms {
     return select({ ...props, value, onchange }, [["", "Nowhere"], ...names.map((name) => [name, name])]);
   }
 
-  /** The last row to go takes the key `holder` with it, if one is given. */
-  rows(title, path, adding, blank, controls, holder = null) {
+  /** `blanks` has a new entry for each button's label. The last row to go takes the key `holder` with it, if one is given. */
+  rows(title, path, blanks, controls, holder = null) {
     const entries = list(valueAt(this.data, path));
     const drop = (index) => this.change(remove((entries.length === 1 && holder) || [...path, index]));
     return h("fieldset", { "data-key": title }, h("legend", {}, title),
       entries.map((_, index) => h("div", { class: "entry" },
         controls([...path, index], `${title} ${index + 1}`),
         h("button", { type: "button", class: "button plain", "aria-label": `Remove: ${title} ${index + 1}`, onclick: () => drop(index) }, icon("fail")))),
-      button([icon("plus"), adding], () => this.change(entries.length ? set([...path, entries.length], blank) : set(path, [blank])), "plain"));
+      h("div", { "data-key": "adding" }, Object.entries(blanks).map(([adding, blank]) =>
+        button([icon("plus"), adding], () => this.change(entries.length ? set([...path, entries.length], blank) : set(path, [blank])), "plain"))));
+  }
+
+  command(path, label) {
+    const { uses, reason } = valueAt(this.data, path) ?? {};
+    if (uses) return this.step(path, label);
+    return h("div", { class: "grow" },
+      reason && h("small", {}, reason),
+      this.text([...path, "command"], { rows: 1, class: "mono", spellcheck: "false", "aria-label": label }));
+  }
+
+  step(path, label) {
+    const { uses, reason, with: given } = valueAt(this.data, path);
+    const { does, options = {} } = STEPS.get(uses) ?? {};
+    // No two steps share an option, so those of the old one go.
+    const onchange = ({ target }) => this.change(set([...path, "uses"], target.value), remove([...path, "with"]));
+    const option = ([name, usual]) => {
+      const [at, props] = [[...path, "with", name], { "aria-label": `${label}: ${name}` }];
+      const holder = Object.keys(given ?? {}).some((other) => other !== name) ? at : [...path, "with"];
+      const choose = ({ target: { value } }) => this.change(value === usual[0] ? remove(holder) : set(at, value));
+      return h("label", { class: "field", "data-key": name }, h("small", {}, name), Array.isArray(usual)
+        ? select({ ...props, value: given?.[name] ?? usual[0], onchange: choose }, usual.map((choice) => [choice, choice]))
+        : this.text(at, { ...props, class: "mono", spellcheck: "false", placeholder: usual }, holder));
+    };
+    const others = Object.entries(given ?? {}).filter(([name]) => !Object.hasOwn(options, name));
+    return h("div", { class: "grow step", "data-key": "step" },
+      select({ value: uses, onchange, "aria-label": `${label}: step` }, [...new Set([...STEPS.keys(), uses])].map((name) => [name, name])),
+      h("small", {}, reason || does),
+      h("div", { class: "row" }, Object.entries(options).map(option)),
+      others.length > 0 && h("small", {}, `Edited as JSON: ${others.map(([name, value]) => `${name} ${JSON.stringify(value)}`).join(", ")}`));
   }
 
   scorer(path, label) {
@@ -152,25 +190,27 @@ export class StateForms {
 
   work(at) {
     const optional = (key, props, ...inner) => this.text(at(key, ...inner), props, at(key));
-    const commands = (title, key) => this.rows(title, at(key), "Add a command", { command: "" }, (path, label) =>
-      h("div", { class: "grow" },
-        valueAt(this.data, [...path, "reason"]) && h("small", {}, valueAt(this.data, [...path, "reason"])),
-        this.text([...path, "command"], { rows: 1, class: "mono", spellcheck: "false", "aria-label": label })));
+    const commands = (title, key, uses) => this.rows(title, at(key), { "Add a command": { command: "" }, "Add a git step": { uses } },
+      (path, label) => this.command(path, label));
+    const reviews = valueAt(this.data, at("review")) === true;
+    const onchange = ({ target }) => this.change(target.checked ? set(at("review"), true) : remove(at("review")));
     const score = valueAt(this.data, at("score"));
     // Weights go by position, so adding and removing scorers would give them to the wrong ones.
     const others = [...(score?.weights ? ["score.scorers"] : []), ...IN_JSON].filter((key) => valueAt(this.data, at(...key.split("."))));
     return [
-      field("Prompt", this.text(at("prompt"), { rows: 5 }), "Left blank, the state runs only its commands, with no model."),
+      field("Prompt", this.text(at("prompt"), { rows: 5 }),
+        reviews ? "What the reviewer should look for. It is shown the task, the diff and the checks." : "Left blank, the state runs only its commands, with no model."),
+      h("label", { class: "tick", "data-key": "review" }, h("input", { type: "checkbox", checked: reviews, onchange }), "The model reviews the change, and its verdict decides"),
       h("div", { class: "row", "data-key": "ways" },
         field("On success", this.target(at("transitions", "onSuccess"))),
         field("On failure", this.target(at("transitions", "onFailure")))),
-      this.rows("Branches", at("transitions", "when"), "Add a branch", { if: "score.combined < 0.8", to: this.chosen }, (path, label) => [
+      this.rows("Branches", at("transitions", "when"), { "Add a branch": { if: "score.combined < 0.8", to: this.chosen } }, (path, label) => [
         this.text([...path, "if"], { class: "mono", "aria-label": `${label}: condition` }),
         this.target([...path, "to"], { "aria-label": `${label}: state` }),
       ]),
-      commands("Commands on entry", "onEntryCommands"),
-      commands("Commands on exit", "onExitCommands"),
-      !score?.weights && this.rows("Scorers", at("score", "scorers"), "Add a scorer", { type: "command", command: "" },
+      commands("Commands on entry", "onEntryCommands", "checkout"),
+      commands("Commands on exit", "onExitCommands", "commit"),
+      !score?.weights && this.rows("Scorers", at("score", "scorers"), { "Add a scorer": { type: "command", command: "" } },
         (path, label) => this.scorer(path, label), !score?.judge && at("score")),
       field("Approval", optional("approval", {}, "prompt"), "A question that a person must approve before the state runs."),
       h("div", { class: "row", "data-key": "limits" },

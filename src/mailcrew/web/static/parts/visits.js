@@ -92,9 +92,17 @@ function diffFile(text, index) {
     body.length > MOST_LINES && h("p", { class: "muted" }, `${count(body.length - MOST_LINES, "more line")}. “agent show --diff” prints them.`));
 }
 
+function patchTitle(each) {
+  if (each.kind === "run") return visitTitle(each);
+  const span = [each.base, each.commit].filter(Boolean).map((commit) => commit.slice(0, 8)).join("..");
+  return h("div", { class: "visit-title" }, each.kind === "change"
+    ? [h("h3", {}, "The change"), meta(h("code", {}, span))]
+    : [h("h3", {}, "Not committed"), meta(each.state, each.agent, `run ${each.run}`)]);
+}
+
 export function diffs(patches) {
   if (!patches.length) return empty("No changes", "Files that the task changes on this machine appear here.");
   return patches.map((each) =>
-    h("div", { class: "group", "data-key": `${each.agent}/${each.run}` },
-      visitTitle(each), each.problem ? h("p", { class: "muted" }, each.problem) : each.text.split(/^(?=diff --git )/m).map(diffFile)));
+    h("div", { class: "group", "data-key": `${each.kind} ${each.agent}/${each.run}` },
+      patchTitle(each), each.problem ? h("p", { class: "muted" }, each.problem) : each.text.split(/^(?=diff --git )/m).map(diffFile)));
 }

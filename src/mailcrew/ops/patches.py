@@ -1,0 +1,122 @@
+"""A task's diffs, from the clones on this machine or from what was kept when they were pruned."""
+
+from contextlib import suppress
+
+from mailcrew.daemon.upkeep.clone import BUNDLE, rescue_command
+from mailcrew.daemon.upkeep.sweep import CHANGE_PATCH, PATCH
+from mailcrew.ops.survey import Site, Survey
+from mailcrew.ops.views import Patch, Task
+from mailcrew.records.change import Change, FileChange
+from mailcrew.records.run import Run
+from mailcrew.records.work import Snapshot
+from mailcrew.system.checkout import Checkout
+from mailcrew.system.git import GitError
+from mailcrew.workflow.text import cut
+
+
+def rescue(site: Site, run: Run) -> str | None:
+    bundle = site.store.folder(run.id) / BUNDLE
+    return rescue_command(bundle, run.task.task_id) if bundle.exists() else None
+
+
+def of_run(site: Site, run: Run, limit: int) -> Patch:
+    patch = Patch(agent=site.id, run=run.id, state=None if run.plain else run.state)
+    if (kept := site.store.folder(run.id) / PATCH).exists():
+        patch.text = cut(kept.read_text(errors="replace"), limit)
+    elif checkout := _checkout(site, run):
+        try:
+            patch.text = "".join(checkout.diff(*span, limit // len(run.spans)) for span in run.spans)
+        except GitError:
+            patch.problem = "Git no longer has the snapshots of this run."
+    else:
+        patch.problem = f"Its project folder, {site.store.root / (run.folder or '')}, is gone."
+        if command := rescue(site, run):
+            patch.problem += f" To get its work back: {command}"
+    return patch
+
+
+def of_change(
+    survey: Survey, task: Task, runs: list[tuple[Site, Run]], change: Change, limit: int
+) -> Patch | None:
+    """From `base` to `commit`. None if nothing is committed."""
+    if not (change.commit and change.files):
+        return None
+    agent, run_id = (runs[-1][0].id, runs[-1][1].id) if runs else (task.agent, None)
+    base = change.base
+    if base is None:  # it has been revised, and its commit is still that of the earlier attempt
+        earlier = (
+            (site, site.run(each.id)) for site in survey.sites.values() for each in site.ended(task.id)
+        )
+        runs = [
+            (site, run) for site, run in earlier if run and run.change and run.change.commit == change.commit
+        ]
+        base = next((run.change.base for _, run in runs if run.change and run.change.base), None)
+    patch = Patch(kind="change", agent=agent, run=run_id, base=base, commit=change.commit)
+    if base is None:
+        patch.problem = "The task has been reopened, and has no new base yet."
+    elif (text := _between(survey, runs, base, change.commit, limit)) is not None:
+        patch.text = text
+    else:
+        patch.problem = (
+            f"No clone on this machine has these commits. In one of {change.repository}, "
+            f"run: git fetch && git diff {base} {change.commit}"
+        )
+    return patch
+
+
+def uncommitted(runs: list[tuple[Site, Run]], change: Change, limit: int) -> Patch | None:
+    if not (found := _unfinished(runs, change)):
+        return None
+    site, run, start, tree = found
+    if checkout := _checkout(site, run):
+        with suppress(GitError):
+            text = checkout.diff(start, tree, limit)
+            patch = Patch(kind="uncommitted", agent=site.id, run=run.id, state=run.state, text=text)
+            return patch if text else None
+    # What was kept of a pruned clone is all that the run did, so it may repeat what the run committed.
+    return of_run(site, run, limit).model_copy(update={"kind": "uncommitted"})
+
+
+def uncommitted_files(runs: list[tuple[Site, Run]], change: Change) -> list[FileChange]:
+    if not (found := _unfinished(runs, change)):
+        return []
+    site, run, start, tree = found
+    if checkout := _checkout(site, run):
+        with suppress(GitError):
+            return checkout.changes(Snapshot(tree=start), Snapshot(tree=tree))
+    return run.changes
+
+
+def _unfinished(runs: list[tuple[Site, Run]], change: Change) -> tuple[Site, Run, str, str] | None:
+    """The last run that changed files, if it stopped short: with the commit and the tree to compare."""
+    site, run = next(((site, run) for site, run in reversed(runs) if run.changes), (None, None))
+    if not (site and run and run.change and run.parked and run.parked.tree):
+        return None
+    succeeded = run.phase == "ended" and not (run.failure or run.cancelled)
+    if succeeded or run.change.commit != change.commit or run.parked.tree == change.tree:
+        return None
+    brought = run.task.change.commit if run.task.change else None
+    start = run.editing.start if run.editing and change.commit == brought else change.commit or change.base
+    return (site, run, start, run.parked.tree) if start else None
+
+
+def _between(survey: Survey, runs: list[tuple[Site, Run]], base: str, commit: str, limit: int) -> str | None:
+    clones = [_checkout(site, run) for site, run in reversed(runs)]
+    clones += [
+        Checkout(site.settings.config.workspace.project, site.store.internal)
+        for site in survey.sites.values()
+    ]
+    for clone in {clone.folder: clone for clone in clones if clone}.values():
+        if (clone.folder / ".git").exists():
+            with suppress(GitError):
+                return clone.diff(base, commit, limit)
+    for site, run in reversed(runs):
+        kept = site.store.folder(run.id) / CHANGE_PATCH
+        if run.change and (run.change.base, run.change.commit) == (base, commit) and kept.exists():
+            return cut(kept.read_text(errors="replace"), limit)
+    return None
+
+
+def _checkout(site: Site, run: Run) -> Checkout | None:
+    folder = site.store.root / (run.folder or "")
+    return Checkout(folder, site.store.internal) if run.folder and folder.is_dir() else None

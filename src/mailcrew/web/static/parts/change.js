@@ -1,0 +1,52 @@
+// A task's change: where it is, what was checked on it, and what the reviewer said.
+
+import { h } from "../lib/dom.js";
+import { count } from "../lib/words.js";
+import { badge, fold, meta, muted, pre } from "./kit.js";
+
+const MOST_FILES = 200;
+const LONG_DETAIL = 160;
+
+const commitId = (label, commit) => commit && [`${label} `, h("code", { title: commit }, commit.slice(0, 8))];
+const sum = (files, part) => files.reduce((total, file) => total + file[part], 0);
+const figures = (added, removed) => [h("span", { class: "good figure" }, `+${added}`), h("span", { class: "bad figure" }, `−${removed}`)];
+
+const fileList = (title, files, unlisted = { files: 0, added: 0, removed: 0 }) =>
+  files.length > 0 && fold({ class: "line", "data-key": title },
+    [h("span", { class: "grow" }, `${count(files.length + unlisted.files, "file")} ${title}`),
+      figures(sum([...files, unlisted], "added"), sum([...files, unlisted], "removed"))],
+    files.slice(0, MOST_FILES).map((file) =>
+      h("div", { class: "file" }, h("code", { class: "grow" }, file.path), muted(file.status, file.previous && ` from ${file.previous}`), figures(file.added, file.removed))),
+    files.length > MOST_FILES && muted(`and ${files.length + unlisted.files - MOST_FILES} more`));
+
+function check({ name, passed, commit, detail: said, proof, flaky, acceptedBy }, change) {
+  const detail = said.replace(/^(not run|flaky): /, "");
+  const long = detail.length > LONG_DETAIL || detail.includes("\n");
+  return h("div", { class: "check" },
+    badge(passed === null ? "not run" : passed ? "passed" : "failed"),
+    h("div", { class: "grow" }, name,
+      long ? fold({}, h("span", { class: "muted small clamp" }, detail.split("\n")[0]), pre(detail)) : detail && h("div", { class: "muted small" }, detail)),
+    meta(acceptedBy && `accepted by ${acceptedBy}`, commit !== change.commit && commitId("on", commit)),
+    proof && badge("proof"), flaky && badge("flaky"));
+}
+
+const review = ({ verdict, by, state, commit, tree, text }, change) =>
+  h("div", { class: "check", "data-key": "review" },
+    badge(verdict === "approve" ? "approved" : "rejected"),
+    h("div", { class: "grow" }, `Review by ${by}`, h("p", { class: "muted verbatim small" }, text)),
+    meta(state, tree !== change.tree && commitId("of the earlier commit", commit)));
+
+export function changeCard(change, uncommitted) {
+  const { branch, target, repository, base, commit, pushed, merging, mergeCommit, leftOut } = change;
+  const place = mergeCommit ? "merged" : merging ? "merge not confirmed" : !commit ? "nothing committed" : pushed === commit ? "pushed" : "not pushed";
+  return h("section", { class: "card change", "aria-label": "Change", "data-key": "change" },
+    h("div", { class: "spread" },
+      h("div", { class: "visit-title" }, h("h2", {}, "Change"), h("code", { title: repository }, `${branch} → ${target}`), badge(place)),
+      meta(commitId("base", base), commitId("commit", commit), commitId("merge", mergeCommit))),
+    change.checks.map((each) => check(each, change)),
+    change.review && review(change.review, change),
+    fileList("changed", change.files, change.unlisted),
+    fileList("not committed", uncommitted),
+    leftOut.length > 0 && fold({ class: "line", open: leftOut.length <= 3, "data-key": "left out" },
+      h("span", { class: "grow" }, `${leftOut.length} left out of the commit`), leftOut.map((text) => h("div", { class: "muted" }, text))));
+}
