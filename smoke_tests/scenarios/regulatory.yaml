@@ -25,7 +25,7 @@ script:
             arguments: {path: docs/requirements/dose.md, content: "REQ-dose-1 dose shall return at most MOST.\n"}
       - finish: One requirement.
   - purpose: work
-    anywhere: "| REQ-dose-1 | pump.py | MISSING |\nThe merge"
+    anywhere: "Gaps in the traceability matrix: | REQ-dose-1 | pump.py | MISSING |"
     replies:
       - shell: "printf '    def test_cap(self):  # REQ-dose-1\\n        self.assertEqual(pump.dose(99), 10)\\n' >> test_pump.py"
       - finish: Added the test.
@@ -34,8 +34,9 @@ script:
     replies:
       - shell: "printf 'def dose(ml):  # REQ-dose-1\\n    return min(ml, MOST)\\n' >> pump.py"
       - finish: Added dose.
-  - {purpose: work, replies: [{finish: All is in order.}]}
+  - {purpose: work, replies: [{finish: {summary: All is in order., verdict: approve}}]}
 prompts: ["Gaps in the traceability matrix: | REQ-dose-1"]
+unasked: [evaluate]
 outcomes: {dose: done}
 checks:
   the default branch has the function: |

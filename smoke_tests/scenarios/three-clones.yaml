@@ -44,14 +44,15 @@ events:
     do: mv away.git mailbox.git
 script:
   - {purpose: work, anywhere: has come back, replies: [{shell: echo orange > buoy.txt}, {finish: Repainted.}]}
-  - {purpose: work, anywhere: Review this commit, replies: [{shell: cat *.txt}, {finish: Looked at it.}]}
+  - {purpose: work, anywhere: +purple, replies: [{finish: {summary: The buoy is not orange., verdict: reject}}]}
+  - {purpose: work, anywhere: Review this commit, replies: [{shell: cat *.txt}, {finish: {summary: Looked at it., verdict: approve}}]}
   - {purpose: work, anywhere: "Task quay:", replies: [{shell: echo stone > quay.txt}, {finish: Built.}]}
   - {purpose: work, anywhere: "Task buoy:", replies: [{shell: echo purple > buoy.txt}, {finish: Painted.}]}
   - {purpose: work, anywhere: "Task dock:", replies: [{shell: cp quay.txt dock.txt}, {finish: Built.}]}
   - {purpose: work, anywhere: "Task mast:", replies: [{shell: cp buoy.txt mast.txt}, {finish: Built.}]}
   - {purpose: work, anywhere: "Task ship:", replies: [{shell: cat dock.txt mast.txt > ship.txt}, {finish: Built.}]}
-  - {purpose: evaluate, anywhere: purple, when: Did the review approve, times: 1, replies: ["false"]}
-prompts: ["The last rejection: "]
+prompts: ["The buoy is not orange."]
+unasked: [evaluate]
 outcomes: {quay: done, buoy: done, dock: done, mast: done, ship: done}
 checks:
   the last task built on all the others: test "$(git -C project.git show trunk:ship.txt | xargs)" = 'stone orange'

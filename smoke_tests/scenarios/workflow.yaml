@@ -23,10 +23,12 @@ script:
   - purpose: work
     anywhere: Carry out the task
     replies: [{shell: "printf 'def cube(side):\\n    return side**3\\n' >> shapes.py"}, {finish: Added cube.}]
-  - {purpose: work, times: 1, replies: [{finish: "Not approved: cube has no test."}]}
-  - {purpose: work, replies: [{finish: Approved.}]}
-  - {purpose: evaluate, anywhere: "Not approved: cube has no test.", times: 1, replies: ["false"]}
-prompts: ["The last rejection: "]
+  - purpose: work
+    anywhere: "the change comes with a test: no"
+    replies: [{finish: {summary: No test covers cube., verdict: reject}}]
+  - {purpose: work, replies: [{finish: {summary: It is tested now., verdict: approve}}]}
+prompts: [No test covers cube., "new tests fail without the change: yes"]
+unasked: [evaluate]
 outcomes: {cube: done}
 checks:
   the default branch has the function and its test: |
@@ -34,3 +36,4 @@ checks:
     python -c 'import shapes; assert shapes.cube(3) == 27'
     grep -q cube test*.py
   it came in by one merge: test "$(git -C project.git log --first-parent --format=%s trunk | xargs)" = 'Merge task/cube Begin'
+  the task's branch is gone: test "$(git -C project.git branch --format='%(refname:short)')" = trunk
