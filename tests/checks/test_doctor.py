@@ -165,3 +165,13 @@ def test_the_embedded_model_is_not_downloaded(tmp_path, monkeypatch):
     found = {each.check: each for each in examine(path)}
     assert (found["model"].result, found["git identity"].result) == ("skipped", "warning")
     assert list(Path.home().iterdir()) == [path]
+
+
+def test_a_toolchain_that_the_sandbox_hides_is_named(crew, monkeypatch):
+    program("bwrap")
+    (tools := Path.home() / ".tools/bin").mkdir(parents=True, exist_ok=True)
+    monkeypatch.setenv("PATH", str(tools), prepend=":")
+    hidden = crew.agent("developer", sandbox={"mode": "bubblewrap"})
+    assert str(tools) in results(hidden)["sandbox PATH"].detail
+    shown = results(crew.agent("qa", sandbox={"mode": "bubblewrap", "readable": [str(tools.parent)]}))
+    assert "sandbox PATH" not in shown or str(tools) not in shown["sandbox PATH"].detail

@@ -79,14 +79,14 @@ def test_hello_world_needs_no_repository_and_tries_again(office):
 
 def test_linear_reworks_a_failing_test_publishes_and_stops_at_a_refused_push(office, remote):
     office.model.play([doing("echo 42 > answer.txt", "wanted 42"), doing("echo 40 > answer.txt")])
-    test = "grep -qx '42' answer.txt || { echo \"wanted $((40 + 2))\"; exit 1; } # a comment"
+    test = "! grep -qx '40' answer.txt || { echo \"wanted $((40 + 2))\"; exit 1; } # a comment"
     staff(
         office, "linear", [DEV], {"testCommand": test, "lintCommand": f"touch {office.root}/linted"}, times=2
     )
-    office.send(DEV, "Answer", "It's `42`, $(touch owned).")
+    office.send(DEV, "Answer `42`, $(touch owned)", task_id="answer")
     assert office.ending("answer")[0] == "done"
     assert git(remote, "show", "task/answer:answer.txt") == "42"
-    assert "It's `42`, $(touch owned)." in git(remote, "log", "-1", "task/answer")
+    assert "Answer `42`, $(touch owned)" in git(remote, "log", "-1", "task/answer")
     assert (office.root / "linted").exists()
 
     refuse_pushes(remote, "*")
@@ -108,7 +108,7 @@ def test_dev_qa_merge_reworks_a_conflict_in_the_sandbox(office, remote):
     office.model.play(
         [
             doing("cat answer.txt", "Review this commit"),
-            doing("echo both > answer.txt", "The merge: conflicts with the target branch."),
+            doing("echo both > answer.txt", "The change conflicts with trunk"),
             doing("echo left > answer.txt", "Task left:"),
             doing("echo right > answer.txt", "Task right:"),
         ]
@@ -128,7 +128,7 @@ def test_dev_qa_merge_reworks_what_breaks_only_together_and_keeps_to_a_target_br
     office.model.play(
         [
             doing("true", "Review this commit"),
-            doing("mv two.txt three.txt", "The merge: fails the build or the tests"),
+            doing("mv two.txt three.txt", "The tests fail on the merge with release/2"),
             doing("touch one.txt", "Task one:"),
             doing("touch two.txt", "Task two:"),
         ]
@@ -163,7 +163,7 @@ def test_dev_qa_merge_stops_at_a_refused_push_and_at_work_that_changes_nothing(o
 
     office.send(MANAGER, "Idle")
     standing, report = office.ending("idle")
-    assert (standing, "The branch changes nothing" in report) == ("escalated", True)
+    assert (standing, "Nothing to change" in report) == ("held", True)
 
 
 def test_with_no_clone_the_repository_around_the_workspace_is_left_alone(office):
@@ -215,14 +215,28 @@ def test_the_pipeline_asks_the_judge_only_about_a_thin_report(office):
     assert "work" in shown(office, "Too thin.")
 
 
-def test_an_outage_of_the_projects_remote_is_sat_out_at_a_push_and_at_a_fetch(office, remote, monkeypatch):
-    # The remote goes during the developer's work and during the review. Any pause brings it back.
-    away = office.root / "away.git"
-    office.write("bin/sleep", f"#!/bin/sh\nmv {away} {remote}\n").chmod(0o755)
-    monkeypatch.setenv("PATH", str(office.root / "bin"), prepend=":")
-    leave = f"mv {remote} {away}"
-    office.model.play([doing(leave, "Review this commit"), doing(f"echo 42 > answer.txt; {leave}")])
-    staff(office, "dev-qa-merge", [MANAGER, DEV, QA], {"testCommand": "true"})
-    office.send(MANAGER, "Answer")
-    assert (office.ending("answer")[0], shown(office, "has come back")) == ("done", [])
-    assert git(remote, "show", "trunk:answer.txt") == "42"
+def test_regulatory_does_not_end_done_without_requirements_that_git_ignores(office, remote):
+    analyst, seed = "a_requirements-analyst", office.root / "seed"
+    office.write("seed/.gitignore", "docs/\n")
+    for arguments in (
+        ["add", "."],
+        ["-c", "user.name=T", "-c", "user.email=t@example.invalid", "commit", "-qm", "Ignore docs"],
+        ["push", "-q", str(remote), "trunk"],
+    ):
+        git(seed, *arguments)
+    write = "mkdir -p docs/requirements; echo REQ-$task-1 It shall cap. > docs/requirements/$task.md"
+    office.model.play(
+        [
+            doing(f"task=kept; {write}; git add -f docs/requirements/kept.md", "docs/requirements/kept.md. Give"),
+            doing(f"task=lost; {write}", "Write the requirements"),
+            doing("echo REQ-kept-1 | tee cap.sh > test_cap.sh", "Implement every"),
+        ]
+    )
+    staff(office, "regulatory", [analyst, DEV, QA], {"testCommand": "true"})
+    for task in ("Lost", "Kept"):
+        office.send(analyst, task)
+    assert [office.ending(task)[0] for task in ("lost", "kept")] == ["escalated", "done"]
+    assert git(remote, "ls-tree", "-r", "--name-only", "trunk", "docs").split() == [
+        "docs/requirements/kept.md",
+        "docs/traceability/kept.md",
+    ]

@@ -162,13 +162,15 @@ def _sandbox(settings: Settings) -> Iterator[Diagnosis]:
     if config.sandbox.mode == "none":
         detail = "It is off, so the model's commands can do all that your user can."
         fix = 'On Linux, install bubblewrap and set "sandbox": {"mode": "bubblewrap"}.'
+        fix += " Add setupNetwork if set-up downloads." * ("setupCommand" in settings.values)
         yield Diagnosis(check="sandbox", result="warning", detail=detail, fix=fix)
         return
     try:
         with TemporaryDirectory() as folder:
-            output = open_shell(config, settings.path).run(
-                "touch made", Path(folder), Stop(), timeout_ms=20_000
-            )
+            shell, cwd = open_shell(config, settings.path), Path(folder)
+            output = shell.run("touch made", cwd, Stop(), timeout_ms=20_000)
+            on_path = map(Path, dict.fromkeys(shell.variables(cwd)["PATH"].split(os.pathsep)))
+            hidden = [str(path) for path in on_path if path.is_dir() and shell.refusal(path, "read", cwd)]
         problem = None if output.ok else f"A command in it failed: {output.text}"
     except (MailcrewError, OSError) as error:
         problem = str(error)
@@ -178,6 +180,10 @@ def _sandbox(settings: Settings) -> Iterator[Diagnosis]:
     else:
         network = "with" if config.sandbox.network else "without"
         yield Diagnosis(check="sandbox", detail=f"bubblewrap runs commands, {network} the network.")
+        if hidden:
+            detail = f"It hides these folders of PATH, and the programs in them: {', '.join(hidden)}"
+            fix = "List the installations that the project needs, such as ~/.pyenv, in sandbox.readable."
+            yield Diagnosis(check="sandbox PATH", result="warning", detail=detail, fix=fix)
 
 
 def _model(settings: Settings) -> Iterator[Diagnosis]:

@@ -176,7 +176,7 @@ class _Trial:
             hidden = " The sandbox hides the home folder: list tools there in sandbox.readable." * confined
             return f"A program is missing. Install it, also by setupCommand, or correct {name}.{hidden}"
         if outcome.stage == "setup" and confined and not (sandbox.network or sandbox.setup_network):
-            return "The sandbox gives set-up no network. If it downloads, set sandbox.setupNetwork to true."
+            return "If it downloads, set sandbox.setupNetwork to true."
         compare = " With testReport, only new failures count." * (
             outcome.stage == "tests" and self._does("verify")
         )
@@ -225,9 +225,7 @@ class _Trial:
         return any(each.uses == step or (in_shell and in_shell in each.command) for each in commands)
 
     def _options(self, step: BuiltInStep) -> StepOptions:
-        states = self.flow.states.values() if self.flow else ()
-        alike = (command.options for state in states for command in state.commands if command.uses == step)
-        return next(alike, StepOptions())
+        return self.flow.options(step) if self.flow else StepOptions()
 
 
 def _objects_of(repository: Path) -> str:

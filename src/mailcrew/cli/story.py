@@ -74,6 +74,8 @@ def _change(page: Page, change: Change) -> None:
 
 def _check(check: ChangeCheck, change: Change) -> list[Cell]:
     result = toned("not run" if check.passed is None else "passed" if check.passed else "failed")
+    if check.proof and check.passed is not None:  # "failed: new tests fail" would read backwards
+        result = ("yes", "green") if check.passed else ("no", "yellow")
     marks = [
         "proof" if check.proof else "",
         "flaky" if check.flaky else "",

@@ -47,7 +47,8 @@ def checkout(job: GitJob) -> None:
     if job.state.uses("commit") and not job.state.mechanical:
         subjects = job.tree.git("log", "--no-merges", f"-{_RECENT_SUBJECTS}", "--format=%s", tip).split("\n")
         job.folder_notes.append(
-            "Recent commit subjects:\n" + "\n".join(f"- {line(s, 100)}" for s in subjects)
+            "Write a commit message in the style of these recent ones:\n"
+            + "\n".join(f"- {line(s, 100)}" for s in subjects)
         )
 
 
@@ -167,6 +168,7 @@ def _set_up(job: GitJob, remove: switching.SetAside) -> None:
     memo.ignored = tree.untracked("--directory", "--exclude-standard", "--ignored")
     tree.save_memo()
     if output.ok:
+        job.folder_notes += ["The set-up command has been run here."] if command else []
         return
     problem = f"The set-up command `{line(command)}` {'timed out' if output.timed_out else 'failed'}"
     assert job.editing
@@ -192,8 +194,7 @@ def _pushed_task_branches(job: GitJob) -> list[str]:
 
 
 def _name_what_moved(job: GitJob, remove: switching.SetAside) -> None:
-    reasons = unwanted(remove.target, [f"{path}." if path.endswith("/") else path for path in remove.moved])
-    caches = {path.removesuffix(".") for path, (_, reason) in reasons.items() if reason == CACHE}
+    caches = {path for path, (_, why) in unwanted(remove.target, remove.moved).items() if why == CACHE}
     if moved := [path for path in remove.moved if path not in caches]:
         text = f"Not part of this task, and moved to {remove.target}: {names(moved)}"
         job.say("work_salvaged", text, warning=True)

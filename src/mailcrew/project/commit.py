@@ -1,12 +1,13 @@
 """The `commit` step: the work becomes a commit that the project's hooks accept."""
 
 import re
+from pathlib import Path
 
 from mailcrew.project import setup, submodules, switching
 from mailcrew.project.checkout import base_with, salvage
 from mailcrew.project.job import GitJob
 from mailcrew.project.problems import StepFailed, names, readable, short
-from mailcrew.project.unwanted import unwanted
+from mailcrew.project.unwanted import CACHE, unwanted
 from mailcrew.project.worktree import SUBMODULE, Worktree, below, is_real
 from mailcrew.records.run import Editing
 from mailcrew.system import durable, secrets
@@ -32,7 +33,12 @@ def commit(job: GitJob) -> None:
     left_out = _commit_through_hooks(job, editing, allow)
 
     head = tree.head() or editing.start
-    change.left_out = [f"{readable(name)} ({why})" for name, why in left_out.items()][:_MOST_LEFT_OUT]
+    # One `__pycache__/` stands for all of them.
+    named = (
+        f"{Path(name).name + '/' * name.endswith('/') if why == CACHE else name} ({why})"
+        for name, why in left_out.items()
+    )
+    change.left_out = list(dict.fromkeys(map(readable, named)))[:_MOST_LEFT_OUT]
     summary = _summary(job)
     change.summary = summary or change.summary
     omitted = f" Left out: {', '.join(change.left_out)}." if change.left_out else ""
@@ -48,7 +54,21 @@ def commit(job: GitJob) -> None:
     if (rejection := rejection or change.rejection) and not job.state.mechanical:
         problem = f"The rework changed nothing.{omitted}{explanation}\nThe rejection stands: {rejection.text}"
         raise StepFailed("no_change", problem)
-    job.say("committed", f"Committed {short(head)}: {evidence.change_total(change)}.{omitted}")
+    if _would_come_back(job, head):
+        last = job.run.task.hops[-1]
+        sent_back = cut(job.run.task.context.get("rejectionReason", ""), 2500) if last.reason else ""
+        problem = f"The rework changed nothing, so {last.from_state} would send it back again."
+        raise StepFailed("no_change", f"{problem}{omitted}{explanation}", sent_back)
+    made = f"Committed {short(head)}" if head != editing.start else f"Nothing new to commit at {short(head)}"
+    job.say("committed", f"{made}. Since the base: {evidence.change_total(change)}.{omitted}")
+
+
+def _would_come_back(job: GitJob, head: str) -> bool:
+    """Whether the very commit that was sent back to the model is about to go the same way again."""
+    task = job.run.task
+    passed = {hop.from_state for hop in task.hops if hop.commit == head}
+    unchanged = task.change is not None and task.change.commit == head
+    return unchanged and not job.state.mechanical and job.state.transitions.on_success in passed
 
 
 def _without_checkout(job: GitJob) -> Editing:
@@ -154,6 +174,9 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
     if unstaged := [path for path in new if path in omitted] + as_set_up:
         tree.confined("reset", "-q", *tree.listed(unstaged))
     changed = tree.paths("ls-files", "-z", "--modified", "--deleted")
+    if behind_links := [path for path in changed if not is_real(tree.folder, path)]:
+        tree.confined("rm", "-q", "--cached", "--force", *tree.listed(behind_links))
+        changed = [path for path in changed if is_real(tree.folder, path)]
     # A file that has become a folder, or the reverse, is removed before the new one is added.
     for options, paths in ((["--update"], changed), (["--force"], untracked)):
         if wanted := [path for path in dict.fromkeys(paths) if path not in omitted and path not in as_set_up]:
@@ -161,11 +184,11 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
 
     ignored = tree.untracked("--directory", "--exclude-standard", "--ignored")
     ignored = [path for path in ignored if not below(path, [*memo.ignored, *memo.installed])]
-    usual = unwanted(tree.folder, [f"{path}." if path.endswith("/") else path for path in ignored])
+    usual = unwanted(tree.folder, ignored)
     left_out = dict(omitted.values())
     # So that they are no uncommitted work. The next checkout sets them aside.
     tree.hide([*memo.installed, *left_out])
-    return left_out | {p: "git ignores it" for p in ignored if p not in usual and f"{p}." not in usual}
+    return left_out | {path: "git ignores it" for path in ignored if path not in usual}
 
 
 def _refuse_repositories(job: GitJob, new: list[str], editing: Editing, allow: list[str]) -> None:
@@ -203,7 +226,9 @@ def _refuse_repositories(job: GitJob, new: list[str], editing: Editing, allow: l
 
 
 def _summary(job: GitJob) -> str:
-    return cut("\n\n".join(item.summary for item in job.run.items if item.status == "done"), 4000)
+    return cut(
+        "\n\n".join(dict.fromkeys(item.summary for item in job.run.items if item.status == "done")), 4000
+    )
 
 
 def _message(job: GitJob) -> str:

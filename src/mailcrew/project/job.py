@@ -63,10 +63,7 @@ class GitJob:
         return self.values.local.get(name, "").strip()
 
     def options(self, step: BuiltInStep) -> StepOptions:
-        """Those of this step, or else of the workflow's first step of that kind."""
-        everywhere = (command for state in self.flow.states.values() for command in state.commands)
-        alike = (command.options for command in (self.command, *everywhere) if command.uses == step)
-        return next(alike, StepOptions())
+        return self.command.options if self.command.uses == step else self.flow.options(step)
 
     def say(self, event: str, text: str, *, warning: bool = False) -> None:
         self.note(Remarked(event, secrets.mask(readable(text)), warning))

@@ -21,7 +21,7 @@ SAME_SETTINGS = "test settings are unchanged"
 
 def prove(job: GitJob, verification: Verification, commit: str, base: str) -> list[ChangeCheck]:
     """The tests have passed on `commit`."""
-    test_paths = job.command.options.test_paths or job.setting("testPaths")
+    test_paths = job.options("verify").test_paths or job.setting("testPaths")
     key = f"{verification.key('tests', commit)}-{short(base)}"
     if known := [check for check in job.change.checks if check.proof and check.key == key]:
         return known
@@ -54,7 +54,10 @@ def _new_tests(
     if outcome.passed:
         return False, f"the tests pass on the old code too, with {names(parts.tests)}"
     how = "the build fails" if outcome.stage == "build" else "the tests fail"
-    return True, f"{how} on the code of {short(base)}, with {names(parts.tests)}"
+    return (
+        True,
+        f"{how} on the code of {short(base)}, with {names(parts.tests)}\n{tail(outcome.output, 400)}".strip(),
+    )
 
 
 def _old_tests(

@@ -39,7 +39,7 @@ def run_setup(tree: Worktree, settings: Settings, command: str, timeout_ms: int)
     sandbox = settings.config.sandbox
     output = tree.run(command, timeout_ms, shell=replace(tree.shell, network=sandbox.setup_network))
     if not output.ok and sandbox.mode != "none" and not (sandbox.network or sandbox.setup_network):
-        output.stderr += "\n(The sandbox gave set-up no network. If it needs one, set sandbox.setupNetwork.)"
+        output.stderr += "\n(The sandbox gave set-up no network: sandbox.setupNetwork is false.)"
     return output
 
 

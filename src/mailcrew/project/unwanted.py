@@ -38,7 +38,7 @@ def unwanted(folder: Path, paths: Sequence[str], allow: Sequence[str] = ()) -> d
     found = {}
     for path in paths:
         parts = path.split("/")
-        names = ["/".join(parts[:depth]) + "/" for depth in range(1, len(parts))] + [path]
+        names = ["/".join(parts[:depth]) + "/" for depth in range(1, len(parts))] + [path] * bool(parts[-1])
         if (name := next(filter(reason_of, names), None)) and not allowed.match_file(path):
             found[path] = (name, reason_of(name) or "")
     return found

@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import structlog
+
 from mailcrew.project import junit, lfs, setup, submodules, switching
 from mailcrew.project.problems import StepFailed
 from mailcrew.project.test_files import named_files
@@ -27,6 +29,8 @@ from mailcrew.system.checkout import Checkout
 from mailcrew.system.git import GitError, git
 from mailcrew.system.git_locks import clear_stale_locks
 from mailcrew.workflow.text import tail
+
+log = structlog.get_logger()
 
 Stage = Literal["setup", "build", "lint", "tests"]
 VARIABLES: dict[Stage, str] = {
@@ -193,6 +197,7 @@ class Verification:
 
     def _run(self, stage: Stage, tries: int, ran: Callable[[str, Output], object]) -> Outcome:
         command, folder = self.commands[stage], self.tree.folder
+        log.info("check_started", text=f"Running {VARIABLES[stage]} in {folder}")
         reports = self.test_report if stage == "tests" else ""
         for number in range(tries):  # noqa: B007 (it tells a flaky pass)
             for stale in junit.report_files(folder, reports) if reports else ():

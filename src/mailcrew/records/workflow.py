@@ -180,5 +180,10 @@ class Workflow(Open):
     def failing_terminals(self) -> list[str]:
         return [name for name in FAILING_TERMINALS if name in self.terminal_states]
 
+    def options(self, step: BuiltInStep) -> StepOptions:
+        """Those of the first such step. They serve where another step does its work, as `merge` verifies."""
+        commands = (command for state in self.states.values() for command in state.commands)
+        return next((command.options for command in commands if command.uses == step), StepOptions())
+
     def uses(self, *steps: BuiltInStep) -> bool:
         return any(state.uses(*steps) for state in self.states.values())

@@ -30,6 +30,9 @@ def task_text(flow: Workflow, run: Run, post: Post) -> str:
         for name, value in given.outside.items()
         if not (name.startswith(("_", "score.results")) or name in (*_HIDDEN, "taskId", "taskDescription"))
     }
+    # A reviewer is shown the author's summary with the diff, marked as a claim.
+    claim = line(run.change.summary, 400) if state.review and run.change else None
+    notes = [note for note in run.task.notes if line(note.content, 400) != claim]
     return render(
         "steps/prompts/task.md",
         run=run,
@@ -42,9 +45,7 @@ def task_text(flow: Workflow, run: Run, post: Post) -> str:
             if hop.from_state != "__init__"
         ],
         context=shown,
-        notes=[
-            f"{note.state} ({note.role}): {line(note.content, 2000)}" for note in run.task.notes[-_LATEST:]
-        ],
+        notes=[f"{note.state} ({note.role}): {line(note.content, 2000)}" for note in notes[-_LATEST:]],
         reflexion="" if "{{reflexion}}" in state.prompt else reflexion,
         attachments=[attached(post, name) or f"{name} (missing)" for name in run.origin.attachments],
     )

@@ -179,6 +179,8 @@ class TeamTools:
             )
         if len(self.run().mailed) >= _MOST_MAIL + len(self.run().items):
             raise Refused("Not sent: this task has written as many messages as it may.")
+        if mail.payload(message):  # or a model could hand its own commit to the state that merges it
+            raise Refused("Not sent: it holds a workflow hand-off, which only the workflow may write.")
         letters.render(message)  # refuses what is too large while the model can still hear of it
         self.commit(message)
         return {"success": True, "message": f"Sent to {message.to}.", "priority": message.priority}

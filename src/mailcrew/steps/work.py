@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from mailcrew.records.config.agent import Validation
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Order
+from mailcrew.records.permissions import Permissions
 from mailcrew.records.protocols import Coder
+from mailcrew.records.roles import BuildSystem
 from mailcrew.records.run import Item, Run
 from mailcrew.records.steps import Worked
 from mailcrew.records.work import Brief, Tool
@@ -64,7 +66,7 @@ def work(
         unwritable=[config.workspace.verification] if job.flow.uses() else (),
         model=state.model,
         timeout_ms=int(config.agent.sdk_timeout_ms * stretch),
-        permissions=config.copilot.permissions.under(state.permissions),
+        permissions=_permissions(job),
         workspace=config.workspace.path,
         readable=[path for name in run.origin.attachments if (path := briefing.attached(post, name))],
         restricted_tools=state.restricted_tools,
@@ -81,6 +83,19 @@ def work(
     if reviewing:
         return reviewing.ended(finish)
     return Worked(finish, _for_review(config.agent.validation, run, item))
+
+
+def _permissions(job: Job) -> Permissions:
+    """The allowlist takes the project's configured commands, which the prompt tells the model to run."""
+    from mailcrew.coders.script import read_script
+
+    permissions = job.settings.config.copilot.permissions.under(job.state.permissions)
+    names = (field.alias for field in BuildSystem.model_fields.values())
+    commands = (job.values.local.get(name or "", "") for name in names)
+    programs = [program for command in commands if command for program in read_script(command).programs]
+    return permissions.model_copy(
+        update={"shell_allow_additional": [*permissions.shell_allow_additional, *programs]}
+    )
 
 
 def _content(files: ItemFiles, run: Run, item: Item) -> str:

@@ -171,6 +171,13 @@ def change_total(change: Change | None) -> str:
     return evidence.change_total(change) if change and change.files else ""
 
 
+def _gist(run: Run) -> str:
+    """What was done, after any doubt about it."""
+    if run.change and run.change.summary:
+        return ". ".join(filter(None, (evidence.doubts(run.change), run.change.summary)))
+    return " ".join(item.summary for item in run.items if item.status == "done")
+
+
 def summarize(run: Run) -> Summary:
     return Summary(
         id=run.id,
@@ -183,7 +190,7 @@ def summarize(run: Run) -> Summary:
         handed_to=run.handed_to,
         outcome=run.outcome,
         reason=line(run.reason or (run.failure.reason if run.failure else ""), 600),
-        gist=line(" ".join(item.summary for item in run.items if item.status == "done"), 300),
+        gist=line(_gist(run), 300),
         changes=evidence.total(run.changes) if run.changes else "",
         change_total=change_total(run.change) if run.change else None,
         request=outbox.requester(run)[1],

@@ -49,9 +49,16 @@ def check_word(check: ChangeCheck) -> str:
 
 def check_line(check: ChangeCheck) -> str:
     detail = check.detail.removeprefix("not run: ").removeprefix("flaky: ")
+    detail = detail.partition("\n")[0] if check.passed else detail  # the rest is a command's output
     accepted = f"accepted by {check.accepted_by}" if check.accepted_by else ""
     facts = filter(None, [f"at {check.commit[:7]}" * (check.passed is not None), accepted, line(detail, 800)])
     return f"{check_word(check)} ({'; '.join(facts)})"
+
+
+def doubts(change: Change) -> str:
+    """The proof that is lacking, and the checks that were flaky."""
+    doubtful = (check for check in change.checks if check.flaky or (check.proof and check.passed is False))
+    return "; ".join(map(check_word, doubtful)).capitalize()
 
 
 def check_lines(change: Change) -> list[str]:

@@ -81,5 +81,5 @@ def _send_back(draft: Draft, reason: str, output: str, *, may_repair: bool) -> N
     draft.setback(reason, tail(output))
     draft.warn("sent_back", reason)
     content = f"{reason}\n\n{fenced(output)}" if output else reason
-    draft.add_item(PlannedItem(title="Mend what was found", content=content))
+    draft.add_item(PlannedItem(title="Repair the work", content=content))
     run.phase, run.index = "work", 0

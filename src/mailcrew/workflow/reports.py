@@ -136,7 +136,11 @@ def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
     parts = [
         f"# {line(run.subject)}",
         *opening,
-        *(_change(run.change) if run.change and run.change.commit else ()),
+        *(
+            _change(run.change)
+            if run.change and run.change.commit and run.change.commit != run.change.base
+            else ()
+        ),
         _section("Path", path),
         _section(f"Work items{place}", [evidence.item_line(item) for item in run.items]),
         _section("Delegated", delegated),
@@ -170,6 +174,7 @@ def _change(change: Change) -> list[str]:
     ]
     return [
         f"{line(place, 500)}, in {line(change.repository)}: {evidence.change_total(change)}{since}.",
+        f"The author says: {line(change.summary, 1500)}" if change.summary else "",
         _section("Checks", evidence.check_lines(change), "None were run."),
         _section("Review", reviews),
         _section("Files", evidence.file_lines(change.files)),
@@ -179,8 +184,9 @@ def _change(change: Change) -> list[str]:
 
 def _is_in_change(run: Run) -> bool:
     """Whether the task's change says all that there is to say about this run's files."""
-    change = run.change
-    return bool(change and change.commit) and (not run.changes or run.commit == (change and change.commit))
+    if not (run.change and run.change.commit):
+        return False
+    return not run.changes or (run.parked is not None and run.parked.tree == run.change.tree)
 
 
 def _commands(run: Run) -> list[str]:
@@ -196,6 +202,8 @@ def _unlisted(run: Run) -> bool:
 def _doubt(run: Run) -> str:
     """What a reader who stops at "done" should know."""
     last = run.commands[-1] if run.commands else None
+    if run.change and (doubts := evidence.doubts(run.change)):
+        return f"Look at the tests before you rely on it. {doubts}."
     if run.plain and last and not last.ok:
         return (
             f"No gate checked the work, and the model's last command failed ({evidence.command_line(last)})."
@@ -220,7 +228,7 @@ def _warnings(run: Run) -> list[str]:
 
 
 def _hop(hop: Hop) -> str:
-    facts = [hop.agent or hop.role, hop.result, hop.changes, hop.commit and f"at commit {hop.commit[:10]}"]
+    facts = [hop.agent or hop.role, hop.result, hop.changes, hop.commit and f"at commit {hop.commit[:7]}"]
     remarks = hop.remarks or []
     # A gate's reason is in its verdict already.
     gate = (hop.reason or "").partition(":")[0]

@@ -23,7 +23,7 @@ function check({ name, passed, commit, detail: said, proof, flaky, acceptedBy },
   const detail = said.replace(/^(not run|flaky): /, "");
   const long = detail.length > LONG_DETAIL || detail.includes("\n");
   return h("div", { class: "check" },
-    badge(passed === null ? "not run" : passed ? "passed" : "failed"),
+    badge(passed === null ? "not run" : passed ? "passed" : proof ? "no" : "failed"),
     h("div", { class: "grow" }, name,
       long ? fold({}, h("span", { class: "muted small clamp" }, detail.split("\n")[0]), pre(detail)) : detail && h("div", { class: "muted small" }, detail)),
     meta(acceptedBy && `accepted by ${acceptedBy}`, commit !== change.commit && commitId("on", commit)),

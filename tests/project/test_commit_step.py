@@ -1,0 +1,169 @@
+"""What the commit holds, what it says, and what goes back to the model."""
+
+import pytest
+
+from mailcrew.project.unwanted import unwanted
+from tests.support.repositories import FILES, doing, mending
+
+HOOKS = {"setupCommand": "git config core.hooksPath hooks"}
+KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nmade up\n"
+
+
+def with_hook(project, name, script):
+    return project.create(FILES | {f"hooks/{name}": f"#!/bin/sh\n{script}\n"}, "chmod +x hooks/*")
+
+
+def test_the_message_is_the_models_or_the_subject_and_names_the_task(project):
+    own = doing("echo 42 > answer", "Do own", commitMessage="fix: it's `42`, $(touch owned)")
+    project.create().staff("linear", [own, doing("echo 43 > answer", summary="# Raised it.")])
+    assert [project.do(task)[0] for task in ("own", "other")] == ["done", "done"]
+    assert (
+        project.git("log", "-1", "--format=%B", "task/own")
+        == "fix: it's `42`, $(touch owned)\n\nDid it.\n\nTask-Id: own"
+    )
+    assert (
+        project.git("log", "-1", "--format=%B", "task/other") == "Do other\n\n# Raised it.\n\nTask-Id: other"
+    )
+    assert project.prompts("these recent ones:\n- feat: begin")
+
+
+@pytest.mark.parametrize("exit_code", [0, 1])
+def test_files_that_a_hook_mends_are_staged_again(project, exit_code):
+    with_hook(
+        project, "pre-commit", f"grep -q ugly answer || exit 0; sed -i s/ugly/neat/ answer; exit {exit_code}"
+    )
+    project.staff("linear", [doing("echo 4 ugly > answer")], HOOKS)
+    assert project.do()[0] == "done"
+    assert (
+        project.git("show", "task/job:answer"),
+        project.git("rev-list", "--count", "trunk..task/job"),
+    ) == ("4 neat", "1")
+
+
+def test_a_hooks_refusal_is_a_repair_item_and_the_repairs_are_bounded(project):
+    with_hook(project, "commit-msg", "grep -q '^fix:' \"$1\" || { echo Start with fix; exit 1; }")
+    learns = mending("true", commitMessage="fix: the answer") | {"anywhere": "Do learner"}
+    project.staff("dev-qa-merge", [learns, doing("echo 42 > answer; date +%N > stamp")], HOOKS)
+    assert project.do("learner")[0] == "done"
+    assert project.git("log", "-1", "--format=%s", "trunk^2") == "fix: the answer"
+    standing, report = project.do("stubborn")
+    assert (standing, "Start with fix" in report, report.count("Repair the work")) == ("escalated", True, 2)
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        "true",
+        "git add -A",
+        "git add -A && git commit -qm all",
+        "git add -A && git commit -qm all && git rm -q .env && git commit -qm oops",
+    ],
+)
+def test_keys_and_dependencies_are_left_out_of_every_commit_and_named(project, then):
+    project.office.write("key", KEY)
+    make = "mkdir -p web/node_modules/x env/lib; touch web/node_modules/x/i.js env/pyvenv.cfg env/lib/y.py .env .env.example"
+    project.create().staff("linear", [doing(f"{make}; cp {project.root}/key deploy.pem; {then}")])
+    standing, report = project.do()
+    assert (standing, project.git("log", "--name-only", "--format=", "trunk..task/job")) == (
+        "done",
+        ".env.example",
+    )
+    for named in (
+        "deploy.pem (may hold secrets)",
+        "web/node_modules/ (installed dependencies)",
+        "env/ (installed",
+    ):
+        assert named in report
+
+
+def test_the_workflow_can_allow_such_a_file(project):
+    def allow(workflow):
+        workflow["states"]["BUILD"]["onExitCommands"] = [
+            {"uses": "commit", "with": {"allow": ["fixtures/**"]}}
+        ]
+
+    project.create().staff("linear", [doing("mkdir fixtures; touch fixtures/.env .env")], edit=allow)
+    assert project.do()[0] == "done"
+    assert project.git("diff", "--name-only", "trunk", "task/job") == "fixtures/.env"
+
+
+def test_ordinary_names_are_not_taken_for_secrets_or_caches(tmp_path):
+    honest = [
+        "src/env.py",
+        "src/cache/lru.py",
+        "cert.pem",
+        "docs/keys.md",
+        "app/environment.ts",
+        "build/rules.mk",
+        ".envrc",
+    ]
+    for name in honest:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(KEY if name.endswith(".md") else "-----BEGIN CERTIFICATE-----\n")
+    assert unwanted(tmp_path, honest) == {}
+
+
+@pytest.mark.parametrize(
+    "then", ["true", "git -C app add -A && git -C app commit -qm x && git add -A && git commit -qm link"]
+)
+def test_a_nested_repository_goes_back_to_the_model(project, then):
+    project.create().staff(
+        "linear", [mending("rm -rf app/.git"), doing(f"git init -q app && echo run > app/main && {then}")]
+    )
+    assert (project.do()[0], project.git("show", "task/job:app/main")) == ("done", "run")
+    assert project.prompts("a git repository inside the project: app")
+
+
+def test_the_models_own_commits_stay_unless_they_rewrite_history(project):
+    steps = doing(
+        "echo 42 > answer && git commit -qam First && git checkout -qb side && echo x > more", "Do steps"
+    )
+    project.create().staff(
+        "linear", [steps, doing("echo 43 > answer && git commit -qa --amend -m Rewritten")]
+    )
+    assert [project.do(task)[0] for task in ("steps", "amend")] == ["done", "done"]
+    assert project.git("log", "--format=%s", "task/steps").split("\n") == ["Do steps", "First", "feat: begin"]
+    assert project.git("log", "--format=%s", "task/amend").split("\n") == ["Do amend", "feat: begin"]
+
+
+def test_odd_changes_are_committed_whole_and_counted_as_git_does(project):
+    project.create(FILES | {"long": "line\n" * 50, "file": "x\n", "folder/f": "y\n"})
+    work = (
+        "git mv long moved; rm file; mkdir file; echo in > file/f; rm -r folder; echo now > folder; printf '\\0\\1' > blob; "
+        "echo a > ':(top)*'; echo b > \"$(printf 'new\\nline\\377')\"; git update-index --skip-worktree answer; echo 44 > answer"
+    )
+    project.staff("linear", [doing(work)])
+    standing, report = project.do()
+    assert (
+        project.git("diff", "--shortstat", "trunk", "task/job")
+        == "9 files changed, 5 insertions(+), 3 deletions(-)"
+    )
+    assert (standing, "9 files changed, +5 -3" in report, "moved (renamed from long, +0 -0)" in report) == (
+        "done",
+        True,
+        True,
+    )
+
+
+def test_work_that_changes_nothing_is_held_at_once_and_an_answer_goes_to_the_model(project):
+    project.create().staff(
+        "dev-qa-merge", [doing("echo 42 > answer", "I meant 42"), doing("true", summary="It is 41 already.")]
+    )
+    standing, report = project.do()
+    assert (standing, "Nothing to change" in report, "It is 41 already." in report) == ("held", True, True)
+    assert len(project.office.model.requests) == 3
+    project.order("tell", "I meant 42")
+    assert (project.news()[0], project.git("show", "trunk:answer")) == ("done", "42")
+
+
+def test_the_model_cannot_push_even_from_a_script_or_name_the_candidate(project):
+    script = "echo 42 > answer; git commit -qam mine; git pu\\sh origin HEAD:trunk"
+    project.create(FILES | {"release.sh": script})
+    tip = project.git("rev-parse", "trunk")
+    project.staff("linear", [doing("sh release.sh; true", outputs={"candidate": tip, "targetBranch": "x"})])
+    assert (project.do()[0], project.git("rev-parse", "trunk"), project.git("show", "task/job:answer")) == (
+        "done",
+        tip,
+        "42",
+    )
+    assert any("git push is refused" in result for result in project.office.results())
