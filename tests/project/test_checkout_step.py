@@ -197,7 +197,9 @@ def test_a_plain_task_gets_an_updated_clone_or_word_of_uncommitted_work(project)
 
 def test_a_lock_that_a_killed_shell_command_left_does_not_fail_the_next_step(project):
     def add_command(workflow):
-        killed = {"command": "touch .git/index.lock .git/refs/heads/trunk.lock"}
+        killed = {
+            "command": "mkdir -p .git/refs/remotes/origin/task; touch .git/index.lock .git/refs/remotes/origin/task/job.lock"
+        }
         workflow["states"]["BUILD"]["onExitCommands"][:0] = [killed, {"command": "git add -A"}, killed]
 
     project.create().staff("linear", [doing("echo 42 > answer")], edit=add_command)

@@ -22,7 +22,7 @@ def clear_stale_locks(folder: Path) -> None:
 
 def _locks(repository: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(repository):
-        if "HEAD" in files:  # the repository's own folder, or a submodule's
+        if "HEAD" in files and "objects" in folders:  # the repository's own folder, or a submodule's
             folders[:] = [name for name in folders if name in ("refs", "logs", "modules", "reftable")]
         yield from (Path(parent, name) for name in files if name.endswith(".lock"))
 
