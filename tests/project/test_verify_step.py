@@ -231,3 +231,9 @@ def test_a_report_is_read_whole_or_not_at_all(tmp_path, cases, cut):
     )
     file.write_text(whole[:-cut])
     assert junit.results([file]) is None
+
+
+def test_a_check_that_passes_only_on_what_its_first_run_wrote_is_not_flaky(project):
+    records = "echo 'test -e snapshot || { touch snapshot; exit 1; }' > tests/new.sh"
+    project.create().staff("linear", [doing(f"echo 42 > answer; {records}")])
+    assert (project.do()[0], project.checks()["tests"], project.branches()) == ("held", False, ["trunk"])

@@ -109,14 +109,14 @@ class Verification:
             known, since = formats.read(Outcome, file), self.forget_failures_before
             if known.passed or since is None or known.at > since:
                 return known
-        for each in self._up_to(stage):
-            if self._prepared[0] != commit:
-                self.check_out(commit)
-            if each == stage or each not in self._prepared[1]:
-                outcome = self._run(each, tries, ran)
-                if not outcome.passed:
-                    break
-                self._prepared[1].add(each)
+        failed: list[Stage] = []
+        while not (outcome := self._run_up_to(stage, commit, ran)).passed:
+            # What the failed run wrote, such as a mended file or a snapshot, must not make the next one pass.
+            self.forget_checkout()
+            failed.append(outcome.stage)
+            if failed.count(outcome.stage) >= tries:
+                break
+        outcome.flaky = outcome.passed and stage in failed
         # A linter that mends files must not leave the tests running on code that is in no commit.
         if stage == "lint" and self.tree.paths("ls-files", "-z", "--modified"):
             self.forget_checkout()
@@ -195,24 +195,31 @@ class Verification:
         first: list[Stage] = ["setup"] if stage in ("setup", "build") else ["setup", "build"]
         return [*(each for each in first if each != stage and self.commands[each]), stage]
 
-    def _run(self, stage: Stage, tries: int, ran: Callable[[str, Output], object]) -> Outcome:
+    def _run_up_to(self, stage: Stage, commit: str, ran: Callable[[str, Output], object]) -> Outcome:
+        if self._prepared[0] != commit:
+            self.check_out(commit)
+        for each in self._up_to(stage):
+            if each == stage or each not in self._prepared[1]:
+                outcome = self._run(each, ran)
+                if not outcome.passed:
+                    break
+                self._prepared[1].add(each)
+        return outcome
+
+    def _run(self, stage: Stage, ran: Callable[[str, Output], object]) -> Outcome:
         command, folder = self.commands[stage], self.tree.folder
         log.info("check_started", text=f"Running {VARIABLES[stage]} in {folder}")
         reports = self.test_report if stage == "tests" else ""
-        for number in range(tries):  # noqa: B007 (it tells a flaky pass)
-            for stale in junit.report_files(folder, reports) if reports else ():
-                stale.unlink()
-            with recording_a_stop(command, ran):
-                output = self._set_up() if stage == "setup" else self.tree.run(command, self.timeout_ms)
-            ran(command, output)
-            if output.ok:
-                break
+        for stale in junit.report_files(folder, reports) if reports else ():
+            stale.unlink()
+        with recording_a_stop(command, ran):
+            output = self._set_up() if stage == "setup" else self.tree.run(command, self.timeout_ms)
+        ran(command, output)
         return Outcome(
             passed=output.ok,
             stage=stage,
             ending="timed out" if output.timed_out else f"exited {output.exit_code}",
             output="" if output.ok else secrets.mask(tail(output.text, OUTPUT_LIMIT)),
-            flaky=output.ok and number > 0,
             tests=junit.results(junit.report_files(folder, reports))
             if reports and not output.ok and not output.timed_out
             else None,
