@@ -223,3 +223,12 @@ def test_the_model_may_run_the_configured_test_command(project):
     project.create(FILES | {"run-tests": "#!/bin/sh\n"}, "chmod +x run-tests")
     project.staff("linear", [doing("./run-tests && echo 42 > answer")], {"testCommand": "./run-tests"})
     assert project.do()[0] == "done"
+
+
+def test_a_model_that_branches_from_the_target_undoes_nobodys_commit(project):
+    own_branch = doing("git checkout -q -b fix trunk; echo 43 > answer", "Do later")
+    project.create().staff("linear", [own_branch, doing("echo 42 > answer")])
+    assert project.do()[0] == "done"
+    project.person("echo x > theirs")
+    assert project.do("later")[0] == "done"
+    assert project.git("diff", "--name-only", "trunk", "task/later") == "answer"
