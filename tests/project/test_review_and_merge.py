@@ -252,3 +252,15 @@ def test_a_model_cannot_hand_its_commit_to_the_merge(project):
     project.office.send(DEV, "Plain")
     assert (project.news("plain")[0], project.office.mail(QA)) == ("done", [])
     assert any("only the workflow may write" in result for result in project.office.results())
+
+
+def test_a_persons_mend_on_the_branch_answers_a_rejection(project):
+    mends = as_person(project, "echo 43 > answer", "task/job")
+    rules = [
+        reviewing() | {"when": "+43"},
+        reviewing(mends, verdict="reject", summary="Too small."),
+        doing("true", "Too small."),
+        WORK,
+    ]
+    project.create().staff("dev-qa-merge", rules)
+    assert (project.do()[0], project.git("show", "trunk:answer")) == ("done", "43")

@@ -43,8 +43,10 @@ def commit(job: GitJob) -> None:
     change.summary = summary or change.summary
     omitted = f" Left out: {', '.join(change.left_out)}." if change.left_out else ""
     explanation = f" The model says: {summary}" if summary else ""
-    # Merging the target in makes a new commit, but it does not answer a review.
     rejection = change.rejection if head == editing.start else None
+    # Merging the target in makes a new commit, but it does not answer a review. A person's commit may.
+    if rejection and tree.git("rev-list", "-1", "--no-merges", head, f"^{change.commit}", f"^{editing.base}"):
+        rejection = None
     if not rejection:
         job.describe(head, editing.base)
         job.editing = Editing(start=head, base=editing.base)
