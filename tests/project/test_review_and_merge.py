@@ -264,3 +264,24 @@ def test_a_persons_mend_on_the_branch_answers_a_rejection(project):
     ]
     project.create().staff("dev-qa-merge", rules)
     assert (project.do()[0], project.git("show", "trunk:answer")) == ("done", "43")
+
+
+def test_a_rework_without_a_checkout_does_not_commit_another_tasks_files(project):
+    def no_checkout(workflow):
+        workflow["states"]["REWORK"]["onEntryCommands"] = []
+
+    waits = f"until git -C {project.remote} rev-parse -q --verify task/other; do sleep 0.1; done"
+    rules = [
+        reviewing(waits, verdict="reject", summary="Add a note.") | {"times": 2},
+        reviewing(),
+        doing("echo x > note", "Add a note."),
+        doing("echo x > other", "Do other"),
+        WORK,
+    ]
+    project.create().staff("dev-qa-merge", rules, edit=no_checkout)
+    project.send()
+    project.office.until(lambda: project.prompts("Review this commit"), "the review")
+    project.send("other")
+    standing, report = project.news()
+    assert (standing, "needs a checkout step" in report) == ("escalated", True)
+    assert project.git("show", "task/job:answer") == "42"

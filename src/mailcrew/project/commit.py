@@ -77,6 +77,18 @@ def _without_checkout(job: GitJob) -> Editing:
     """The folder was checked out in an earlier state, or by the workflow's own commands."""
     tree, tip = job.tree, job.fetch()
     if start := job.candidate():
+        began = job.run.baseline
+        if (
+            began
+            and began.head
+            and began.branch != job.change.branch
+            and not tree.contains(began.head, start)
+        ):
+            problem = (
+                f"The folder held {began.branch or short(began.head)}, and not this task's {short(start)}."
+            )
+            advice = f"{job.run.state} needs a checkout step, since other tasks use the folder too."
+            raise StepFailed("stop", f"{problem} {advice}")
         base = base_with(job, start, tip)
         return Editing(start=start, base=tree.merge_base(tree.head() or start, base) or base)
     base = job.change.base or tree.merge_base(tree.head() or tip, tip) or tip
