@@ -167,3 +167,12 @@ def test_the_model_cannot_push_even_from_a_script_or_name_the_candidate(project)
         "42",
     )
     assert any("git push is refused" in result for result in project.office.results())
+
+
+def test_markers_of_a_conflict_that_the_model_made_go_back_to_it(project):
+    commit = "git -c user.name=m -c user.email=m@example.com"
+    clash = (
+        f"echo 42 > answer; {commit} stash; echo 43 > answer; {commit} commit -am own; git stash pop; true"
+    )
+    project.create().staff("linear", [mending("echo 44 > answer"), doing(clash)])
+    assert (project.do()[0], project.git("show", "task/job:answer")) == ("done", "44")

@@ -144,8 +144,8 @@ def _merge_in(
         switching.make_way(tree, tip, remove)
         merged = tree.confined("merge", "-q", "--ff", "--no-edit", "-m", f"Merge {name}", tip, check=False)
         if not merged.ok:
-            if unmerged := tree.paths("ls-files", "-z", "--unmerged"):
-                return sorted({row.partition("\t")[2] for row in unmerged})
+            if unmerged := tree.unmerged():
+                return unmerged
             raise GitError(f"{name} cannot be merged in: {merged.text}")
     return []
 

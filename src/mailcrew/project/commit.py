@@ -96,7 +96,7 @@ def _without_checkout(job: GitJob) -> Editing:
 
 
 def _refuse_conflicts(tree: Worktree, editing: Editing) -> None:
-    there = [path for path in editing.conflicts if is_real(tree.folder, path)]
+    there = [path for path in sorted({*editing.conflicts, *tree.unmerged()}) if is_real(tree.folder, path)]
     if marked := [path for path in there if _CONFLICT_MARK.search(text(tree.folder / path))]:
         raise StepFailed("rework", f"Conflict markers are left in {names(marked)}. Resolve the conflicts.")
 

@@ -100,7 +100,7 @@ def _merged_tree(job: GitJob, verification: Verification, commit: str, tip: str)
         "merge", "-q", "--no-ff", "--no-gpg-sign", "-m", "Trial merge", commit, check=False
     )
     if not merged.ok:
-        unmerged = sorted({row.partition("\t")[2] for row in other.paths("ls-files", "-z", "--unmerged")})
+        unmerged = other.unmerged()
         if not unmerged:
             raise GitError(f"{short(commit)} cannot be merged: {merged.text}")
         problem = f"The change conflicts with {job.change.target} at {short(tip)}, in {names(unmerged)}."

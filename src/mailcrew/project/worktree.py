@@ -112,6 +112,9 @@ class Worktree:
         """With `--directory`, a folder that holds nothing tracked is one name, which ends in a slash."""
         return self.paths("ls-files", "-z", "--others", "--no-empty-directory", *options)
 
+    def unmerged(self) -> list[str]:
+        return sorted({row.partition("\t")[2] for row in self.paths("ls-files", "-z", "--unmerged")})
+
     def hide(self, paths: Iterable[str]) -> None:
         """Have git ignore these paths, in place of those of the last call."""
         file = self.repository.common / "info" / "exclude"
