@@ -176,3 +176,10 @@ def test_markers_of_a_conflict_that_the_model_made_go_back_to_it(project):
     )
     project.create().staff("linear", [mending("echo 44 > answer"), doing(clash)])
     assert (project.do()[0], project.git("show", "task/job:answer")) == ("done", "44")
+
+
+def test_a_tracked_key_that_is_moved_stays_in_the_project(project):
+    project.create(FILES | {"certs/test.pem": KEY, "certs/.env.test": "A=1\n"})
+    project.staff("linear", [doing("mv certs fixtures; echo A=secret > fixtures/.env.test")])
+    assert project.do()[0] == "done"
+    assert [path for path in project.files("task/job") if "fixtures" in path] == ["fixtures/test.pem"]

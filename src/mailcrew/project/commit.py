@@ -181,6 +181,8 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
     new = [path for path in tracked if not any(path in entries for entries in parents)]
     untracked = tree.untracked("--exclude-standard")
     omitted = unwanted(tree.folder, new + untracked, allow)
+    for path in _only_moved(tree, editing.start, list(omitted)):
+        del omitted[path]
     omitted |= {path: (path, "made by set-up") for path in new if below(path, memo.installed)}
     _refuse_repositories(job, [path for path in new + untracked if path not in omitted], editing, allow)
 
@@ -203,6 +205,15 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
     # So that they are no uncommitted work. The next checkout sets them aside.
     tree.hide([*memo.installed, *left_out])
     return left_out | {path: "git ignores it" for path in ignored if path not in usual}
+
+
+def _only_moved(tree: Worktree, start: str, paths: list[str]) -> list[str]:
+    """Those that `start` has in another folder. To leave them out would delete them from the project."""
+    entries = tree.entries(start).items() if paths else ()
+    gone = {(Path(path).name, entry.id) for path, entry in entries if not (tree.folder / path).exists()}
+    gone_names = {name for name, _ in gone}
+    files = [path for path in paths if Path(path).name in gone_names and (tree.folder / path).is_file()]
+    return [path for path in files if (Path(path).name, tree.git("hash-object", "--", path)) in gone]
 
 
 def _refuse_repositories(job: GitJob, new: list[str], editing: Editing, allow: list[str]) -> None:
