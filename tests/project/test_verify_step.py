@@ -237,3 +237,15 @@ def test_a_check_that_passes_only_on_what_its_first_run_wrote_is_not_flaky(proje
     records = "echo 'test -e snapshot || { touch snapshot; exit 1; }' > tests/new.sh"
     project.create().staff("linear", [doing(f"echo 42 > answer; {records}")])
     assert (project.do()[0], project.checks()["tests"], project.branches()) == ("held", False, ["trunk"])
+
+
+def test_a_retry_checks_unchanged_work_again_that_failed_for_want_of_a_service(project):
+    service = project.root / "service-is-up"
+    project.create().staff("linear", [doing(f"echo 'test -e {service}' > tests/new.sh")])
+    standing, report = project.do()
+    assert (standing, "The rework changed nothing" in report) == ("held", True)
+    project.order("retry")
+    assert project.news()[0] == "held"
+    service.touch()
+    project.order("retry")
+    assert (project.news()[0], project.checks()["tests"]) == ("done", True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mailcrew.project import setup, submodules, switching
 from mailcrew.project.checkout import base_with, salvage
+from mailcrew.project.checks import verification_for
 from mailcrew.project.job import GitJob
 from mailcrew.project.problems import StepFailed, names, readable, short
 from mailcrew.project.unwanted import CACHE, unwanted
@@ -56,7 +57,10 @@ def commit(job: GitJob) -> None:
     if (rejection := rejection or change.rejection) and not job.state.mechanical:
         problem = f"The rework changed nothing.{omitted}{explanation}\nThe rejection stands: {rejection.text}"
         raise StepFailed("no_change", problem)
-    if _would_come_back(job, head):
+    if job.run.answered_at:
+        # The person may have mended a cause outside the repository, and a later state may do the checks.
+        verification_for(job).forget_failures(head)
+    elif _would_come_back(job, head):
         last = job.run.task.hops[-1]
         sent_back = cut(job.run.task.context.get("rejectionReason", ""), 2500) if last.reason else ""
         problem = f"The rework changed nothing, so {last.from_state} would send it back again."

@@ -104,7 +104,7 @@ class Verification:
         ran: Callable[[str, Output], object] = lambda command, output: None,
     ) -> Outcome:
         """Run a command on a commit, after those that it needs. `ran` is told of each."""
-        file = self._outcomes / f"{self.key(stage, commit)}.json"
+        file = self._file(stage, commit)
         with suppress(formats.Damaged):
             known, since = formats.read(Outcome, file), self.forget_failures_before
             if known.passed or since is None or known.at > since:
@@ -129,6 +129,12 @@ class Verification:
                 old.unlink()
         return outcome
 
+    def forget_failures(self, commit: str) -> None:
+        for file in (self._file(stage, commit) for stage in VARIABLES):
+            with suppress(formats.Damaged):
+                if not formats.read(Outcome, file).passed:
+                    file.unlink()
+
     def check_out(self, commit: str) -> None:
         """Afterwards it holds the commit, what set-up has installed for it, and nothing else."""
         self.forget_checkout()
@@ -148,6 +154,9 @@ class Verification:
         """Tags come too, since many projects take their version from them."""
         refs = ("+refs/remotes/origin/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
         copy_commits(self.source, self.tree, *commits, *refs)
+
+    def _file(self, stage: Stage, commit: str) -> Path:
+        return self._outcomes / f"{self.key(stage, commit)}.json"
 
     def _check_out(self, commit: str) -> None:
         tree, remove = self.tree, partial(switching.delete, self.tree.folder)
