@@ -183,3 +183,15 @@ def test_a_tracked_key_that_is_moved_stays_in_the_project(project):
     project.staff("linear", [doing("mv certs fixtures; echo A=secret > fixtures/.env.test")])
     assert project.do()[0] == "done"
     assert [path for path in project.files("task/job") if "fixtures" in path] == ["fixtures/test.pem"]
+
+
+@pytest.mark.parametrize(
+    "then", ["true", "git add -A; git -c user.name=m -c user.email=m@example.com commit -m own"]
+)
+def test_an_earlier_tasks_ignored_files_stay_out_when_the_work_drops_the_rule(project, then):
+    drops = doing(f"echo '*.log' > .gitignore; echo mine > data/new; {then}", "Do later")
+    leaves = doing("echo 42 > answer; mkdir data; echo private > data/old")
+    project.create(FILES | {".gitignore": "data/\n"}).staff("linear", [drops, leaves])
+    assert [project.do(task)[0] for task in ("first", "later")] == ["done", "done"]
+    assert project.git("diff", "--name-only", "trunk", "task/later").split() == [".gitignore", "data/new"]
+    assert project.change("later").left_out == ["data/old (was here before the task)"]

@@ -1,5 +1,6 @@
 """The `checkout` step: the project folder gets the task's branch, or the commit that was handed over."""
 
+import time
 from collections.abc import Sequence
 
 from mailcrew.project import lfs, setup, submodules, switching
@@ -170,6 +171,8 @@ def _set_up(job: GitJob, remove: switching.SetAside) -> None:
         written = set(tree.paths("ls-files", "-z", "--modified")) - before
         memo.adjusted = {path: setup.digest(tree.folder / path) for path in written}
     memo.ignored = tree.untracked("--directory", "--exclude-standard", "--ignored")
+    if memo.task != job.run.task.task_id:
+        memo.task, memo.task_since_ns = job.run.task.task_id, time.time_ns()
     tree.save_memo()
     if output.ok:
         job.folder_notes += ["The set-up command has been run here."] if command else []

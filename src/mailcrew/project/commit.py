@@ -1,5 +1,6 @@
 """The `commit` step: the work becomes a commit that the project's hooks accept."""
 
+import os
 import re
 from pathlib import Path
 
@@ -141,7 +142,7 @@ def _may_stay(job: GitJob, editing: Editing, head: str, allow: list[str]) -> boo
     return not (
         unwanted(tree.folder, new, allow)
         or any(SUBMODULE in facts.split() or path in tree.memo.adjusted for path, facts in touched.items())
-        or any(below(path, tree.memo.installed) for path in new)
+        or any(below(path, tree.memo.installed) or _is_leftover(tree, path) for path in new)
         or any(path in _ADDRESS_FILES for path in touched)
     )
 
@@ -187,6 +188,8 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
     omitted = unwanted(tree.folder, new + untracked, allow)
     for path in _only_moved(tree, editing.start, list(omitted)):
         del omitted[path]
+    leftovers = [path for path in new + untracked if path not in omitted and _is_leftover(tree, path)]
+    omitted |= {path: (path, "was here before the task") for path in leftovers}
     omitted |= {path: (path, "made by set-up") for path in new if below(path, memo.installed)}
     _refuse_repositories(job, [path for path in new + untracked if path not in omitted], editing, allow)
 
@@ -209,6 +212,14 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
     # So that they are no uncommitted work. The next checkout sets them aside.
     tree.hide([*memo.installed, *left_out])
     return left_out | {path: "git ignores it" for path in ignored if path not in usual}
+
+
+def _is_leftover(tree: Worktree, path: str) -> bool:
+    """Whether git ignored the file when the task got the folder, and the task has not written it since."""
+    file, memo = tree.folder / path, tree.memo
+    return (
+        os.path.lexists(file) and file.lstat().st_ctime_ns < memo.task_since_ns and below(path, memo.ignored)
+    )
 
 
 def _only_moved(tree: Worktree, start: str, paths: list[str]) -> list[str]:

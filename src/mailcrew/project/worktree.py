@@ -46,6 +46,10 @@ class Memo(Record):
     """Files that they wrote although git tracks them, each with a digest of what they wrote."""
     ignored: list[str] = Field(default_factory=list)
     """What git ignored when the work began."""
+    task: str = ""
+    """The task that the folder was last set up for."""
+    task_since_ns: int = 0
+    """When that task got the folder, after set-up."""
     dependencies: str = ""
     """A digest of the files that said what to install."""
     submodules: dict[str, str] = Field(default_factory=dict)
