@@ -195,3 +195,19 @@ def test_an_earlier_tasks_ignored_files_stay_out_when_the_work_drops_the_rule(pr
     assert [project.do(task)[0] for task in ("first", "later")] == ["done", "done"]
     assert project.git("diff", "--name-only", "trunk", "task/later").split() == [".gitignore", "data/new"]
     assert project.change("later").left_out == ["data/old (was here before the task)"]
+
+
+def test_a_commit_in_a_later_state_holds_its_own_work_although_another_task_ran_between(project):
+    def commit_later(workflow):
+        workflow["states"]["BUILD"]["onExitCommands"] = []
+        workflow["states"]["TEST"]["onEntryCommands"].insert(0, {"uses": "commit"})
+
+    waits = f"until test -e {project.root}/both-sent; do sleep 0.1; done"
+    rules = [doing(f"{waits}; echo x > {task}", f"Do {task}") for task in ("one", "two")]
+    project.create().staff("linear", rules, edit=commit_later)
+    for task in ("one", "two"):
+        project.send(task)
+    (project.root / "both-sent").touch()
+    assert [project.news(task)[0] for task in ("one", "two")] == ["done", "done"]
+    for task in ("one", "two"):
+        assert project.git("diff", "--name-only", "trunk", f"task/{task}") == task

@@ -67,9 +67,9 @@ def prepare(settings: Settings, state: State, run: Run, store: Store, line: Line
     salvaged = [follow_project_repo(settings, checkout, line.stop)]
     if (workspace.project_repo and not (checkout.folder / ".git").exists()) or not checkout.folder.exists():
         set_up(settings, checkout, line.stop)
-    if state.approval and before and (approved := _displaced_work(run, before, store)):
+    if _builds_on_folder(state, run) and before and (left := _displaced_work(run, before, store)):
         salvaged.append(checkout.salvage(name))
-        if isinstance(moved := _restore(checkout, approved), Halted):
+        if isinstance(moved := _restore(checkout, left), Halted):
             return moved
         salvaged.append(moved)
     if any(not command.uses for command in state.on_entry_commands):  # a built-in step salvages for itself
@@ -108,8 +108,14 @@ def _last_here(run: Run, store: Store) -> Summary | None:
     return next((past for past in earlier if past.folder and (store.root / past.folder).is_dir()), None)
 
 
+def _builds_on_folder(state: State, run: Run) -> bool:
+    """Whether the state takes the files that it finds for the task's own."""
+    works = not state.mechanical or state.uses("commit")
+    return bool(state.approval or (run.change and works and not state.uses("checkout")))
+
+
 def _displaced_work(run: Run, before: Summary, store: Store) -> Snapshot | None:
-    """The folder as it was put up for approval, if other workflow runs have used it during the wait."""
+    """The folder as the task's last state left it, if other workflow runs have used it since."""
     settled = any(remark.text.startswith(_USED) for remark in run.remarks)  # by a person, after a conflict
     if settled or run.task.hops[-1].agent != run.policy.agent:
         return None
