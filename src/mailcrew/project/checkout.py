@@ -43,7 +43,7 @@ def checkout(job: GitJob) -> None:
         conflicts = put(job, start, change.branch, base, [(change.branch, theirs), (change.target, tip)])
         job.say("checked_out", f"Checked out {change.branch} on {change.target} at {short(tip)}.")
         job.folder_notes += [conflict_note(conflicts)] if conflicts else []
-    # Models compare with this branch and start their own from it. Work on an old one would undo newer commits.
+    # Models start their own branches from this one. Work on an old version would undo newer commits.
     local = job.tree.commit_id(f"refs/heads/{change.target}")
     if local and local != tip and job.tree.contains(tip, local):
         job.tree.git("branch", "-q", "--force", change.target, tip, check=False)
