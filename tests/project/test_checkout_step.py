@@ -232,3 +232,15 @@ def test_a_model_that_branches_from_the_target_undoes_nobodys_commit(project):
     project.person("echo x > theirs")
     assert project.do("later")[0] == "done"
     assert project.git("diff", "--name-only", "trunk", "task/later") == "answer"
+
+
+def test_a_file_that_the_work_adds_to_a_folder_of_set_ups_is_committed(project):
+    project.create().staff(
+        "linear",
+        [doing("echo a > config/app.ini")],
+        {"setupCommand": "mkdir -p config; touch config/local.ini"},
+    )
+    assert (project.do()[0], project.git("diff", "--name-only", "trunk", "task/job")) == (
+        "done",
+        "config/app.ini",
+    )

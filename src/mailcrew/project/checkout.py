@@ -15,6 +15,7 @@ from mailcrew.system.git import GitError
 from mailcrew.workflow.text import fenced, line, tail
 
 _RECENT_SUBJECTS = 8
+_SMALL_FOLDER = 100
 
 
 def checkout(job: GitJob) -> None:
@@ -165,7 +166,7 @@ def _set_up(job: GitJob, remove: switching.SetAside) -> None:
             job.tell(Ran(command, output))
         # By their own names, since the work may add files to a folder that was made for them.
         tree.hide([*memo.installed, *copied])
-        made = tree.untracked("--directory", "--exclude-standard")
+        made = _made_by_set_up(tree)
         memo.installed = list(dict.fromkeys([*memo.installed, *copied, *made]))
         tree.hide(memo.installed)
         written = set(tree.paths("ls-files", "-z", "--modified")) - before
@@ -185,6 +186,20 @@ def _set_up(job: GitJob, remove: switching.SetAside) -> None:
     # The task's own commits may be the cause, and then the model has to mend it.
     job.say("setup_failed", f"{problem}.", warning=True)
     job.folder_notes.append(f"{problem}:\n{fenced(tail(output.text))}")
+
+
+def _made_by_set_up(tree: Worktree) -> list[str]:
+    """A small folder is listed file by file, so that what the work adds to it is committed."""
+    places, made = tree.untracked("--directory", "--exclude-standard"), []
+    whole = unwanted(tree.folder, places)
+    for place in places:
+        files = (
+            tree.untracked("--exclude-standard", "--", place)
+            if place[-1] == "/" and place not in whole
+            else []
+        )
+        made += files if 0 < len(files) <= _SMALL_FOLDER else [place]
+    return made
 
 
 def _pushed_task_branches(job: GitJob) -> list[str]:

@@ -91,7 +91,7 @@ class GitJob:
         name = self.value(CANDIDATE) or (self.known and self.known.commit)
         if not name:
             return None
-        if commit := self.tree.commit_id(name) or self.remote.tip(name):
+        if commit := self.remote.tip(name) or self.tree.commit_id(name):
             return commit
         raise StepFailed(
             "stop",
