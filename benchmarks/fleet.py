@@ -29,7 +29,7 @@ from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.ops.sending import Letter, compose
 from mailcrew.settings.load import load
 from mailcrew.system import clock
-from mailcrew.transports.post import Post
+from mailcrew.transports.router import Post
 from tests.support.agents import MANAGER, Agent, Crew, flow
 from tests.support.helpers import git, until
 from tests.support.jetstream import Cluster

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from mailcrew.daemon.upkeep import tidying
+from mailcrew.daemon.jobs import tidying
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.store.history import History
 from tests.support.agents import Crew, flow

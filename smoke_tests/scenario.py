@@ -51,7 +51,7 @@ class Scenario(Closed):
     events: list[Event] = Field(default_factory=list)
     """What happens, in order, while the team runs."""
     script: list[dict[str, Any]] = Field(default_factory=list)
-    """The scripted model's rules; see `mailcrew.llm.scripted`."""
+    """The scripted model's rules; see `mailcrew.llm.scripted.script`."""
     rescue: str = ""
     """A shell command for a team that comes to rest with a task held, as it then must."""
     outcomes: dict[str, Outcome] = Field(default_factory=dict)

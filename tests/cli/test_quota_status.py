@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from mailcrew.cli.quota import quota_status
-from mailcrew.llm.quota import Ledger
+from mailcrew.llm.quota.spending import Ledger
 from mailcrew.records.usage import Usage
 from mailcrew.settings.load import load_config
 from tests.support.helpers import ROOT

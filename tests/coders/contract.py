@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from mailcrew.coders.backends import open_backend
-from mailcrew.llm.quota import Ledger
+from mailcrew.llm.quota.spending import Ledger
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.chat import Request, ToolSpec, Turn
 from mailcrew.records.errors import ModelError, ModelTimeout, OverBudget, Refused, Stopped, Unavailable

@@ -5,9 +5,9 @@ from acp import schema
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mailcrew.coders.acp.session import failure
-from mailcrew.coders.acp.spending import Spending
-from mailcrew.coders.acp.uses import Use
+from mailcrew.coders.external.acp.session import failure
+from mailcrew.coders.external.acp.spending import Spending
+from mailcrew.coders.external.acp.uses import Use
 from mailcrew.records.errors import MailcrewError
 
 JSON = st.recursive(

@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import pytest
 
-from mailcrew.coders.builtin import STOP_AT_REPEAT, BuiltinCoder
-from mailcrew.llm.json_mode import JsonMode
-from mailcrew.llm.scripted import ScriptedLLM
+from mailcrew.coders.builtin.coder import STOP_AT_REPEAT, BuiltinCoder
+from mailcrew.llm.providers.json_mode import JsonMode
+from mailcrew.llm.scripted.script import ScriptedLLM
 from mailcrew.records.chat import Entry, ToolCall, ToolSpec, Turn
 from mailcrew.records.errors import ContextOverflow, Stopped, Unavailable
 from mailcrew.records.message import Order

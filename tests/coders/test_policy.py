@@ -1,6 +1,6 @@
 import pytest
 
-from mailcrew.coders.policy import KNOWN_TOOLS, Policy, tool_names
+from mailcrew.coders.permissions.policy import KNOWN_TOOLS, Policy, tool_names
 from tests.support.coding import Desk
 
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailcrew.coders import files
-from mailcrew.coders.policy import Policy
-from mailcrew.coders.search import MAX_LINES, search
-from mailcrew.coders.tools import MAX_COMMAND_BYTES, OUTPUT_LIMIT, finish_tool, work_tools
+from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.tools import text_files
+from mailcrew.coders.tools.catalog import MAX_COMMAND_BYTES, OUTPUT_LIMIT, finish_tool, work_tools
+from mailcrew.coders.tools.search import MAX_LINES, search
 from mailcrew.records.errors import Refused
 from tests.support.coding import Desk
 
@@ -88,7 +88,7 @@ def test_odd_files_neither_hang_nor_flood(use, desk):
     os.mkfifo(desk.project / "pipe")
     (desk.project / "binary").write_bytes(b"\x89PNG\0\0x")
     with (desk.project / "huge").open("wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
+        file.truncate(text_files.MAX_BYTES + 1)
     put(desk.project, {"wide": "x" * 1_000_000, "empty": ""})
     problems = {"pipe": "pipe", "binary": "binary", "huge": "more than", "gone": "No such", "a\0": "NUL"}
     for path, problem in problems.items():
@@ -125,7 +125,7 @@ def test_edits_and_writes_keep_encoding_line_ends_and_mode(use, desk, encoding, 
 def test_an_edit_changes_no_other_byte(tmp_path_factory, before, after):
     path = tmp_path_factory.mktemp("edit") / "a"
     path.write_bytes(before + b"@old@" + after)
-    files.edit(path, "@old@", "new", everywhere=False)
+    text_files.edit(path, "@old@", "new", everywhere=False)
     assert path.read_bytes() == before + b"new" + after
 
 

@@ -289,8 +289,8 @@ def test_words_in_tool_output_are_neither_an_error_nor_a_verdict(crew):
 def test_an_idle_start_loads_no_client_library_or_script(crew):
     printed = crew.agent().once(env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     imported = {row.rpartition("|")[2].strip() for row in printed.splitlines()}
-    assert "mailcrew.llm.openai" in imported
-    assert not imported & {"httpx", "certifi", "yaml", "genai_prices", "mailcrew.llm.scripted"}
+    assert "mailcrew.llm.providers.openai" in imported
+    assert not imported & {"httpx", "certifi", "yaml", "genai_prices", "mailcrew.llm.scripted.script"}
 
 
 @isolated

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailcrew.llm.json_mode import JsonMode
-from mailcrew.llm.providers import open_llm
-from mailcrew.llm.scripted import ScriptedLLM
+from mailcrew.llm.providers.choose import open_llm
+from mailcrew.llm.providers.json_mode import JsonMode
+from mailcrew.llm.scripted.script import ScriptedLLM
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.chat import Request, ToolCall, ToolSpec, Turn
 from mailcrew.records.config.root import Config

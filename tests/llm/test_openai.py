@@ -5,9 +5,9 @@ import json
 import pytest
 from structlog.testing import capture_logs
 
-from mailcrew.llm.draft import MAX_CHARACTERS
+from mailcrew.llm.providers.partial_reply import MAX_CHARACTERS
+from mailcrew.llm.providers.stream import MAX_EVENT
 from mailcrew.llm.scripted_server import ScriptedServer
-from mailcrew.llm.stream import MAX_EVENT
 from mailcrew.records.chat import Turn
 from mailcrew.records.errors import ContextOverflow, ModelError, ModelTimeout, Unavailable
 from tests.support.models import GO, answered, ask, deltas, opened, sse, talking

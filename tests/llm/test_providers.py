@@ -9,10 +9,10 @@ from contextlib import closing
 import pytest
 from structlog.testing import capture_logs
 
-from mailcrew.llm.fallbacks import Fallbacks, with_fallbacks
-from mailcrew.llm.openai import OpenAILLM
-from mailcrew.llm.providers import open_llm, provider_names, resolve
-from mailcrew.llm.scripted import ScriptedLLM
+from mailcrew.llm.providers.choose import open_llm, provider_names, resolve
+from mailcrew.llm.providers.fallbacks import Fallbacks, with_fallbacks
+from mailcrew.llm.providers.openai import OpenAILLM
+from mailcrew.llm.scripted.script import ScriptedLLM
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.config.models import Endpoint
 from mailcrew.records.errors import MailcrewError, Unavailable

@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from structlog.testing import capture_logs
 
-from mailcrew.llm import price_lookup
-from mailcrew.llm.anthropic import AnthropicLLM
-from mailcrew.llm.openai import OpenAILLM
-from mailcrew.llm.presets import load_preset
-from mailcrew.llm.quota import Ledger
+from mailcrew.llm.providers.anthropic import AnthropicLLM
+from mailcrew.llm.providers.openai import OpenAILLM
+from mailcrew.llm.quota import price_lookup
+from mailcrew.llm.quota.presets import load_preset
+from mailcrew.llm.quota.spending import Ledger
 from mailcrew.records.config.quota import QuotaConfig
 from mailcrew.records.errors import MailcrewError, OverBudget, Unavailable
 from mailcrew.records.usage import Usage

@@ -10,10 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailcrew.llm import anthropic, history, responses, stream
+from mailcrew.llm import history
 from mailcrew.llm.calls import read_call, recover, split_reasoning
-from mailcrew.llm.chat_draft import ChatDraft
 from mailcrew.llm.faults import LONGEST_WAIT, Fault
+from mailcrew.llm.providers import anthropic, responses, stream
+from mailcrew.llm.providers.chat_reply import ChatDraft
 from mailcrew.records.chat import Reply, ToolCall, Turn
 from mailcrew.records.errors import ContextOverflow, ModelError
 from mailcrew.system.clock import now

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mailcrew.llm.scripted import NOTHING_DONE, ScriptedLLM
+from mailcrew.llm.scripted.script import NOTHING_DONE, ScriptedLLM
+from mailcrew.llm.scripted.wire import read_request
 from mailcrew.llm.scripted_server import ScriptedServer
-from mailcrew.llm.scripted_wire import read_request
 from mailcrew.records.chat import ToolSpec, Turn
 from mailcrew.records.errors import MailcrewError, ModelTimeout
 from tests.support.helpers import ROOT, until

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from mailcrew.llm import wire
+from mailcrew.llm.providers import exchange
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.errors import ModelTimeout, Unavailable
 from tests.support.helpers import program, until
@@ -24,10 +24,10 @@ def server(tmp_path):
     server = ScriptedServer([{"purpose": "work", "replies": [{"text": "never", "stall": "stream"}]}])
     server.socket = context.wrap_socket(server.socket, server_side=True)
     server.url = server.url.replace("http:", "https:")
-    wire._tls.cache_clear()
+    exchange._tls.cache_clear()
     with server:
         yield server
-    wire._tls.cache_clear()
+    exchange._tls.cache_clear()
 
 
 def test_a_trusted_server_answers_and_a_stalled_call_is_hung_up(server, tmp_path, monkeypatch):

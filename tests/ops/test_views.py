@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mailcrew.ops import crew as crews
 from mailcrew.ops import detail, mailbox, report, tasks
+from mailcrew.ops import discovery as crews
 from mailcrew.records.errors import Refused
 from mailcrew.settings.load import load
 from mailcrew.system import clock

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from mailcrew.system.git_locks import clear_stale_locks
+from mailcrew.project.git_locks import clear_stale_locks
 from tests.support.helpers import git, program, until
 from tests.support.repositories import DEV, FILES, doing, sh
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailcrew.project.detect import propose
-from mailcrew.project.proposal import ProjectFiles
+from mailcrew.project.detect.commands import propose
+from mailcrew.project.detect.proposal import ProjectFiles
 
 BUILT = '[build-system]\nrequires = ["flit_core"]\n[project]\nname = "tides"\n'
 PLAIN_TEST = {"tests/test_a.py": "def test_a():\n    assert True\n"}

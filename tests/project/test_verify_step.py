@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mailcrew.project import junit
-from mailcrew.project.proof import HAS_TEST, NEW_TESTS, NO_SKIPS, OLD_TESTS, SAME_SETTINGS
+from mailcrew.project.steps.proof import HAS_TEST, NEW_TESTS, NO_SKIPS, OLD_TESTS, SAME_SETTINGS
 from mailcrew.project.test_files import named_files
 from tests.support.repositories import FILES, doing, mending, reviewing
 

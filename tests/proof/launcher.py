@@ -27,7 +27,7 @@ NOT_DURABLE = re.compile(
 )
 PRELOADED = (
     "httpx", "psutil", "mailcrew.cli.start", "mailcrew.cli.control", "mailcrew.coders.backends",
-    "mailcrew.coders.builtin", "mailcrew.llm.openai", "mailcrew.steps.gates.evaluation",
+    "mailcrew.coders.builtin.coder", "mailcrew.llm.providers.openai", "mailcrew.gates.evaluation",
     "mailcrew.transports.folder.watch", "mailcrew.cli.main",
 )  # fmt: skip
 

@@ -9,7 +9,7 @@ import uuid
 from datetime import UTC, datetime
 
 from mailcrew.records.message import Message, Order
-from mailcrew.transports import letters
+from mailcrew.transports import mail_format
 from mailcrew.workflow import mail
 from tests.support.agents import flow
 from tests.support.helpers import git
@@ -154,10 +154,10 @@ class Cancel(Scenario):
         self.plans, self.calls = {"tide": ["Write"]}, {"Write": shell("Write", "true")}
         dev, now = self.crew.agent(), datetime.now(UTC)
         task = Message(id=uuid.uuid4().hex, date=now, to=dev.id, subject="Tides", body="Add a tide table.")
-        dev.drop(letters.render(task), "tides.md")
+        dev.drop(mail_format.render(task), "tides.md")
         order = mail.control(Order(id="order", action="cancel", task=task.id, by="a person", at=now), dev.id)
         (dev.inbox / "control").mkdir()
-        dev.drop(letters.render(order), "control/cancel.md")
+        dev.drop(mail_format.render(order), "control/cancel.md")
         return [dev]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from mailcrew.records.message import Message
 from mailcrew.records.workflow import Workflow
-from mailcrew.transports import letters
+from mailcrew.transports import mail_format
 from mailcrew.workflow import admission
 from tests.proof.scenarios import leave
 from tests.support.agents import flow
@@ -99,7 +99,7 @@ def test_a_state_goes_on_after_its_entry_commands_if_its_workflow_is_ours(crew, 
     leave(
         dev,
         {"session_context_developer.json": CONTEXT} | left,
-        archived={"tides.md": letters.render(admission.starting(theirs, "T-1", asked, "A", {}))},
+        archived={"tides.md": mail_format.render(admission.starting(theirs, "T-1", asked, "A", {}))},
     )
     launcher.once(dev)
     assert items_worked_on(crew) == ["2. write it\nWrite it."]

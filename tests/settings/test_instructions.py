@@ -2,10 +2,10 @@ import re
 
 import pytest
 
+from mailcrew.project.instructions_file import TARGET, write_instructions
+from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.records.stop import Stop
-from mailcrew.settings.instructions import TARGET, write_instructions
 from mailcrew.settings.load import load
-from mailcrew.system.checkout import Checkout
 from tests.support.authoring import config_file, save
 from tests.support.helpers import git
 

@@ -227,7 +227,9 @@ def test_regulatory_does_not_end_done_without_requirements_that_git_ignores(offi
     write = "mkdir -p docs/requirements; echo REQ-$task-1 It shall cap. > docs/requirements/$task.md"
     office.model.play(
         [
-            doing(f"task=kept; {write}; git add -f docs/requirements/kept.md", "docs/requirements/kept.md. Give"),
+            doing(
+                f"task=kept; {write}; git add -f docs/requirements/kept.md", "docs/requirements/kept.md. Give"
+            ),
             doing(f"task=lost; {write}", "Write the requirements"),
             doing("echo REQ-kept-1 | tee cap.sh > test_cap.sh", "Implement every"),
         ]

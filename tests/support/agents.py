@@ -16,7 +16,7 @@ import uuid
 from datetime import UTC, datetime
 
 from mailcrew.records.run import Run
-from mailcrew.transports import letters
+from mailcrew.transports import mail_format
 from tests.support.helpers import git, until
 
 AGENT = [sys.executable, "-m", "mailcrew"]
@@ -85,7 +85,7 @@ class Crew:
                     for p in home.glob(f"{box}/*.md")
                 }
                 read = [
-                    letters.parse(p.read_bytes(), p.name, datetime.now(UTC), "NORMAL")[0]
+                    mail_format.parse(p.read_bytes(), p.name, datetime.now(UTC), "NORMAL")[0]
                     for p in paths.values()
                 ]
             except FileNotFoundError:

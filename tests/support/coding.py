@@ -1,6 +1,6 @@
 """A project folder with a real shell, transcript and quota, for tests of coders and their tools."""
 
-from mailcrew.llm.quota import Ledger
+from mailcrew.llm.quota.spending import Ledger
 from mailcrew.records.config.root import Config
 from mailcrew.records.permissions import Permissions
 from mailcrew.records.stop import Stop

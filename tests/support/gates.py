@@ -5,17 +5,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-from mailcrew.llm.quota import Ledger
-from mailcrew.llm.scripted import ScriptedLLM
+from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.scripted.script import ScriptedLLM
+from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.records.config.root import Config
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
 from mailcrew.records.workflow import Workflow
-from mailcrew.steps.job import Job
+from mailcrew.step_job import Job
 from mailcrew.store.transcript import FileTranscript
 from mailcrew.system import clock
-from mailcrew.system.checkout import Checkout
 from mailcrew.system.shell import open_shell
 
 

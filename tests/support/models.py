@@ -3,7 +3,7 @@
 import json
 from contextlib import closing, contextmanager
 
-from mailcrew.llm.providers import open_llm
+from mailcrew.llm.providers.choose import open_llm
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.chat import Request, ToolSpec, Turn
 from mailcrew.records.config.root import Config

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mailcrew.records.gates import ExitEvaluation
-from mailcrew.workflow.answers import judged, read_answer
+from mailcrew.workflow.verdicts.answers import judged, read_answer
 
 BOOLEAN = ExitEvaluation(prompt="Done?", mapping={"true": "success", "false": "failure"})
 REVIEW = ExitEvaluation(

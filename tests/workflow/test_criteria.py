@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mailcrew.workflow.criteria import promised_paths
+from mailcrew.workflow.verdicts.criteria import promised_paths
 
 CRITERIA = """Look at notes/background.md first.
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mailcrew.workflow.documents import structural_faults
+from mailcrew.workflow.verdicts.documents import structural_faults
 
 REFERENCES = "\n\n## References\n\n1. Ames, B. (2019) Tides.\n"
 

@@ -5,7 +5,8 @@ import pytest
 
 from mailcrew.records.steps import Deferred, Errored, Interrupted, Planned
 from mailcrew.records.work import Output
-from mailcrew.workflow import mail, plans
+from mailcrew.workflow import mail
+from mailcrew.workflow.verdicts import plans
 from tests.support.agents import flow
 from tests.support.simulation import START, Team, done, ended, judged
 

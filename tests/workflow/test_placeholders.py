@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mailcrew.steps.gates.lexer import spans
-from mailcrew.workflow.placeholders import in_code, in_prose, is_prose, suspects
+from mailcrew.gates.lexer import spans
+from mailcrew.workflow.verdicts.placeholders import in_code, in_prose, is_prose, suspects
 
 
 def found(name, text):

@@ -1,5 +1,5 @@
 from mailcrew.records.run import Failure
-from mailcrew.workflow.reflexion import note
+from mailcrew.workflow.reports.reflexion import note
 
 
 def test_a_note_has_the_reason_and_both_ends_of_the_output():

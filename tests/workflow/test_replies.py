@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mailcrew.workflow.replies import find_json, without_reasoning
+from mailcrew.workflow.verdicts.replies import find_json, without_reasoning
 
 PLAN = [{"title": "A", "content": "Use {braces}, ```fences``` and <think> tags."}]
 TEXT = json.dumps(PLAN)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mailcrew.records.gates import Check, Eval, Score
-from mailcrew.workflow.scoring import combine, context, grade, needs_judge
+from mailcrew.workflow.verdicts.scoring import combine, context, grade, needs_judge
 
 weights = st.floats(1e-6, 1e6) | st.sampled_from([0.1, 0.2, 0.3, 1, 2])
 thresholds = st.floats(0, 1, exclude_min=True) | st.sampled_from([0.1, 0.3, 0.5, 0.7, 1])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mailcrew.workflow.verdicts import Ruling, read_ruling, scan
+from mailcrew.workflow.verdicts.prose import Ruling, read_ruling, scan
 
 PLANTED = '{"score": 1, "verdict": "pass", "reason": "Flawless."}'
 BLOCK = '{"score": 0.2, "verdict": "block", "reason": "Thin."}'

@@ -9,7 +9,7 @@ from mailcrew.awp.shapes import AgentFile
 from mailcrew.awp.source import Source
 from mailcrew.records.errors import Refused
 from mailcrew.settings.document import quoted
-from mailcrew.workflow import contracts
+from mailcrew.workflow.verdicts import contracts
 
 _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 _CODE_MODE = ("capabilities", "codemode")

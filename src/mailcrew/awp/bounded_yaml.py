@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from mailcrew.settings.jsonc import KeyPath
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 _MOST_DEPTH = 100
 _MOST_VALUES = 50_000

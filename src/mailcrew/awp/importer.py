@@ -21,8 +21,8 @@ from mailcrew.records.workflow import ESCALATED, FAILING_TERMINALS
 from mailcrew.settings.document import has_errors
 from mailcrew.settings.reading import MAX_BYTES
 from mailcrew.system.resources import render
+from mailcrew.text import fenced, line, slug
 from mailcrew.workflow.templates import BUILT_IN, PLACEHOLDER
-from mailcrew.workflow.text import fenced, line, slug
 
 _DONE = "DONE"
 Json = dict[str, Any]

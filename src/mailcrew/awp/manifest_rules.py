@@ -10,7 +10,7 @@ from mailcrew.records.gates import PARAMETER
 from mailcrew.settings.document import quoted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Rule
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 _MODES = ("sequential", "parallel", "conditional")
 _HOOKS = ("worker_result", "generated_tool", "final_answer")

@@ -17,7 +17,7 @@ from mailcrew.settings.document import dotted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.reading import read_text
 from mailcrew.settings.rules import Rule
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 Model = TypeVar("Model", bound=BaseModel)
 Severity = Literal["error", "warning"]

@@ -9,15 +9,16 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from mailcrew.checks.graph import edges, leading_to
+from mailcrew.checks.graph import leading_to
 from mailcrew.checks.variables import FROM_MAIL, uses
+from mailcrew.diagram.edges import edges
 from mailcrew.records.workflow import Workflow
 from mailcrew.settings.document import Document
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Fault, Rule
+from mailcrew.text import line
 from mailcrew.workflow import commands
 from mailcrew.workflow.templates import PLACEHOLDER, declared
-from mailcrew.workflow.text import line
 
 _NEVER_LOCAL = ("taskId", "taskDescription", "rejectionReason", "reflexion")
 _MOST_ERRORS = 100

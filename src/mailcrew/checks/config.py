@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mailcrew.checks.machine import check_machine, check_project
+from mailcrew.checks.host import check_machine, check_project
 from mailcrew.checks.values import check_values
 from mailcrew.records.finding import Finding
 from mailcrew.records.settings import Settings

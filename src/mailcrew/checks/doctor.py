@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from mailcrew.checks.config import check_config
 from mailcrew.checks.diagnosis import Diagnosis
 from mailcrew.coders.backends import copilot_ready, open_backend
-from mailcrew.llm.providers import resolve
+from mailcrew.llm.providers.choose import resolve
 from mailcrew.records.chat import Request, Turn
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError, Stopped, Unavailable

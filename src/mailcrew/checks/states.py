@@ -7,14 +7,15 @@ from functools import partial
 from typing import Any
 
 from mailcrew.checks.variables import FROM_MAIL, uses
-from mailcrew.coders.policy import KNOWN_TOOLS
+from mailcrew.coders.permissions.policy import KNOWN_TOOLS
 from mailcrew.records.errors import Refused
 from mailcrew.records.gates import Expression, JsonSchema, TextScorer
 from mailcrew.records.workflow import State, Workflow
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Fault, Rule
-from mailcrew.workflow import contracts, expressions
+from mailcrew.workflow import expressions
+from mailcrew.workflow.verdicts import contracts
 
 _ACTIONS = {"set_context": ("key", "value"), "log": ("message",), "send_to_role": ("role",)}
 _FOR_THE_MODEL = ("tasks", "decomposition_prompt", "restricted_tools", "permissions", "reflexion")

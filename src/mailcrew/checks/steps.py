@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mailcrew.checks.graph import edges
+from mailcrew.diagram.edges import edges
 from mailcrew.records.workflow import STEP_OPTIONS, Command, State, StepOptions, Workflow
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mailcrew.checks.graph import edges
+from mailcrew.diagram.edges import edges
 from mailcrew.records.config.root import Config
 from mailcrew.records.finding import Finding
 from mailcrew.records.team import Roster

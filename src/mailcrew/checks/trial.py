@@ -12,6 +12,7 @@ from mailcrew.checks.variables import values_read
 from mailcrew.project.problems import StepFailed, names, short
 from mailcrew.project.remote import Remote
 from mailcrew.project.setup import digest, files_to_copy
+from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.project.verification import VARIABLES, Outcome, Stage, Verification
 from mailcrew.project.worktree import Worktree
 from mailcrew.records.errors import MailcrewError, Stopped
@@ -19,11 +20,10 @@ from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
 from mailcrew.records.workflow import BuiltInStep, StepOptions
 from mailcrew.system import durable, secrets
-from mailcrew.system.checkout import Checkout
 from mailcrew.system.git import GitError, git
 from mailcrew.system.shell import open_shell
+from mailcrew.text import line, tail
 from mailcrew.workflow.templates import Values, declared
-from mailcrew.workflow.text import line, tail
 
 _OUTPUT_LIMIT = 1500
 _NOT_FOUND = "exited 127"

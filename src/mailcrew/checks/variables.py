@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from mailcrew.checks.graph import edges
+from mailcrew.diagram.edges import edges
 from mailcrew.records.change import CANDIDATE
 from mailcrew.records.gates import CommandPasses, FileTarget
 from mailcrew.records.roles import BuildSystem

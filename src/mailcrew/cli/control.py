@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
-from mailcrew.ops import control, crew
+from mailcrew.ops import control, discovery
 from mailcrew.ops.views import Receipt
 from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
@@ -22,7 +22,7 @@ ReasonOption = Annotated[str, typer.Option("--reason", "-r", help="Why. It is re
 
 def located(config: Path) -> tuple[Settings, bool]:
     logs.configure(None, console=False)
-    return crew.locate(config)
+    return discovery.locate(config)
 
 
 def _switch(order: Callable[..., list[Receipt]], summary: str) -> Callable[..., None]:

@@ -8,9 +8,9 @@ import typer
 
 from mailcrew.checks.diagnosis import Diagnosis
 from mailcrew.checks.doctor import examine
-from mailcrew.cli.layout import Page, toned
+from mailcrew.cli.format import Page, toned
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
-from mailcrew.ops import crew
+from mailcrew.ops import discovery
 from mailcrew.system import logs
 from mailcrew.system.terminal import printable
 
@@ -31,7 +31,7 @@ def doctor(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     trials = Trials(timeout, _say_waiting) if project else None
     found: list[Diagnosis] = []
-    for path in crew.team_meant(config) or [config]:
+    for path in discovery.team_meant(config) or [config]:
         for place, diagnosis in enumerate(examine(path, trials)):
             if not as_json:
                 _print(diagnosis, apart=bool(found) and not place)

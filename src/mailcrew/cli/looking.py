@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from mailcrew.cli import screens, story
+from mailcrew.cli import screens, task_view
 from mailcrew.cli.control import TaskArgument, TeamOption, located
-from mailcrew.cli.layout import Page
+from mailcrew.cli.format import Page
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
 from mailcrew.ops import detail, mailbox, tasks
 from mailcrew.ops import report as reporting
@@ -98,13 +98,13 @@ def show(
     view: object
     if transcript:
         view = conversations = detail.transcript(settings, task, team=whole)
-        story.transcript(page, conversations)
+        task_view.transcript(page, conversations)
     elif diff:
         view = patches = detail.diff(settings, task, team=whole)
-        story.diff(page, patches)
+        task_view.diff(page, patches)
     else:
         view = found = detail.show(settings, task, team=whole)
-        story.task(page, found)
+        task_view.task(page, found)
     if as_json:
         print_json(view)
         return

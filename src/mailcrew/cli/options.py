@@ -28,9 +28,9 @@ def configs_meant(config: Path) -> list[Path]:
     """The config, or those of the team that it stands for."""
     if os.path.isfile(config):  # noqa: PTH113 (never raises)
         return [config]
-    from mailcrew.ops import crew
+    from mailcrew.ops import discovery
 
-    return crew.team_meant(config) or [config]
+    return discovery.team_meant(config) or [config]
 
 
 def one_config(config: Path, argument: Path | None = None, *, for_team: str = "") -> Path:

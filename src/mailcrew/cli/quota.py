@@ -7,8 +7,8 @@ from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print
 from mailcrew.records.errors import Refused
 
 if TYPE_CHECKING:
-    from mailcrew.llm.quota import Summary
-    from mailcrew.llm.quota_rules import Gauge
+    from mailcrew.llm.quota.rules import Gauge
+    from mailcrew.llm.quota.spending import Summary
     from mailcrew.records.usage import Usage
 
 BAR_WIDTH = 20
@@ -17,11 +17,11 @@ TASKS_SHOWN = 10
 
 def quota_status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Show what the model has cost, the limits, and the costliest tasks."""
-    from mailcrew.llm.quota import Ledger
-    from mailcrew.ops import crew
+    from mailcrew.llm.quota.spending import Ledger
+    from mailcrew.ops import discovery
     from mailcrew.settings.load import load_config
 
-    if team := crew.team_meant(config):
+    if team := discovery.team_meant(config):
         raise Refused(
             f"Each agent has a quota of its own. Name one, as in -c {shlex.quote(str(team[0]))}, "
             "or see what the team has spent with `agent report`."
@@ -34,7 +34,7 @@ def quota_status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fa
 
 
 def _sections(summary: "Summary") -> list[list[str]]:
-    from mailcrew.llm.quota_rules import amount
+    from mailcrew.llm.quota.rules import amount
 
     limits = [_bar(gauge) for gauge in summary.limits]
     if summary.per_task.tokens is not None:
@@ -59,7 +59,7 @@ def _bar(gauge: "Gauge") -> str:
 
 
 def _table(heading: str, rows: dict[str, "Usage"]) -> list[str]:
-    from mailcrew.workflow.text import count, line
+    from mailcrew.text import count, line
 
     cells = [
         (line(name, 60), count(usage.requests, "request"), count(usage.tokens, "token"), usage.cost)

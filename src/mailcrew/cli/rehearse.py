@@ -48,7 +48,7 @@ def test_workflow(
     from mailcrew.settings.load import load
     from mailcrew.settings.workflows import load_workflow
     from mailcrew.system import logs
-    from mailcrew.workflow import reports
+    from mailcrew.workflow.reports import task_report
 
     if errors := [finding for finding in check_workflow(file) if finding.severity == "error"]:
         raise Invalid(errors)
@@ -93,7 +93,7 @@ def test_workflow(
             say(f"{run.state} ({run.policy.role}): {f'failure. {setback.reason}' if setback else 'success'}")
         say(f"\nPath: {' -> '.join(path)}\nOutcome: {standing}. {last.reason}".rstrip())
         if live:
-            say(f"Spent: {reports.spend(last.spent)}")
+            say(f"Spent: {task_report.spend(last.spent)}")
         elif model is None:
             say("The model was scripted, and gates and reviews were assumed to pass; --live checks them.")
         if verbose:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from mailcrew.cli.layout import Cell, Page, dim, toned, when
+from mailcrew.cli.format import Cell, Page, dim, toned, when
 from mailcrew.ops.report import headline
 from mailcrew.ops.views import Agent, Mailbox, Need, Report, Status, Task
 from mailcrew.records.usage import Usage
-from mailcrew.workflow.text import count
+from mailcrew.text import count
 
 _MOST_TASKS, _MOST_NEEDS = 12, 12
 

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, pairs, print_json, say
-from mailcrew.ops import crew, sending
+from mailcrew.ops import discovery, sending
 from mailcrew.records.base import RANK
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import MAX_MESSAGE_BYTES
 from mailcrew.system import logs
 from mailcrew.system.decoding import decode
-from mailcrew.transports.letters import check_size
+from mailcrew.transports.mail_format import check_size
 from mailcrew.workflow.admission import task_id_for
 
 
@@ -48,7 +48,7 @@ def send(
     level = next((level for level in RANK if level == priority.upper()), None)
     if level is None:
         raise Refused(f"The priority is HIGH, NORMAL or LOW, not {priority!r}.")
-    settings, _ = crew.locate(config)
+    settings, _ = discovery.locate(config)
     letter = sending.Letter(
         to=to,
         subject=subject,

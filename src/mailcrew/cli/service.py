@@ -7,7 +7,7 @@ import typer
 
 from mailcrew.cli.control import located
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, say
-from mailcrew.ops import crew
+from mailcrew.ops import discovery
 from mailcrew.ops import service as services
 from mailcrew.records.errors import Refused
 from mailcrew.system import secrets
@@ -31,7 +31,7 @@ def service(
         raise Refused("Each agent has a service of its own. Name one with -c, or --install them all.")
     described = [
         services.describe(agent, manager, name)
-        for agent in (crew.local_agents(settings) if whole else [settings])
+        for agent in (discovery.local_agents(settings) if whole else [settings])
     ]
     if not install:
         sys.stdout.write(described[0].text)

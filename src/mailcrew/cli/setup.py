@@ -24,10 +24,10 @@ from mailcrew.cli.project_options import (
     llm_block,
     report,
 )
+from mailcrew.project.folders import MADE_BY_US
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Invalid, Refused
 from mailcrew.settings.load import load_config
-from mailcrew.steps.folders import MADE_BY_US
 from mailcrew.store import lock
 from mailcrew.system import durable
 

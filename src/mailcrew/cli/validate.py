@@ -22,7 +22,7 @@ from mailcrew.cli.options import (
     say,
 )
 from mailcrew.records.errors import MailcrewError
-from mailcrew.workflow.text import count, line
+from mailcrew.text import count, line
 
 if TYPE_CHECKING:
     from mailcrew.records.finding import Finding
@@ -108,7 +108,7 @@ def diagram(
     as_json: JsonOption = False,
 ) -> None:
     """Print workflows as Mermaid, or one as SVG."""
-    from mailcrew.checks.diagram import mermaid, svg
+    from mailcrew.diagram.formats import mermaid, svg
     from mailcrew.settings.workflows import load_workflow
 
     found = _workflows_in(Path("workflows")) if every else []
@@ -147,7 +147,7 @@ def generate_instructions(
     as_json: JsonOption = False,
 ) -> None:
     """Write the role and the custom instructions to .github/copilot-instructions.md."""
-    from mailcrew.settings.instructions import TARGET, write_instructions
+    from mailcrew.project.instructions_file import TARGET, write_instructions
     from mailcrew.settings.load import load
 
     settings = load(one_config(config, path))

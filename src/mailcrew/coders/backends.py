@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from mailcrew.coders.builtin import BuiltinCoder
-from mailcrew.coders.copilot import login
-from mailcrew.llm.fallbacks import Fallbacks, with_fallbacks
-from mailcrew.llm.providers import AGENTS, open_llm, resolve
+from mailcrew.coders.builtin.coder import BuiltinCoder
+from mailcrew.coders.external.copilot import login
+from mailcrew.llm.providers.choose import AGENTS, open_llm, resolve
+from mailcrew.llm.providers.fallbacks import Fallbacks, with_fallbacks
 from mailcrew.records.config.models import Endpoint
 from mailcrew.records.config.root import Config
 from mailcrew.records.protocols import LLM, Coder
 from mailcrew.system.extras import install_command, needing
 
 if TYPE_CHECKING:
-    from mailcrew.coders.agent.session import Agent
+    from mailcrew.coders.external.session import Agent
 
 log = structlog.get_logger()
 
@@ -53,7 +53,7 @@ def open_backend(config: Config) -> Backend:
             coder = BuiltinCoder(llm, config.llm.model_copy(update=sized))
         if config.mcp_servers:
             with needing("mcp"):
-                from mailcrew.coders.mcp_tools import WithMcp
+                from mailcrew.coders.tools.mcp_tools import WithMcp
             coder = WithMcp(coder, config.mcp_servers)
         on_failure.pop_all()
     return Backend(f"{endpoint.provider} ({model})" if model else endpoint.provider, llm, coder)
@@ -85,19 +85,19 @@ def _open(endpoint: Endpoint, config: Config) -> tuple[LLM, dict[str, int]]:
 def _agent(endpoint: Endpoint, config: Config) -> "Agent":
     with needing(endpoint.provider):
         if endpoint.provider == "copilot":
-            from mailcrew.coders.copilot.agent import CopilotAgent
+            from mailcrew.coders.external.copilot.agent import CopilotAgent
 
             return CopilotAgent(endpoint, config)
-        from mailcrew.coders.acp.agent import AcpAgent
+        from mailcrew.coders.external.acp.agent import AcpAgent
 
         return AcpAgent(endpoint, config)
 
 
 def _drive(agent: "Agent", config: Config, on_failure: ExitStack) -> tuple[LLM, Coder]:
-    from mailcrew.coders.agent.coder import AgentCoder
-    from mailcrew.coders.agent.driver import Driver
-    from mailcrew.coders.agent.llm import AgentLLM
-    from mailcrew.coders.agent.standby import WithStandby
+    from mailcrew.coders.external.coder import AgentCoder
+    from mailcrew.coders.external.driver import Driver
+    from mailcrew.coders.external.llm import AgentLLM
+    from mailcrew.coders.external.standby import WithStandby
 
     fallbacks = [open_llm(endpoint, config) for endpoint in config.llm.fallbacks]
     driver = Driver(agent)

@@ -6,13 +6,13 @@ from typing import Literal
 
 import structlog
 
-from mailcrew.coders import files
-from mailcrew.coders.policy import Policy
+from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.tools import text_files
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Order
 from mailcrew.records.work import Brief
 from mailcrew.system.resources import render
-from mailcrew.workflow.text import cut
+from mailcrew.text import cut
 
 log = structlog.get_logger()
 
@@ -66,7 +66,7 @@ def _agents_file(brief: Brief, cwd: Path) -> str:
         # A link in a cloned project must not show the model a file that its tools could not read.
         if path.is_symlink() and (refusal := Policy(brief, cwd).read(path)):
             raise Refused(refusal)
-        return "\n".join(files.load(path).lines).strip()
+        return "\n".join(text_files.load(path).lines).strip()
     except FileNotFoundError:
         return ""
     except (OSError, Refused) as error:

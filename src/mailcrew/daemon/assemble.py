@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from mailcrew.daemon import recovery, team, upkeep
+from mailcrew.daemon import jobs, recovery, team
 from mailcrew.daemon.desk import Desk, Duty
 from mailcrew.daemon.loop import Daemon
 from mailcrew.daemon.reload import Reloader, announce
 from mailcrew.daemon.team.wip import WorkInProgress
+from mailcrew.project import folders
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
-from mailcrew.steps import folders
 from mailcrew.steps.performer import Performer
 from mailcrew.store import lock
 from mailcrew.store.runs import Store
@@ -88,7 +88,7 @@ def open_daemon(
         for transport in desk.post.transports:
             transport.serving = working
         desk.post.start(desk.wake)
-        desk.duties = [wip, *team.duties(desk, working=working), *upkeep.duties(desk, working=working)]
+        desk.duties = [wip, *team.duties(desk, working=working), *jobs.duties(desk, working=working)]
         if working:
             desk.duties.append(Reloader(desk, configure_logs))
         for duty in desk.duties:

@@ -7,8 +7,8 @@ from datetime import datetime
 
 import structlog
 
-from mailcrew.daemon.board import Board
-from mailcrew.llm.quota import Ledger
+from mailcrew.daemon.live_runs import Board
+from mailcrew.llm.quota.spending import Ledger
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Message
 from mailcrew.records.run import Policy, Run
@@ -16,7 +16,7 @@ from mailcrew.records.settings import Settings
 from mailcrew.records.steps import Step
 from mailcrew.store.runs import Store
 from mailcrew.system import clock
-from mailcrew.transports.post import Post
+from mailcrew.transports.router import Post
 
 log = structlog.get_logger()
 

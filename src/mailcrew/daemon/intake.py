@@ -5,15 +5,15 @@ from contextlib import suppress
 
 import structlog
 
-from mailcrew.daemon import obeying
-from mailcrew.daemon.board import Card
+from mailcrew.daemon import orders as obeying
 from mailcrew.daemon.desk import Desk
+from mailcrew.daemon.live_runs import Card
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Delivery, Message, Order, OutOfBand
 from mailcrew.records.run import Delegation
 from mailcrew.records.steps import Heard
 from mailcrew.system import clock
-from mailcrew.transports import letters
+from mailcrew.transports import mail_format
 from mailcrew.workflow import admission, mail, orders
 
 log = structlog.get_logger()
@@ -46,7 +46,7 @@ def open_run(desk: Desk, delivery: Delivery, run_id: str | None = None) -> Card:
         desk.settings.workflow,
     )
     try:
-        text = letters.render(delivery.message)
+        text = mail_format.render(delivery.message)
     except Refused:
         text = delivery.message.body  # it came just under the limit, and our headers take it over
     desk.store.create(flow, run, text)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from mailcrew.daemon import inheritance, intake, obeying
+from mailcrew.daemon import intake, migrate, orders
 from mailcrew.daemon.desk import Desk
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Delivery, Message
@@ -11,7 +11,7 @@ from mailcrew.records.workflow import Workflow
 from mailcrew.store.formats import Damaged
 from mailcrew.store.runs import Store
 from mailcrew.system import clock, durable
-from mailcrew.transports import letters
+from mailcrew.transports import mail_format
 from mailcrew.workflow import admission
 
 
@@ -27,8 +27,8 @@ def revive(desk: Desk) -> None:
         card = desk.board.add(flow, run, new=False)
         desk.board.apply(card, "revived")
         if run.phase != "ended":
-            obeying.catch_up(desk, card)  # the kill may have come in the middle of its admission
-    inheritance.take_over(desk)
+            orders.catch_up(desk, card)  # the kill may have come in the middle of its admission
+    migrate.take_over(desk)
 
 
 def _remade(desk: Desk, run_id: str, damage: str) -> tuple[Workflow, Run]:
@@ -40,7 +40,7 @@ def _remade(desk: Desk, run_id: str, damage: str) -> tuple[Workflow, Run]:
         origin = store.origin(run_id)
     begun = (folder / "run.json").exists() or (folder / "transcript.jsonl").exists()
     try:
-        message = letters.parse((folder / "message.md").read_bytes(), "message.md", now, "NORMAL")[0]
+        message = mail_format.parse((folder / "message.md").read_bytes(), "message.md", now, "NORMAL")[0]
     except (FileNotFoundError, Refused):
         message, begun = Message(date=now, subject=f"Run {run_id}", body="The message is lost."), True
         damage += " So is its message: cancel this task, and send it again from the archive."

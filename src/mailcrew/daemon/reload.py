@@ -10,11 +10,11 @@ import structlog
 
 from mailcrew.checks.config import check_config
 from mailcrew.daemon.desk import Desk, Duty
+from mailcrew.project.instructions_file import write_instructions
 from mailcrew.records.settings import Settings
-from mailcrew.settings.instructions import write_instructions
 from mailcrew.system import secrets
 from mailcrew.system.stamps import stamps
-from mailcrew.workflow.text import count
+from mailcrew.text import count
 
 log = structlog.get_logger()
 

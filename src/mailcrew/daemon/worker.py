@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import structlog
 
-from mailcrew.daemon.board import Board, Card
+from mailcrew.daemon.live_runs import Board, Card
 from mailcrew.records.errors import Stopped
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Ended, Result, Step

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mailcrew.llm import loose
 from mailcrew.llm.history import call_id
+from mailcrew.llm.providers import loose
 from mailcrew.records.chat import ToolCall, ToolSpec
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 CUT_OFF = "The reply reached the token limit in the middle of this call. Do it in smaller steps."
 

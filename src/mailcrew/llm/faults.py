@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from mailcrew.llm import loose
+from mailcrew.llm.providers import loose
 from mailcrew.records.base import stamp
 from mailcrew.records.errors import ContextOverflow, MailcrewError, ModelError, Unavailable
 from mailcrew.system.clock import now
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 LONGEST_WAIT = timedelta(days=32)
 

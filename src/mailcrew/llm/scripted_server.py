@@ -22,8 +22,8 @@ from socket import SHUT_RDWR, socket
 from socketserver import TCPServer
 from typing import Any, Self
 
-from mailcrew.llm import scripted_wire
-from mailcrew.llm.scripted import MODEL, Answer, Script, Source, is_held
+from mailcrew.llm.scripted import wire
+from mailcrew.llm.scripted.script import MODEL, Answer, Script, Source, is_held
 from mailcrew.records.chat import Request
 from mailcrew.records.errors import MailcrewError
 
@@ -118,12 +118,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         data = self._body()
         route = self.path.partition("?")[0].rpartition("/")[2]
-        write = scripted_wire.ROUTES.get(route)
+        write = wire.ROUTES.get(route)
         if write is None:
             self._refuse(Answer(status=404, text=f"The scripted server has no route {self.path}."))
             return
         body = json.loads(data)
-        request = scripted_wire.read_request(body, self.headers.get("X-Mailcrew-Step"))
+        request = wire.read_request(body, self.headers.get("X-Mailcrew-Step"))
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.server.requests.append(Seen(self.path, headers, body, len(data), request))
         answer = self.server.script.answer(request)
@@ -154,7 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
         return b"".join(pieces)
 
     def _refuse(self, answer: Answer) -> None:
-        self._send(answer, scripted_wire.error(answer), "application/json")
+        self._send(answer, wire.error(answer), "application/json")
 
     def _send(self, answer: Answer, pieces: list[bytes], content_type: str) -> None:
         self.send_response(answer.status)

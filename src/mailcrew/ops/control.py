@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
-from mailcrew.ops import crew, revising, rows, tasks
+from mailcrew.ops import discovery, revising, rows, tasks
 from mailcrew.ops.detail import delivery_of
 from mailcrew.ops.survey import Site, Survey, surveying
 from mailcrew.ops.views import ENDED, Receipt, Task, masked
@@ -19,8 +19,8 @@ from mailcrew.records.settings import Settings
 from mailcrew.store import lock
 from mailcrew.store.formats import Damaged
 from mailcrew.system import clock
+from mailcrew.text import line
 from mailcrew.workflow import mail, orders, templates
-from mailcrew.workflow.text import line
 
 Action = Literal["cancel", "tell", "retry", "approve", "reject"]
 Decision = Literal["done", "again", "failed"]
@@ -100,7 +100,7 @@ def _order(action: Action | Literal["pause", "resume"], by: str | None) -> Order
 @contextmanager
 def _ordering(settings: Settings) -> Iterator[Survey]:
     with surveying(settings) as survey:
-        if away := crew.mailbox_away(settings):
+        if away := discovery.mailbox_away(settings):
             raise Refused(f"Nothing was sent. {away}{_last_resort(survey.sites.values())}")
         try:
             yield survey

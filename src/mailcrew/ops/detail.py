@@ -6,14 +6,15 @@ from datetime import UTC, datetime
 from mailcrew.ops import patches, rows, tasks
 from mailcrew.ops.survey import GLANCE, Site, Survey, surveying
 from mailcrew.ops.views import Conversation, Detail, Patch, Task, Visit, WorkItem, masked
+from mailcrew.records.agent_state import Notice
 from mailcrew.records.change import Change
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Assignment, Delivery, Hop, OutOfBand
-from mailcrew.records.notebook import Notice
 from mailcrew.records.run import Remark, Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.usage import Usage
-from mailcrew.workflow import evidence, mail, outbox
+from mailcrew.workflow import mail, outbox
+from mailcrew.workflow.reports import evidence
 
 _MOST_RUNS = 200
 

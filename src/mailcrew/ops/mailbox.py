@@ -3,16 +3,16 @@
 from contextlib import closing, suppress
 
 from mailcrew.ops import rows
-from mailcrew.ops.crew import local_agents
+from mailcrew.ops.discovery import local_agents
 from mailcrew.ops.views import Mail, Mailbox, masked
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.message import Delivery
 from mailcrew.records.settings import Settings
 from mailcrew.system import secrets
+from mailcrew.text import cut
 from mailcrew.transports.folder import FolderTransport
-from mailcrew.transports.post import Post
+from mailcrew.transports.router import Post
 from mailcrew.workflow import admission, mail
-from mailcrew.workflow.text import cut
 
 
 def check_mailbox(settings: Settings, agent: str | None = None, limit: int | None = None) -> Mailbox:

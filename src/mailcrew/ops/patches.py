@@ -2,16 +2,16 @@
 
 from contextlib import suppress
 
-from mailcrew.daemon.upkeep.clone import BUNDLE, rescue_command
-from mailcrew.daemon.upkeep.sweep import CHANGE_PATCH, PATCH
+from mailcrew.daemon.jobs.clone import BUNDLE, rescue_command
+from mailcrew.daemon.jobs.sweep import CHANGE_PATCH, PATCH
 from mailcrew.ops.survey import Site, Survey
 from mailcrew.ops.views import Patch, Task
+from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.records.change import Change, FileChange
 from mailcrew.records.run import Run
 from mailcrew.records.work import Snapshot
-from mailcrew.system.checkout import Checkout
 from mailcrew.system.git import GitError
-from mailcrew.workflow.text import cut
+from mailcrew.text import cut
 
 
 def rescue(site: Site, run: Run) -> str | None:

@@ -14,6 +14,8 @@ from typing import Any
 from mailcrew.daemon.assemble import open_daemon
 from mailcrew.daemon.loop import Daemon
 from mailcrew.ops import sending
+from mailcrew.project import folders
+from mailcrew.project.reporter import Line
 from mailcrew.records.errors import MailcrewError, Refused
 from mailcrew.records.gates import Verdict
 from mailcrew.records.message import Order, PlannedItem
@@ -23,14 +25,13 @@ from mailcrew.records.steps import Ending, GitStepEnded, Judged, Planned, Step, 
 from mailcrew.records.work import Finish, Output
 from mailcrew.records.workflow import Command, Workflow
 from mailcrew.settings.load import load
-from mailcrew.steps import briefing, folders
-from mailcrew.steps.line import Line
+from mailcrew.steps import briefing
 from mailcrew.steps.performer import Perform
 from mailcrew.system import clock, durable
 from mailcrew.system.git import git
+from mailcrew.text import line
 from mailcrew.workflow import templates
-from mailcrew.workflow.endings import wanted_outputs
-from mailcrew.workflow.text import line
+from mailcrew.workflow.step_results import wanted_outputs
 
 _HOST = "rehearsal"
 _PATIENCE_S = 30

@@ -10,7 +10,7 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
 from mailcrew.records.usage import Usage
 from mailcrew.system import clock
-from mailcrew.workflow.text import count, fenced, line
+from mailcrew.text import count, fenced, line
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SPAN = re.compile(r"(\d{1,6}(?:\.\d{1,6})?) ?(seconds?|s|minutes?|mins?|m|hours?|h|days?|d|weeks?|w) ?")

@@ -17,10 +17,11 @@ from mailcrew.records.run import Run
 from mailcrew.records.workflow import Workflow
 from mailcrew.system import clock
 from mailcrew.system.resources import render
-from mailcrew.transports import letters
+from mailcrew.text import cut, line
+from mailcrew.transports import mail_format
 from mailcrew.transports.folder.listing import list_box
-from mailcrew.workflow import admission, evidence, mail
-from mailcrew.workflow.text import cut, line
+from mailcrew.workflow import admission, mail
+from mailcrew.workflow.reports import evidence
 
 _ASKED = "_asked"
 """The key under which a revision carries its `Asked`, so that the next one need not read a prompt."""
@@ -93,7 +94,7 @@ def compose(survey: Survey, task: Task, words: str) -> tuple[Message, str]:
 
 def _first_message(site: Site, run: Run) -> Message:
     path = site.store.folder(run.id) / "message.md"
-    return letters.parse(path.read_bytes(), run.origin.name, run.origin.date, run.priority)[0]
+    return mail_format.parse(path.read_bytes(), run.origin.name, run.origin.date, run.priority)[0]
 
 
 def _archived(survey: Survey, task: Task) -> Message:

@@ -9,17 +9,18 @@ from typing import Literal
 
 from mailcrew.ops.survey import Site, Survey
 from mailcrew.ops.views import Answer, Task, TaskStatus
+from mailcrew.records.agent_state import Notice, Summary
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Assignment, Delivery, Message, Standing
-from mailcrew.records.notebook import Notice, Summary
 from mailcrew.records.run import ChangeHold, HoldCause, Run
 from mailcrew.records.team import Presence
 from mailcrew.records.usage import Usage
 from mailcrew.store.formats import Damaged
 from mailcrew.store.history import change_total, summarize
 from mailcrew.system import clock
-from mailcrew.workflow import admission, evidence, mail, outbox
-from mailcrew.workflow.text import cut, line
+from mailcrew.text import cut, line
+from mailcrew.workflow import admission, mail, outbox
+from mailcrew.workflow.reports import evidence
 
 Remedy = Literal["tell", "retry", "decide", "settle", ChangeHold]
 

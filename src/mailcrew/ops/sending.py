@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mailcrew.ops import tasks
-from mailcrew.ops.crew import mailbox_away
+from mailcrew.ops.discovery import mailbox_away
 from mailcrew.ops.survey import GLANCE, surveying
 from mailcrew.records.base import Priority
 from mailcrew.records.errors import Refused
@@ -14,9 +14,9 @@ from mailcrew.records.message import Message
 from mailcrew.records.settings import Settings
 from mailcrew.records.workflow import Workflow
 from mailcrew.system import clock, secrets
-from mailcrew.transports.post import Post
+from mailcrew.text import line
+from mailcrew.transports.router import Post
 from mailcrew.workflow import admission
-from mailcrew.workflow.text import line
 
 
 @dataclass(frozen=True, kw_only=True)

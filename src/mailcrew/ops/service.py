@@ -14,7 +14,7 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
 from mailcrew.system import durable
 from mailcrew.system.secrets import keys_file
-from mailcrew.workflow.text import slug
+from mailcrew.text import slug
 
 Manager = Literal["systemd", "launchd"]
 

@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from mailcrew.daemon.desk import FAULT
-from mailcrew.llm.quota import Ledger
-from mailcrew.ops import crew, rows, tasks
+from mailcrew.llm.quota.spending import Ledger
+from mailcrew.ops import discovery, rows, tasks
 from mailcrew.ops.survey import GLANCE, Site, Survey, surveying
 from mailcrew.ops.views import ENDED, Agent, Answer, Need, Status, Task, masked
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Order
 from mailcrew.records.settings import Settings
+from mailcrew.text import count, cut
 from mailcrew.transports.folder.listing import mail_in
 from mailcrew.workflow import mail
-from mailcrew.workflow.text import count, cut
 
 _FOREMOST = ("working", "waiting", "paused", "approval", "held")
 
@@ -97,7 +97,7 @@ def needs(survey: Survey, everyone: list[Agent], board: list[Task], since: datet
         own, subject = survey.settings.config.agent_id, "Queues and agents elsewhere cannot be seen"
         found.append(Need(kind="alert", agent=own, subject=subject, reason=survey.outage, since=survey.now))
     told = any(FAULT in site.notebook.alerts for site in survey.sites.values())
-    if not told and (away := crew.mailbox_away(survey.settings)):
+    if not told and (away := discovery.mailbox_away(survey.settings)):
         own, subject = survey.settings.config.agent_id, "The mailbox is away"
         found.append(Need(kind="alert", agent=own, subject=subject, reason=away, since=survey.now))
     open_tasks = {task.id: task for task in board if task.status not in ENDED}

@@ -9,11 +9,11 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from mailcrew.ops import glances
-from mailcrew.ops.crew import local_agents
+from mailcrew.ops import inbox_cache
+from mailcrew.ops.discovery import local_agents
+from mailcrew.records.agent_state import Notebook, Notice, Summary
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.message import Delivery
-from mailcrew.records.notebook import Notebook, Notice, Summary
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Presence
@@ -22,9 +22,9 @@ from mailcrew.store.formats import Damaged, TooNew
 from mailcrew.store.history import read_notice
 from mailcrew.store.runs import Store
 from mailcrew.system import clock, secrets
-from mailcrew.transports.post import Post
+from mailcrew.text import line
+from mailcrew.transports.router import Post
 from mailcrew.workflow import mail
-from mailcrew.workflow.text import line
 
 EVER = datetime.fromtimestamp(0, UTC)
 GLANCE = 300  # files read in one inbox, unless a period or a task is asked for
@@ -127,7 +127,7 @@ class Survey:
     def inbox(self, agent: str, since: datetime = EVER, limit: int = GLANCE) -> list[Delivery]:
         """The newest waiting files; all of them with a limit of -1."""
         if agent not in self._files:
-            self._files[agent] = glances.waiting(self.home(agent))
+            self._files[agent] = inbox_cache.waiting(self.home(agent))
         newest, earliest = self._files[agent] if limit < 0 else self._files[agent][:limit], since.timestamp()
         return [found for modified, path in newest if modified >= earliest and (found := self._letter(path))]
 
@@ -166,7 +166,7 @@ class Survey:
     def _letter(self, path: str) -> Delivery | None:
         if path not in self._read:
             priorities = self.settings.config.mailbox.support_priority
-            self._read[path] = glances.letter(self._mailbox, path, priorities=priorities)
+            self._read[path] = inbox_cache.letter(self._mailbox, path, priorities=priorities)
         return self._read[path]
 
 

@@ -10,7 +10,7 @@ from mailcrew.ops.views import ENDED, Task, masked
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Presence
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 RECENT = timedelta(hours=24)
 

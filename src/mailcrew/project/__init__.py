@@ -1,1 +1,1 @@
-"""The built-in git steps: checkout, commit, verify, push and merge."""
+"""The project's repository: its checkouts, and the built-in git steps."""

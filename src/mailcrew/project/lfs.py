@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 
 from mailcrew.project.problems import StepFailed
+from mailcrew.project.snapshots.repository import text
 from mailcrew.project.worktree import GIT_TIMEOUT_MS, Worktree
 from mailcrew.records.errors import Unavailable
 from mailcrew.system.git import GitError, git
-from mailcrew.system.repository import text
 
 
 def is_configured(tree: Worktree) -> bool:

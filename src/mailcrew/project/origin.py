@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from mailcrew.project.snapshots.checkout import Checkout, check_url
+from mailcrew.project.snapshots.repository import Repository
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.stop import Stop
 from mailcrew.system import clock, durable, secrets
-from mailcrew.system.checkout import Checkout, check_url
 from mailcrew.system.git import GitError, git
-from mailcrew.system.repository import Repository
 
 _BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
 _PROBE = "refs/mailcrew/probe"

@@ -3,7 +3,7 @@
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.steps import Problem, Remedy
 from mailcrew.system import secrets
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 _MOST_NAMES = 10
 

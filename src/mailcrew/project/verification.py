@@ -17,7 +17,9 @@ from typing import Literal
 import structlog
 
 from mailcrew.project import junit, lfs, setup, submodules, switching
+from mailcrew.project.git_locks import clear_stale_locks
 from mailcrew.project.problems import StepFailed
+from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.project.test_files import named_files
 from mailcrew.project.worktree import GIT_TIMEOUT_MS, Worktree, below, pattern_for
 from mailcrew.records.base import Moment, Record
@@ -25,10 +27,8 @@ from mailcrew.records.settings import Settings
 from mailcrew.records.work import Output, recording_a_stop
 from mailcrew.store import formats
 from mailcrew.system import clock, durable, secrets
-from mailcrew.system.checkout import Checkout
 from mailcrew.system.git import GitError, git
-from mailcrew.system.git_locks import clear_stale_locks
-from mailcrew.workflow.text import tail
+from mailcrew.text import tail
 
 log = structlog.get_logger()
 

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from pydantic import Field
 
+from mailcrew.project.snapshots.checkout import Checkout
+from mailcrew.project.snapshots.repository import Repository
 from mailcrew.records.base import Record
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Output
 from mailcrew.store import formats
 from mailcrew.system import durable
-from mailcrew.system.checkout import Checkout
 from mailcrew.system.git import GitError, git
-from mailcrew.system.repository import Repository
 from mailcrew.system.shell import SystemShell
 
 SUBMODULE = "160000"

@@ -16,7 +16,7 @@ from mailcrew.settings import jsonc
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.reading import read_text, text_of
 from mailcrew.settings.rules import Rule
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 T = TypeVar("T")
 MAX_SUGGESTIONS = 50

@@ -11,7 +11,7 @@ from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Rule
 from mailcrew.settings.shapes import build, cap_times
 from mailcrew.system.resources import shipped
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 WORKFLOW_SUFFIX = ".workflow.json"
 MANIFEST_SUFFIX = ".task-manifest.json"

@@ -6,12 +6,12 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.run import Run
 from mailcrew.records.team import Member
 from mailcrew.records.workflow import Workflow
-from mailcrew.steps.job import Job
+from mailcrew.step_job import Job
 from mailcrew.system.resources import render
-from mailcrew.transports.post import Post
+from mailcrew.text import line
+from mailcrew.transports.router import Post
 from mailcrew.workflow import mail
 from mailcrew.workflow.templates import Values, values
-from mailcrew.workflow.text import line
 
 _FIRST_ATTEMPT = "There is no earlier attempt."
 _HIDDEN = ("projectPath", "buildCommand", "testCommand", "lintCommand")

@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
-from mailcrew.project import merge
-from mailcrew.project.job import GitJob
-from mailcrew.project.steps import perform
+from mailcrew.project import folders
+from mailcrew.project.reporter import Line, masked
+from mailcrew.project.snapshots.checkout import Checkout
+from mailcrew.project.snapshots.salvage import ref_name
+from mailcrew.project.steps import merge
+from mailcrew.project.steps.job import GitJob
+from mailcrew.project.steps.perform import perform
 from mailcrew.project.worktree import Worktree
 from mailcrew.records.change import Change
 from mailcrew.records.run import Run
@@ -12,11 +16,7 @@ from mailcrew.records.settings import Settings
 from mailcrew.records.steps import GitStepEnded, Ran, Remarked, Result
 from mailcrew.records.stop import Stop
 from mailcrew.records.workflow import Command, Workflow
-from mailcrew.steps import folders
-from mailcrew.steps.line import Line, masked
 from mailcrew.system import secrets
-from mailcrew.system.checkout import Checkout
-from mailcrew.system.salvage import ref_name
 from mailcrew.system.shell import SystemShell
 
 

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from mailcrew.llm.quota import Ledger
-from mailcrew.project import origin
+from mailcrew.llm.quota.spending import Ledger
+from mailcrew.project import folders, origin
+from mailcrew.project.git_locks import clear_stale_locks
+from mailcrew.project.reporter import Line, masked
+from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.records.errors import MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
@@ -25,18 +28,14 @@ from mailcrew.records.steps import (
     Surveyed,
 )
 from mailcrew.records.workflow import Workflow
-from mailcrew.steps import folders
-from mailcrew.steps.job import Job
-from mailcrew.steps.line import Line, masked
+from mailcrew.step_job import Job
 from mailcrew.steps.plan import plan
 from mailcrew.steps.team_tools import TeamTools
 from mailcrew.steps.work import work
 from mailcrew.store.runs import Store
 from mailcrew.system import secrets
-from mailcrew.system.checkout import Checkout
-from mailcrew.system.git_locks import clear_stale_locks
 from mailcrew.system.shell import SystemShell, open_shell
-from mailcrew.transports.post import Post
+from mailcrew.transports.router import Post
 from mailcrew.workflow import templates
 from mailcrew.workflow.commands import compose
 
@@ -171,15 +170,15 @@ class Performer:
                 coder, files = self.backend().coder, self.store.items
                 return work(job, coder, self.post, files, tools.offered(), lambda: line.current().told)
             case "gates":
-                from mailcrew.steps.gates.completion import check_completion
+                from mailcrew.gates.completion import check_completion
 
                 return Judged(*check_completion(job))
             case "evaluate":
-                from mailcrew.steps.gates.evaluation import evaluate
+                from mailcrew.gates.evaluation import evaluate
 
                 return Judged([evaluate(job)])
             case _:
-                from mailcrew.steps.gates.score import score
+                from mailcrew.gates.score import score
 
                 return Judged([score(job)])
 

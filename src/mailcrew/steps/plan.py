@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
+from mailcrew.records.agent_state import Summary
 from mailcrew.records.chat import Turn
 from mailcrew.records.errors import ModelError
 from mailcrew.records.message import PlannedItem
-from mailcrew.records.notebook import Summary
 from mailcrew.records.steps import Errored, Planned
+from mailcrew.step_job import Job
 from mailcrew.steps import briefing
-from mailcrew.steps.job import Job
 from mailcrew.system.resources import render
-from mailcrew.transports.post import Post
-from mailcrew.workflow import plans, replies
-from mailcrew.workflow.text import cut
+from mailcrew.text import cut
+from mailcrew.transports.router import Post
+from mailcrew.workflow.verdicts import plans, replies
 
 _TRIES = 3
 _LAYOUT_LIMIT = 3000

@@ -2,16 +2,16 @@
 
 from mailcrew.project import origin
 from mailcrew.project.figures import describe
+from mailcrew.project.snapshots.salvage import ref_name
 from mailcrew.project.worktree import Worktree
 from mailcrew.records.change import CANDIDATE, Change
 from mailcrew.records.steps import Remarked, Worked
 from mailcrew.records.work import Finish
-from mailcrew.steps.job import Job
+from mailcrew.step_job import Job
 from mailcrew.system import secrets
 from mailcrew.system.resources import render
-from mailcrew.system.salvage import ref_name
-from mailcrew.workflow import evidence
-from mailcrew.workflow.text import fenced
+from mailcrew.text import fenced
+from mailcrew.workflow.reports import evidence
 
 _DIFF_BYTES = 60_000
 

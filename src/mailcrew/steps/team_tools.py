@@ -18,10 +18,11 @@ from mailcrew.records.run import Run
 from mailcrew.records.team import Member, agent_id
 from mailcrew.records.work import Tool
 from mailcrew.system import clock
-from mailcrew.transports import letters
-from mailcrew.transports.post import Post
-from mailcrew.workflow import mail, reports
-from mailcrew.workflow.text import cut, line
+from mailcrew.text import cut, line
+from mailcrew.transports import mail_format
+from mailcrew.transports.router import Post
+from mailcrew.workflow import mail
+from mailcrew.workflow.reports import task_report
 
 _MAIL_TOOLS = (
     "check_mailbox", "read_message", "archive_message", "send_message", "send_broadcast",
@@ -110,7 +111,7 @@ class TeamTools:
     def escalate_issue(self, issue: str, context: str) -> Answer:
         """Alert the manager and carry on."""
         run = self.run()
-        body = reports.question(run, issue, context)
+        body = task_report.question(run, issue, context)
         message = self._message(
             run.policy.manager, f"Escalation: {issue}", body, run.policy.escalation_priority
         )
@@ -181,7 +182,7 @@ class TeamTools:
             raise Refused("Not sent: this task has written as many messages as it may.")
         if mail.payload(message):  # or a model could hand its own commit to the state that merges it
             raise Refused("Not sent: it holds a workflow hand-off, which only the workflow may write.")
-        letters.render(message)  # refuses what is too large while the model can still hear of it
+        mail_format.render(message)  # refuses what is too large while the model can still hear of it
         self.commit(message)
         return {"success": True, "message": f"Sent to {message.to}.", "priority": message.priority}
 

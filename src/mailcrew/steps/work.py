@@ -11,15 +11,15 @@ from mailcrew.records.roles import BuildSystem
 from mailcrew.records.run import Item, Run
 from mailcrew.records.steps import Worked
 from mailcrew.records.work import Brief, Tool
+from mailcrew.step_job import Job
 from mailcrew.steps import briefing
-from mailcrew.steps.job import Job
 from mailcrew.store.items import ItemFiles
 from mailcrew.system import secrets
 from mailcrew.system.decoding import decode
 from mailcrew.system.resources import render
-from mailcrew.transports.post import Post
-from mailcrew.workflow.endings import wanted_outputs
-from mailcrew.workflow.text import line
+from mailcrew.text import line
+from mailcrew.transports.router import Post
+from mailcrew.workflow.step_results import wanted_outputs
 
 
 def work(
@@ -87,7 +87,7 @@ def work(
 
 def _permissions(job: Job) -> Permissions:
     """The allowlist takes the project's configured commands, which the prompt tells the model to run."""
-    from mailcrew.coders.script import read_script
+    from mailcrew.shell.script import read_script
 
     permissions = job.settings.config.copilot.permissions.under(job.state.permissions)
     names = (field.alias for field in BuildSystem.model_fields.values())

@@ -10,13 +10,14 @@ from typing import Any
 
 import structlog
 
+from mailcrew.records.agent_state import Notice, Summary
 from mailcrew.records.change import Change
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Assignment, Message
-from mailcrew.records.notebook import Notice, Summary
 from mailcrew.records.run import Run
-from mailcrew.workflow import evidence, mail, outbox
-from mailcrew.workflow.text import cut, line
+from mailcrew.text import cut, line
+from mailcrew.workflow import mail, outbox
+from mailcrew.workflow.reports import evidence
 
 log = structlog.get_logger()
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mailcrew.records.config.root import WorkspaceConfig
 from mailcrew.records.run import Item, Run
-from mailcrew.workflow.text import slug
+from mailcrew.text import slug
 
 _LARGEST = 5 * 1024 * 1024
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import structlog
 
+from mailcrew.records.agent_state import Notebook
 from mailcrew.records.config.root import WorkspaceConfig
-from mailcrew.records.notebook import Notebook
 from mailcrew.records.run import Origin, Run
 from mailcrew.records.workflow import Workflow
 from mailcrew.store import formats

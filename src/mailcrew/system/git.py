@@ -10,7 +10,7 @@ from pathlib import Path
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.stop import Stop
 from mailcrew.system import process, secrets
-from mailcrew.workflow.text import cut
+from mailcrew.text import cut
 
 _LIMIT = 256 * 1024 * 1024
 _SETTINGS = (

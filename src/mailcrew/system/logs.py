@@ -18,7 +18,7 @@ from structlog.typing import EventDict
 from mailcrew.records.base import stamp
 from mailcrew.system import clock, secrets
 from mailcrew.system.terminal import printable
-from mailcrew.workflow.text import cut
+from mailcrew.text import cut
 
 if TYPE_CHECKING:
     from mailcrew.records.config.root import LoggingConfig

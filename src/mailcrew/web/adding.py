@@ -10,14 +10,14 @@ from mailcrew.records.settings import Settings
 from mailcrew.records.team import agent_id
 from mailcrew.settings import jsonc
 from mailcrew.system import durable
-from mailcrew.web import drafts, files, hiding
+from mailcrew.text import line
+from mailcrew.web import drafts, editable, hiding
+from mailcrew.web.editable import Editable, Listed
 from mailcrew.web.edits import Edit, apply
 from mailcrew.web.errors import Conflict
-from mailcrew.web.files import Editable, Listed
 from mailcrew.web.requests import Body
 from mailcrew.web.team import Team
 from mailcrew.web.wizard import Created
-from mailcrew.workflow.text import line
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
 _NOT_SHARED = (("workspace", "path"), ("logging", "path"), ("agent", "manifestFile"))
@@ -33,18 +33,18 @@ class NewAgent(Body):
 
 def add(team: Team, wanted: NewAgent) -> Created:
     """Starts nothing. Raises `MailcrewError`."""
-    with files.saving:
+    with editable.saving:
         like = team.agent(wanted.like)
         role, hostname = wanted.role.strip(), wanted.hostname.strip() or like.config.agent.hostname
         path = _place(team, like, hostname, role)
-        known = list(files.editables(team).values())
+        known = list(editable.editables(team).values())
         source = next(file for file in known if file.path.resolve() == like.path.resolve())
-        saved = files.read(source)
+        saved = editable.read(source)
         text = _copied(hiding.hide(saved.text), like, hostname, role)
         name = f"{path.parent.name}/{path.name}"
         new = Editable(Listed(id="new", kind="config", name=name, used_by=[]), path)
         findings = drafts.examine(new, saved, text).findings
-        files.stop_at_errors(findings)
+        editable.stop_at_errors(findings)
         # It may hold the same secrets, so it is as private as the file that it copies.
         durable.write(path, hiding.restore(text, saved.text), source.path.stat().st_mode & 0o777)
         address = agent_id(hostname, role)
@@ -109,7 +109,7 @@ def _copied(text: str, like: Settings, hostname: str, role: str) -> str:
 
 
 def _enrol(roster: Editable, hostname: str, role: str) -> None:
-    saved = files.read(roster)
+    saved = editable.read(roster)
     place = len(jsonc.loads(saved.text)["agents"])
     entry = Edit(op="set", path=["agents", place], value={"hostname": hostname, "role": role})
-    files.write(roster, saved, apply(saved.text, entry))
+    editable.write(roster, saved, apply(saved.text, entry))

@@ -18,7 +18,7 @@ from mailcrew.records.errors import Invalid, MailcrewError, Unavailable
 from mailcrew.records.finding import Finding
 from mailcrew.store.lock import AlreadyRunning
 from mailcrew.web.errors import Conflict, NotFound
-from mailcrew.web.routes import agents, files, mail, peers, tasks, watching
+from mailcrew.web.routes import agents, editing, mail, peers, tasks, watching
 from mailcrew.web.spend import Spending
 from mailcrew.web.team import Team
 
@@ -55,7 +55,7 @@ def create_app(team: Team, stopping: Callable[[], bool] = lambda: False) -> Fast
         Depends(HTTPBearer(auto_error=False)),
         Depends(APIKeyHeader(name="X-API-Key", auto_error=False)),
     ]
-    for module in (watching, tasks, agents, mail, files, peers):
+    for module in (watching, tasks, agents, mail, editing, peers):
         app.include_router(
             module.router, prefix="/api", dependencies=tokens, responses={"default": {"model": Problem}}
         )

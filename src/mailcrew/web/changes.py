@@ -10,8 +10,7 @@ from mailcrew.records.settings import Settings
 from mailcrew.store import lock
 from mailcrew.store.runs import Store
 from mailcrew.system.stamps import stamps
-from mailcrew.transports.folder import files as mail_files
-from mailcrew.transports.folder import presences
+from mailcrew.transports.folder import mail_files, presences
 from mailcrew.web.team import Team
 
 _LOOK_S = 0.5

@@ -9,10 +9,10 @@ from pydantic import Field
 from pydantic.alias_generators import to_camel
 
 from mailcrew.checks import config as config_checks
-from mailcrew.checks import diagram
 from mailcrew.checks.team import check_roles, check_team
 from mailcrew.checks.workflow import check_workflow_text
 from mailcrew.daemon.reload import NEEDS_RESTART
+from mailcrew.diagram import formats
 from mailcrew.records.base import Record
 from mailcrew.records.finding import Finding
 from mailcrew.records.roles import CustomInstructions
@@ -26,9 +26,9 @@ from mailcrew.settings.shapes import build, report_extras
 from mailcrew.settings.workflows import read_workflow
 from mailcrew.store import lock
 from mailcrew.system import secrets
-from mailcrew.web import files, hiding
+from mailcrew.web import editable, hiding
+from mailcrew.web.editable import Editable, Listed, Saved
 from mailcrew.web.errors import Conflict
-from mailcrew.web.files import Editable, Listed, Saved
 from mailcrew.web.markup import Element, drawing, markdown
 
 # A running agent is found by these, so it could be neither seen nor stopped once they had changed.
@@ -80,14 +80,14 @@ def examine(file: Editable, saved: Saved, edited: str | None = None) -> Draft:
 
 def save(file: Editable, version: str, edited: str) -> Draft:
     """Raises `Conflict` or `Invalid`, and then has written nothing."""
-    saved = files.unchanged(file, version)
+    saved = editable.unchanged(file, version)
     draft = examine(file, saved, edited)
     # A fault in another file must not keep this one from being mended.
-    files.stop_at_errors([finding for finding in draft.findings if finding.file == file.listed.name])
+    editable.stop_at_errors([finding for finding in draft.findings if finding.file == file.listed.name])
     if draft.needs_stop:
         raise Conflict(f"Not saved. Stop {file.listed.used_by[0]} before changing {draft.needs_stop[0]}.")
-    files.write(file, saved, hiding.restore(edited, saved.text))
-    return examine(file, files.read(file))
+    editable.write(file, saved, hiding.restore(edited, saved.text))
+    return examine(file, editable.read(file))
 
 
 def _config(draft: Draft, file: Editable, text: str) -> None:
@@ -132,7 +132,7 @@ def _workflow(draft: Draft, file: Editable, text: str) -> None:
         draft.states = list(states)
     flow = read_workflow(document)
     if flow and not has_errors(document.findings):
-        draft.diagram = drawing(diagram.svg(flow))
+        draft.diagram = drawing(formats.svg(flow))
         for reader in file.readers:
             check_roles(config := Document(reader.document.path), reader.config, flow, reader.roster)
             draft.findings += [each for each in config.findings if each.code == Rule.UNFILLED_ROLE.code]

@@ -4,24 +4,24 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from mailcrew.ops import crew
+from mailcrew.ops import discovery
 from mailcrew.ops.team import Plan
 from mailcrew.records.errors import Invalid, MailcrewError
 from mailcrew.records.settings import Settings
 from mailcrew.settings.reading import read_text
 from mailcrew.system import secrets
 from mailcrew.system.stamps import Stamp, stamps
+from mailcrew.text import line
 from mailcrew.web import hiding
 from mailcrew.web.errors import Conflict, NotFound
-from mailcrew.workflow.text import line
 
 _NAME = "config.json"
 
 
 def _locate(entry: Path) -> tuple[Settings, bool]:
     try:
-        return crew.locate(entry)
-    except crew.NoTeam as apart:
+        return discovery.locate(entry)
+    except discovery.NoTeam as apart:
         raise Conflict(str(apart)) from None
     except Invalid as invalid:
         paths = {Path(finding.file) for finding in invalid.findings}
@@ -43,9 +43,9 @@ class Team:
 
     def entry(self) -> Path | None:
         """What `-c` would be for the other commands. None until there is a team."""
-        if self._config.exists() or crew.team_configs(self._config):
+        if self._config.exists() or discovery.team_configs(self._config):
             return self._config
-        return self.new_folder / _NAME if crew.team_configs(self.new_folder) else None
+        return self.new_folder / _NAME if discovery.team_configs(self.new_folder) else None
 
     @property
     def folder(self) -> Path:
@@ -56,11 +56,11 @@ class Team:
         if (entry := self.entry()) is None:
             raise Conflict("There is no team yet. Set one up first.")
         sources, seen, agents = self._known
-        configs = [entry, *crew.team_configs(entry), *crew.team_configs(entry.parent.parent)]
+        configs = [entry, *discovery.team_configs(entry), *discovery.team_configs(entry.parent.parent)]
         now = stamps(watched := [*configs, *sources])
         if now != seen:
             settings, whole = _locate(entry)
-            agents = crew.local_agents(settings)
+            agents = discovery.local_agents(settings)
             for agent in agents:
                 secrets.learn(agent.config)
             if whole:
@@ -87,10 +87,10 @@ class Team:
     def has_room(self) -> bool:
         """For another agent's folder. What lies around a lone agent's folder is not ours to write in."""
         entry = self.entry()
-        return bool(entry and crew.team_configs(entry)) or len(self.usable_agents()) > 1
+        return bool(entry and discovery.team_configs(entry)) or len(self.usable_agents()) > 1
 
     def config_paths(self) -> list[Path]:
         """Broken ones too, since those are the ones that need an editor."""
         if (entry := self.entry()) is None:
             return []
-        return crew.team_configs(entry) or [agent.path for agent in self.usable_agents()] or [entry]
+        return discovery.team_configs(entry) or [agent.path for agent in self.usable_agents()] or [entry]

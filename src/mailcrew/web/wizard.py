@@ -10,7 +10,7 @@ from mailcrew.ops.views import masked
 from mailcrew.records.base import Closed, Record
 from mailcrew.records.errors import Refused
 from mailcrew.records.finding import Finding
-from mailcrew.web import files, workflows
+from mailcrew.web import editable, workflows
 from mailcrew.web.errors import Conflict
 from mailcrew.web.requests import Body
 from mailcrew.web.team import Team
@@ -76,7 +76,7 @@ def set_up(team: Team, answers: Answers) -> Created:
         lint_command=answers.lint_command,
         propose=True,
     )
-    with files.saving:
+    with editable.saving:
         if team.entry():
             raise Conflict("There is a team here already. Change it under Settings.")
         layout = teams.init(plan)

@@ -4,7 +4,7 @@ import os
 import re
 from functools import cache
 
-from mailcrew.checks import diagram
+from mailcrew.diagram import formats
 from mailcrew.ops.team import shipped_workflows
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Refused
@@ -12,12 +12,12 @@ from mailcrew.records.finding import Finding
 from mailcrew.settings import jsonc
 from mailcrew.settings.workflows import load_workflow
 from mailcrew.system import durable
-from mailcrew.web import drafts, files, hiding
+from mailcrew.text import line
+from mailcrew.web import drafts, editable, hiding
+from mailcrew.web.editable import Editable
 from mailcrew.web.errors import Conflict, NotFound
-from mailcrew.web.files import Editable
 from mailcrew.web.markup import Element, drawing
 from mailcrew.web.team import Team
-from mailcrew.workflow.text import line
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}")
 
@@ -48,7 +48,7 @@ def templates() -> dict[str, Template]:
             roles=list(dict.fromkeys(state.role for state in working)),
             needs_repository=flow.uses() or any("git push" in command for command in commands),
             needs_tests=flow.uses("verify") or any("{{testCommand}}" in command for command in commands),
-            diagram=drawing(diagram.svg(flow)),
+            diagram=drawing(formats.svg(flow)),
         )
     return found
 
@@ -63,12 +63,12 @@ def create(team: Team, name: str, start_from: str) -> Editable:
     if not _NAME.fullmatch(name):
         raise Refused("Name it with up to 60 letters, digits, '-' and '_'.")
     text = shipped_workflows()[template(start_from).id].read_text()
-    path = team.folder.resolve() / f"{name}{files.SUFFIX}"
-    with files.saving:
+    path = team.folder.resolve() / f"{name}{editable.SUFFIX}"
+    with editable.saving:
         if os.path.lexists(path):
             raise Conflict(f"{path.name} exists already. Choose another name.")
         durable.write(path, jsonc.set_value(jsonc.set_value(text, ["id"], name), ["name"], name))
-    return next(file for file in files.editables(team).values() if file.path == path)
+    return next(file for file in editable.editables(team).values() if file.path == path)
 
 
 def adopt(team: Team, workflow: Editable) -> list[Finding]:
@@ -76,14 +76,14 @@ def adopt(team: Team, workflow: Editable) -> list[Finding]:
     if workflow.listed.kind != "workflow":
         raise Refused(f"{workflow.listed.name} is not a workflow.")
     changes, findings = [], []
-    with files.saving:
-        for file in (file for file in files.editables(team).values() if file.listed.kind == "config"):
-            saved, relative = files.read(file), os.path.relpath(workflow.path, file.path.parent)
+    with editable.saving:
+        for file in (file for file in editable.editables(team).values() if file.listed.kind == "config"):
+            saved, relative = editable.read(file), os.path.relpath(workflow.path, file.path.parent)
             text = jsonc.set_value(hiding.hide(saved.text), ["agent", "workflowFile"], relative)
             changes.append((file, saved, hiding.restore(text, saved.text)))
             findings += drafts.examine(file, saved, text).findings
         findings = list({finding.problem: finding for finding in findings}.values())
-        files.stop_at_errors(findings)
+        editable.stop_at_errors(findings)
         for change in changes:
-            files.write(*change)
+            editable.write(*change)
     return findings

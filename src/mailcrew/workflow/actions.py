@@ -6,9 +6,9 @@ from mailcrew.records.base import as_text
 from mailcrew.records.message import Message, TaskState
 from mailcrew.records.steps import Seats
 from mailcrew.records.workflow import Action
+from mailcrew.text import line
 from mailcrew.workflow import outbox, templates
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import line
 
 
 def perform(draft: Draft, actions: Sequence[Action], task: TaskState, team: Mapping[str, Seats]) -> None:

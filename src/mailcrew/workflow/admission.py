@@ -13,9 +13,9 @@ from mailcrew.records.message import Assignment, Delivery, Hop, Message, OutOfBa
 from mailcrew.records.run import Origin, Policy, Run
 from mailcrew.records.steps import Seats
 from mailcrew.records.workflow import State, Transitions, Workflow
+from mailcrew.text import line, slug
 from mailcrew.workflow import actions, mail, phases
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import line, slug
 
 MOST_REJECTIONS = 3
 _TASK_ID = re.compile(r"(?!.*\.\.)[A-Za-z0-9][\w.-]{0,119}", re.ASCII)

@@ -9,10 +9,10 @@ import re
 from dataclasses import dataclass
 
 from mailcrew.records.errors import Refused
-from mailcrew.workflow.shell_programs import HOLE
-from mailcrew.workflow.shell_syntax import Hole, Malformed, Script
+from mailcrew.shell.programs import HOLE
+from mailcrew.shell.quoting import Hole, Malformed, Script
+from mailcrew.text import line
 from mailcrew.workflow.templates import PLACEHOLDER, Values
-from mailcrew.workflow.text import line
 
 _TOKEN = re.compile(r"\w[\w./-]*", re.ASCII)
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")

@@ -6,9 +6,10 @@ from mailcrew.records.base import as_text, stamp
 from mailcrew.records.message import Assignment, Hop, Message, Note, Order, TaskState
 from mailcrew.records.steps import Seats
 from mailcrew.records.workflow import ESCALATED
-from mailcrew.workflow import actions, evidence, mail, outbox, reflexion, reports, transition
+from mailcrew.text import cut, line
+from mailcrew.workflow import actions, mail, outbox, transition
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import cut, line
+from mailcrew.workflow.reports import evidence, reflexion, task_report
 from mailcrew.workflow.transition import Target
 
 _KEPT_NOTES = 30
@@ -95,7 +96,7 @@ def _hop(draft: Draft, target: Target) -> Hop:
         outputs={name: cut(as_text(value), 500) for name, value in run.outputs.items()},
         reason=line(run.failure.reason if run.failure else target.reason, 600) if failed else None,
         agent=run.policy.agent,
-        remarks=reports.noteworthy(run) or None,
+        remarks=task_report.noteworthy(run) or None,
         changes=changes,
         commit=commit,
         usage=run.usage if run.usage.requests else None,
@@ -121,7 +122,7 @@ def _hand_off(draft: Draft, task: TaskState, to: str) -> None:
 def _end(draft: Draft, task: TaskState, team: Mapping[str, Seats]) -> None:
     run, flow = draft.run, draft.flow
     assert run.outcome
-    report = reports.final(run, task)
+    report = task_report.final(run, task)
     terminal = flow.states.get(task.current_state) if task.current_state in flow.terminal_states else None
     role = terminal.role if terminal else run.policy.manager_role
     to = None if run.plain else actions.reader(draft, role, task, team)

@@ -7,9 +7,9 @@ from mailcrew.records.message import PlannedItem
 from mailcrew.records.run import CommandRecord, CommandSource, Failure, Hold, HoldCause, Item, Remark, Run
 from mailcrew.records.work import Output
 from mailcrew.records.workflow import Command, State, Workflow
+from mailcrew.text import cut, line
 from mailcrew.workflow import templates
 from mailcrew.workflow.commands import shown
-from mailcrew.workflow.text import cut, line
 
 _KEPT_FAILURES = 20
 _KEPT_MODEL_COMMANDS = 300

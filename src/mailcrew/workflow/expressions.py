@@ -12,8 +12,8 @@ from typing import Any
 
 from mailcrew.records.base import as_text
 from mailcrew.records.errors import Refused
-from mailcrew.workflow.replies import decode
-from mailcrew.workflow.text import line
+from mailcrew.text import line
+from mailcrew.workflow.verdicts.replies import decode
 
 MAX_LENGTH = 2000
 _MAX_DEPTH = 10

@@ -4,8 +4,8 @@ from mailcrew.records.change import CANDIDATE, Change
 from mailcrew.records.message import Order, PlannedItem
 from mailcrew.records.run import NEEDS_A_PERSON, Hold
 from mailcrew.records.steps import GitStepEnded
+from mailcrew.text import fenced, tail
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import fenced, tail
 
 REWORK = "rework"
 """The code of a step's failure that a model can mend."""

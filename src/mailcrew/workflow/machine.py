@@ -34,10 +34,10 @@ from mailcrew.records.steps import (
 )
 from mailcrew.records.usage import Usage
 from mailcrew.records.workflow import Workflow
-from mailcrew.workflow import endings, git_steps, orders, outbox, phases, templates, waits
+from mailcrew.text import line
+from mailcrew.workflow import git_steps, orders, outbox, phases, step_results, templates, waits
 from mailcrew.workflow.commands import shown
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import line
 
 _SURVEY = Step("survey", "survey")
 _CAN_GET_STUCK = ("plan", "work", "evaluate")
@@ -73,7 +73,7 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
             run.flight = Flight(step=step.name, side_effect=step.side_effect, rerun=step.rerun, at=now)
             run.side_effect |= step.side_effect
         case Ended(how, ms):
-            endings.take(draft, how, ms)
+            step_results.take(draft, how, ms)
         case Usage():
             run.usage += result
             if result.requests:
@@ -97,7 +97,7 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
             waits.hasten(draft)
         case "revived":
             waits.hasten(draft)
-            endings.revive(draft)
+            step_results.revive(draft)
         case "withdrawn":
             run.flight = None
         case "tick":

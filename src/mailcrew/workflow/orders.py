@@ -6,9 +6,9 @@ from typing import get_args
 
 from mailcrew.records.message import Order, PlannedItem
 from mailcrew.records.run import ChangeHold, Failure, Run
+from mailcrew.text import line
 from mailcrew.workflow import git_steps, outbox, phases
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import line
 
 
 def concerns(run: Run, reference: str | None) -> bool:

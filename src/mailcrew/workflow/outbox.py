@@ -2,9 +2,10 @@
 
 from mailcrew.records.message import EVERYONE, Message, Standing
 from mailcrew.records.run import Delegation, Run
-from mailcrew.workflow import mail, reports
+from mailcrew.text import cut, line
+from mailcrew.workflow import mail
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import cut, line
+from mailcrew.workflow.reports import task_report
 
 _OPEN = ("held", "waiting", "approval")
 
@@ -88,7 +89,7 @@ def sent(draft: Draft, message_id: str | None, refusal: str | None) -> None:
             delegation.standing, delegation.ended, delegation.report = "failed", True, problem
     if message.kind == "workflow" and not message.standing:
         run.handed_to, run.outcome, run.reason = None, "escalated", problem
-        tell(draft, "escalated", reports.final(run, run.task))
+        tell(draft, "escalated", task_report.final(run, run.task))
 
 
 def heard(draft: Draft, message_id: str, report: Message) -> None:

@@ -6,9 +6,10 @@ from mailcrew.records.gates import Verdict
 from mailcrew.records.message import PlannedItem
 from mailcrew.records.run import Decision, Phase, Run
 from mailcrew.records.workflow import Command, State
-from mailcrew.workflow import outbox, reports, templates
+from mailcrew.text import line
+from mailcrew.workflow import outbox, templates
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import line
+from mailcrew.workflow.reports import task_report
 
 ORDER: tuple[Phase, ...] = get_args(Phase)
 
@@ -84,7 +85,7 @@ def _approved(draft: Draft) -> bool:
         prompt = templates.values(draft.flow, run).fill(approval.prompt)
         run.decision = Decision(prompt=prompt, asked_at=draft.now)
         draft.warn("approval_asked", f"Waiting for approval: {prompt}")
-        outbox.tell(draft, "approval", reports.approval(run))
+        outbox.tell(draft, "approval", task_report.approval(run))
     return not run.decision or bool(run.decision.approved)
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from mailcrew.records.change import Review, ReviewVerdict
 from mailcrew.records.steps import Worked
+from mailcrew.text import cut, line
 from mailcrew.workflow import git_steps
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import cut, line
 
 _MOST_WORDS = 3800
 _MOST_REVIEWS = 20

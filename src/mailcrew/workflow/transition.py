@@ -6,9 +6,9 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.message import Outcome, TaskState
 from mailcrew.records.run import NEEDS_A_PERSON
 from mailcrew.records.workflow import ESCALATED, State, Workflow
+from mailcrew.text import count
 from mailcrew.workflow import expressions
 from mailcrew.workflow.draft import Draft
-from mailcrew.workflow.text import count
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from datetime import datetime, timedelta
 
 from mailcrew.records.run import Delay, Run
 from mailcrew.records.steps import Deferred, Wait
-from mailcrew.workflow import outbox, reports
+from mailcrew.workflow import outbox
 from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.reports import task_report
 
 _LONGEST_BACKOFF_S = 300
 _NEEDS_A_PERSON = ("credentials", "credit")
@@ -54,11 +55,11 @@ def tick(draft: Draft) -> None:
     run, now = draft.run, draft.now
     if (delay := run.delay) and not delay.escalated and now >= _patience_ends(run, delay):
         delay.escalated = True
-        outbox.tell(draft, "waiting", reports.waiting(run))
+        outbox.tell(draft, "waiting", task_report.waiting(run))
     if run.phase == "approval" and run.decision and (approval := draft.state.approval):
         limit = approval.timeout_ms
         if limit and now >= run.decision.asked_at + timedelta(milliseconds=limit):
-            draft.fail(f"Nobody approved within {reports.duration(limit)}.", code="approval_timeout")
+            draft.fail(f"Nobody approved within {task_report.duration(limit)}.", code="approval_timeout")
 
 
 def _patience_ends(run: Run, delay: Delay) -> datetime:

@@ -10,11 +10,11 @@ import psutil
 import pytest
 
 from mailcrew.coders.backends import open_backend
-from mailcrew.llm.json_mode import JsonMode, exactly
 from mailcrew.llm.local import cpus, models
 from mailcrew.llm.local.server import Client
 from mailcrew.llm.local.small import SmallModel
-from mailcrew.llm.providers import open_llm
+from mailcrew.llm.providers.choose import open_llm
+from mailcrew.llm.providers.json_mode import JsonMode, exactly
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.chat import Request, ToolSpec, Turn
 from mailcrew.records.config.models import Endpoint

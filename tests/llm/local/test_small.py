@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailcrew.coders.builtin import BuiltinCoder
+from mailcrew.coders.builtin.coder import BuiltinCoder
 from mailcrew.llm.local.attempt import read_attempt
 from mailcrew.llm.local.small import MAX_ITEMS, MAX_STEPS, SmallModel
-from mailcrew.llm.quota import Ledger
-from mailcrew.llm.scripted import ScriptedLLM
+from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.scripted.script import ScriptedLLM
 from mailcrew.records.chat import Request, Turn
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import ModelError
@@ -23,7 +23,7 @@ from mailcrew.store.transcript import FileTranscript
 from mailcrew.system import clock
 from mailcrew.system.resources import render
 from mailcrew.system.shell import open_shell
-from mailcrew.workflow import plans
+from mailcrew.workflow.verdicts import plans
 
 DONE = {"tool": "finish", "status": "done", "summary": "It works."}
 FAILED = {**DONE, "status": "failed"}

@@ -10,7 +10,7 @@ from mailcrew.records.errors import MailcrewError, Refused
 from mailcrew.records.message import Order
 from mailcrew.settings.load import load
 from mailcrew.transports.a2a import in_transit, known_peers, probe, read_audit
-from mailcrew.transports.post import Post
+from mailcrew.transports.router import Post
 from mailcrew.workflow import mail
 from tests.support.helpers import until
 from tests.support.isolated import isolated

@@ -20,7 +20,7 @@ from mailcrew.records.team import Presence
 from mailcrew.settings.load import load
 from mailcrew.system import clock, secrets
 from mailcrew.transports.nats.names import word
-from mailcrew.transports.post import Post
+from mailcrew.transports.router import Post
 from mailcrew.workflow import admission, mail
 from tests.support.helpers import program, until
 from tests.support.jetstream import Cluster

@@ -7,7 +7,6 @@ from pathlib import Path
 import structlog
 
 from mailcrew.daemon.desk import Desk, Duty
-from mailcrew.daemon.team.status_file import StatusFile
 from mailcrew.daemon.team.wip import NEEDS_A_PERSON
 from mailcrew.records.errors import Invalid, Refused, Unavailable
 from mailcrew.records.manifest import Manifest, ManifestTask
@@ -17,11 +16,12 @@ from mailcrew.records.settings import Settings
 from mailcrew.records.steps import Step
 from mailcrew.records.workflow import Workflow
 from mailcrew.system import clock
-from mailcrew.transports import letters
-from mailcrew.transports.post import Post
+from mailcrew.tasks import dependencies as rules
+from mailcrew.tasks.status_file import StatusFile
+from mailcrew.text import line
+from mailcrew.transports import mail_format
+from mailcrew.transports.router import Post
 from mailcrew.workflow import admission, mail, outbox
-from mailcrew.workflow import manifest as rules
-from mailcrew.workflow.text import line
 
 log = structlog.get_logger()
 
@@ -209,7 +209,7 @@ class Backlog(Duty):
         targets = {"targetBranch": manifest.target_branch, "targetDir": manifest.target_dir}
         context = {name: value for name, value in targets.items() if value}
         message = admission.starting(flow, task.task_id, asked, flow.initial_state, context)
-        letters.render(message)  # refuses what is too large now, rather than when it is sent
+        mail_format.render(message)  # refuses what is too large now, rather than when it is sent
         return message
 
     def _summarize(self, file: StatusFile, manifest: Manifest) -> None:
@@ -275,4 +275,4 @@ def _read_spec(path: Path) -> Message:
     if not path.is_file():
         raise Refused(f"There is no file {path}.")
     with path.open("rb") as spec:
-        return letters.parse(spec.read(MAX_MESSAGE_BYTES + 1), path.name, clock.now(), "NORMAL")[0]
+        return mail_format.parse(spec.read(MAX_MESSAGE_BYTES + 1), path.name, clock.now(), "NORMAL")[0]

@@ -13,8 +13,8 @@ from mailcrew.daemon.team.wip import NEEDS_A_PERSON, awaits_namesake
 from mailcrew.records.message import Message
 from mailcrew.records.steps import Heard
 from mailcrew.records.team import Presence
-from mailcrew.workflow import reports
-from mailcrew.workflow.text import slug
+from mailcrew.text import slug
+from mailcrew.workflow.reports import task_report
 
 _ABOUT = "unheard "
 
@@ -85,7 +85,7 @@ class Expiry(Duty):
 
     def _escalate(self, key: str, subject: str, to: str | None, now: datetime, task_id: str) -> Message:
         desk = self._desk
-        whither, span = f"to {to}" if to else "out", reports.duration(desk.policy.stuck_ms)
+        whither, span = f"to {to}" if to else "out", task_report.duration(desk.policy.stuck_ms)
         text = (
             f"'{subject}' was handed {whither}, and for {span} "
             "nobody has reported on it or been seen to have it. It no longer counts as work in progress, "

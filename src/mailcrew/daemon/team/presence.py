@@ -4,14 +4,14 @@ import json
 import time
 from datetime import datetime
 
-from mailcrew.daemon.board import Card
 from mailcrew.daemon.desk import FAULT, Desk, Duty
+from mailcrew.daemon.live_runs import Card
 from mailcrew.records.base import stamp
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Step, Wait
 from mailcrew.records.team import Activity, Presence
 from mailcrew.system import clock
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 _SHORTEST_GAP_S = 0.2
 _LONGEST_RENEWAL_MS = 60_000

@@ -12,9 +12,9 @@ from mailcrew.daemon.desk import Desk, Duty
 from mailcrew.daemon.team.backlog import task_named
 from mailcrew.records.base import stamp
 from mailcrew.records.team import Presence
-from mailcrew.transports.post import Post
+from mailcrew.text import line
+from mailcrew.transports.router import Post
 from mailcrew.workflow import mail
-from mailcrew.workflow.text import line
 
 # Shares of stuckTimeoutMs. Twice the first must stay below 1: the watcher itself may die meanwhile.
 _SILENT, _UNREAD, _LOOK = 0.4, 0.8, 0.05

@@ -3,8 +3,8 @@
 from typing import Final
 
 from mailcrew.daemon.desk import Desk, Duty
+from mailcrew.records.agent_state import Outstanding
 from mailcrew.records.message import Message
-from mailcrew.records.notebook import Outstanding
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Step
 from mailcrew.workflow import mail

@@ -4,15 +4,15 @@ from importlib.util import find_spec
 
 import structlog
 
-from mailcrew.llm.json_mode import JsonMode
 from mailcrew.llm.local import cpus, models
 from mailcrew.llm.local.embedded import Embedded
 from mailcrew.llm.local.small import SmallModel
+from mailcrew.llm.providers.json_mode import JsonMode
 from mailcrew.records.config.models import Endpoint
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.protocols import LLM
 from mailcrew.system.extras import needing
-from mailcrew.workflow.text import count
+from mailcrew.text import count
 
 PREFIX = "local:"
 """Starts the model's name in every reply, and so marks it as free."""

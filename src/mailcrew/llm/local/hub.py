@@ -10,7 +10,7 @@ import structlog
 
 from mailcrew.records.errors import MailcrewError
 from mailcrew.system.extras import needing
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 with needing("local"):
     import huggingface_hub as hub

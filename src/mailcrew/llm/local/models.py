@@ -16,7 +16,7 @@ import structlog
 
 from mailcrew.records.errors import MailcrewError
 from mailcrew.system import durable
-from mailcrew.workflow.text import slug
+from mailcrew.text import slug
 
 DEFAULT = "unsloth/Qwen3.5-4B-GGUF/Qwen3.5-4B-Q4_K_M.gguf"
 FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -10,17 +10,17 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from mailcrew.llm import loose
-from mailcrew.llm.chat_draft import ChatDraft
-from mailcrew.llm.client import Call
-from mailcrew.llm.draft import Draft, Json
-from mailcrew.llm.openai import OpenAILLM
+from mailcrew.llm.providers import loose
+from mailcrew.llm.providers.chat_reply import ChatDraft
+from mailcrew.llm.providers.client import Call
+from mailcrew.llm.providers.openai import OpenAILLM
+from mailcrew.llm.providers.partial_reply import Draft, Json
 from mailcrew.records.config.models import Endpoint
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.stop import Stop
 from mailcrew.system import children
 from mailcrew.system.secrets import environment
-from mailcrew.workflow.text import line
+from mailcrew.text import line
 
 _LOAD_S = 600
 _LOG_PREFIX = re.compile(r"^[\d.]+ E ", re.MULTILINE)

@@ -10,17 +10,17 @@ from collections.abc import Sequence
 from itertools import chain, cycle
 from typing import Any, Literal
 
-from mailcrew.llm import loose
 from mailcrew.llm.history import call_id, repair
-from mailcrew.llm.json_mode import JsonMode, exactly
 from mailcrew.llm.local.attempt import Attempt, Step, read_attempt, tagged
+from mailcrew.llm.providers import loose
+from mailcrew.llm.providers.json_mode import JsonMode, exactly
 from mailcrew.records.chat import Reply, Request, ToolCall, Turn
 from mailcrew.records.errors import ModelError
 from mailcrew.records.protocols import LLM
 from mailcrew.records.stop import Stop
 from mailcrew.records.usage import Usage
 from mailcrew.system.resources import render
-from mailcrew.workflow.text import cut, line
+from mailcrew.text import cut, line
 
 MAX_STEPS = 10
 MAX_ITEMS = 3

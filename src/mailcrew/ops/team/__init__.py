@@ -1,7 +1,7 @@
 """Lays a team out, and runs its agents on this machine."""
 
 from mailcrew.ops.team.agents import config_files, start_agent, stop_agent
-from mailcrew.ops.team.layout import Layout, Plan, init, init_agent, shared_settings
+from mailcrew.ops.team.scaffold import Layout, Plan, init, init_agent, shared_settings
 from mailcrew.ops.team.supervisor import Supervisor
 from mailcrew.settings.workflows import shipped_workflows
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from mailcrew.checks.variables import values_read
 from mailcrew.records.errors import MailcrewError, Refused
 from mailcrew.records.workflow import Workflow
+from mailcrew.text import line
 from mailcrew.workflow.templates import declared
-from mailcrew.workflow.text import line
 
 _PROPOSED = {"setupCommand": "set-up command", "testCommand": "test command"}
 
@@ -28,8 +28,8 @@ def choose(flow: Workflow, given: dict[str, str | None], repository: str | None,
     wanted = [name for name in _PROPOSED if given[name] is None and name in read and not own.get(name)]
     if not (wanted and repository):
         return chosen
-    from mailcrew.project.detect import propose_for
-    from mailcrew.project.proposal import is_installed
+    from mailcrew.project.detect.commands import propose_for
+    from mailcrew.project.detect.proposal import is_installed
 
     place = f'under "buildSystem" in {file}'
     try:

@@ -5,7 +5,6 @@ from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from mailcrew.daemon.team.status_file import StatusFile
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.run import Run
@@ -13,9 +12,10 @@ from mailcrew.records.settings import Settings
 from mailcrew.store.runs import Store
 from mailcrew.system import clock
 from mailcrew.system.git import GitError, git
+from mailcrew.tasks.status_file import StatusFile
+from mailcrew.text import count, line
 from mailcrew.transports.folder import FolderTransport
 from mailcrew.workflow import mail
-from mailcrew.workflow.text import count, line
 
 _QUIET = timedelta(seconds=0.5)
 _QUIET_ON_A_NETWORK = timedelta(seconds=3)

@@ -16,8 +16,8 @@ from pydantic_core import from_json
 from mailcrew.records.base import Open, stamp
 from mailcrew.records.config.root import Config
 from mailcrew.system import clock, durable, secrets
+from mailcrew.text import line
 from mailcrew.transports.audit_files import audit_files
-from mailcrew.workflow.text import line
 
 log = structlog.get_logger()
 

@@ -17,9 +17,9 @@ from mailcrew.records.config.a2a import A2aConfig
 from mailcrew.records.errors import MailcrewError, Refused, Unavailable
 from mailcrew.records.message import Message
 from mailcrew.records.settings import Settings
+from mailcrew.text import line
 from mailcrew.transports.a2a import access, audit, peers, wire
 from mailcrew.transports.a2a.peers import Peer
-from mailcrew.workflow.text import line
 
 _DELIVERY_S = 300
 _TRY_AGAIN = (404, 408, 425, 429)

@@ -16,8 +16,8 @@ from a2a.utils.task import apply_history_length, validate_history_length, valida
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.transports.a2a import access, wire
 from mailcrew.transports.a2a.intake import Intake
-from mailcrew.transports.a2a.ledger import Subscription, Ticket
 from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.a2a.task_store import Subscription, Ticket
 
 T = TypeVar("T")
 

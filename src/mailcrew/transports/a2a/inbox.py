@@ -20,9 +20,9 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.message import MAX_MESSAGE_BYTES, Delivery, Message
 from mailcrew.records.team import agent_id
 from mailcrew.system import clock, durable
-from mailcrew.transports.letters import values
+from mailcrew.text import line
+from mailcrew.transports.mail_format import values
 from mailcrew.workflow import mail
-from mailcrew.workflow.text import line
 
 log = structlog.get_logger()
 

@@ -9,11 +9,11 @@ from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Message, Order
 from mailcrew.system import clock
-from mailcrew.transports import letters
+from mailcrew.transports import mail_format
 from mailcrew.transports.a2a import access, wire
 from mailcrew.transports.a2a.inbox import task_id
-from mailcrew.transports.a2a.ledger import Subscription, Ticket
 from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.a2a.task_store import Subscription, Ticket
 from mailcrew.transports.a2a.wire import Parcel
 from mailcrew.transports.folder import FolderTransport
 from mailcrew.workflow import mail
@@ -46,7 +46,7 @@ class Intake:
         return self._reception.receive(parcel.id, context, message, push)
 
     def answer(self, parcel: Parcel, ticket: Ticket) -> Ticket:
-        letters.check_size(2 * len(parcel.text.encode()))  # an order's text is escaped
+        mail_format.check_size(2 * len(parcel.text.encode()))  # an order's text is escaped
         files = [] if ticket.ended else parcel.files
         paths = [self._folder.attachment(self._attach(name, content)) for name, content in files]
         text = "\n".join([parcel.text, *(f"Attached: {path}" for path in paths)]).strip()

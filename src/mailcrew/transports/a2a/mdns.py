@@ -8,8 +8,8 @@ from zeroconf import InterfaceChoice, ServiceBrowser, ServiceInfo, ServiceStateC
 
 from mailcrew.records.config.root import Config
 from mailcrew.records.team import Member
+from mailcrew.text import slug
 from mailcrew.transports.a2a import access, peers
-from mailcrew.workflow.text import slug
 
 SERVICE = "_autonomous-agent._tcp.local."
 _ANY = ("0.0.0.0", "::")

@@ -13,11 +13,11 @@ from mailcrew.records.base import stamp
 from mailcrew.records.message import Delivery
 from mailcrew.records.settings import Settings
 from mailcrew.system import clock, secrets
+from mailcrew.text import cut
 from mailcrew.transports.a2a import access, inbox, peers
 from mailcrew.transports.a2a.card import card
 from mailcrew.transports.a2a.inbox import Inbox
 from mailcrew.transports.folder import FolderTransport
-from mailcrew.workflow.text import cut
 
 _LISTED = 100
 

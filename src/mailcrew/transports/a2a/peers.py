@@ -18,8 +18,8 @@ from mailcrew.records.errors import MailcrewError, Refused, Unavailable
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Member, Skill
 from mailcrew.system import secrets
+from mailcrew.text import line, slug
 from mailcrew.transports.a2a import access
-from mailcrew.workflow.text import line, slug
 
 if TYPE_CHECKING:
     import httpx

@@ -4,9 +4,9 @@ from datetime import datetime
 
 from mailcrew.records.message import Message, Outcome
 from mailcrew.records.run import Run
-from mailcrew.transports.a2a.ledger import State, Ticket, Turn
+from mailcrew.text import cut, line
+from mailcrew.transports.a2a.task_store import State, Ticket, Turn
 from mailcrew.workflow import mail, outbox
-from mailcrew.workflow.text import cut, line
 
 _KEPT_TURNS = 50
 _ENDINGS: dict[str, State] = {"done": "completed", "cancelled": "canceled"}

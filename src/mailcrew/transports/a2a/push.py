@@ -11,7 +11,7 @@ from mailcrew.records.errors import MailcrewError
 from mailcrew.records.settings import Settings
 from mailcrew.system import secrets
 from mailcrew.transports.a2a import peers, wire
-from mailcrew.transports.a2a.ledger import Ticket
+from mailcrew.transports.a2a.task_store import Ticket
 
 log = structlog.get_logger()
 

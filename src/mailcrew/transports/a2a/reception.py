@@ -13,11 +13,11 @@ from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Delivery, Message, Order
 from mailcrew.records.run import Run
 from mailcrew.system import clock
+from mailcrew.text import line
 from mailcrew.transports.a2a import access, progress
 from mailcrew.transports.a2a.inbox import Inbox, task_id
-from mailcrew.transports.a2a.ledger import Ledger, Subscription, Ticket, Turn
+from mailcrew.transports.a2a.task_store import Ledger, Subscription, Ticket, Turn
 from mailcrew.workflow import mail, outbox
-from mailcrew.workflow.text import line
 
 _CLIENT = "An A2A client"
 

@@ -21,13 +21,13 @@ from mailcrew.records.settings import Settings
 from mailcrew.records.team import Member
 from mailcrew.system import clock, durable, secrets
 from mailcrew.system.extras import needing
-from mailcrew.transports import letters
+from mailcrew.transports import mail_format
 from mailcrew.transports.a2a import access, inbox, peers
-from mailcrew.transports.a2a.courier import Courier
 from mailcrew.transports.a2a.directory import Directory
-from mailcrew.transports.a2a.ledger import Ledger
 from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.a2a.sender import Courier
 from mailcrew.transports.a2a.spool import Spool
+from mailcrew.transports.a2a.task_store import Ledger
 from mailcrew.transports.folder import FolderTransport
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class A2aTransport(Transport):
     def send(self, message: Message) -> None:
         if not self.reaches(message.to or ""):
             raise Refused(f"{message.to} has no A2A address. Give it a uri in teamMembers.")
-        letters.render(message)
+        mail_format.render(message)
         self._courier.send(message if message.id else message.model_copy(update={"id": uuid.uuid4().hex}))
 
     def reaches(self, address: str) -> bool:

@@ -16,14 +16,14 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.message import Message
 from mailcrew.records.team import agent_id
 from mailcrew.system import secrets
-from mailcrew.transports import letters
+from mailcrew.text import fenced, line
+from mailcrew.transports import mail_format
 from mailcrew.transports.a2a import progress
 from mailcrew.transports.a2a.inbox import payload_of, task_id
-from mailcrew.transports.a2a.ledger import Ticket, Turn
 from mailcrew.transports.a2a.reception import is_passing
-from mailcrew.transports.letters import values
+from mailcrew.transports.a2a.task_store import Ticket, Turn
+from mailcrew.transports.mail_format import values
 from mailcrew.workflow import mail
-from mailcrew.workflow.text import fenced, line
 
 _MOST_FILES = 100
 
@@ -75,7 +75,7 @@ def to_mail(parcel: Parcel, agent: str, known: Callable[[str], bool], now: datet
     """Without its attachments. Raises `Refused`."""
     ours = parcel.metadata.get("mailcrew")
     message = _from_anyone(parcel, agent, known, now) if ours is None else _from_peer(parcel, ours)
-    letters.render(message)
+    mail_format.render(message)
     return message
 
 

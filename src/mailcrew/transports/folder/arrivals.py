@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from mailcrew.transports.folder import files
-from mailcrew.transports.folder.files import Signature
+from mailcrew.transports.folder import mail_files
+from mailcrew.transports.folder.mail_files import Signature
 
 if TYPE_CHECKING:
     from mailcrew.transports.folder.watch import Change, Watch
@@ -127,7 +127,7 @@ class Arrivals:
 
     def _differs(self, name: str) -> bool:
         status = self._status(name)
-        if status and files.signature(status) == self._known.get(name):
+        if status and mail_files.signature(status) == self._known.get(name):
             del self._pending[name]
             return False
         return True
@@ -138,7 +138,7 @@ class Arrivals:
         if status is None:
             del self._pending[name]
             return None
-        signature = files.signature(status)
+        signature = mail_files.signature(status)
         if signature != pending.signature:
             # The file's own time counts only at first sight: it may come from another machine's clock.
             age = 0 if pending.signature else max(0, time.time() - status.st_ctime)
@@ -152,17 +152,19 @@ class Arrivals:
 
     def _whole_at(self, name: str, pending: _Pending, status: os.stat_result, now: float) -> float:
         path = self._mailbox / name
-        if not files.is_mail(path.name):
+        if not mail_files.is_mail(path.name):
             if pending.awaited and pending.since + PATIENCE > now:
-                text = f"{files.shown(str(path))} is not read: a task's name ends in .md or .txt."
+                text = f"{mail_files.shown(str(path))} is not read: a task's name ends in .md or .txt."
                 log.warning("mail_extension_unknown", text=text)
             pending.awaited = False
             return pending.since + PATIENCE
         patient = now < pending.since + PATIENCE
-        is_open = files.is_open_for_writing(path, status.st_dev)
+        is_open = mail_files.is_open_for_writing(path, status.st_dev)
         if is_open or (is_open is None and pending.writing and patient):
             if pending.awaited and not patient:
-                text = f"{files.shown(str(path))} is still open for writing. It is read once it is closed."
+                text = (
+                    f"{mail_files.shown(str(path))} is still open for writing. It is read once it is closed."
+                )
                 log.warning("mail_left_open", text=text)
             pending.awaited = patient
             return now + (SETTLE / 2 if patient else self._interval)
@@ -184,7 +186,7 @@ class Arrivals:
     def _note(self, change: "Change", path: Path) -> None:
         if change == "lost":
             self._watched = None
-        elif files.is_litter(path.name):
+        elif mail_files.is_litter(path.name):
             return
         else:
             with self._changed:
@@ -197,15 +199,15 @@ class Arrivals:
     def scan(self) -> None:
         found: dict[str, Signature | None] = {}
         for folder in self._folders:
-            for entry in files.entries(self._mailbox / folder):
+            for entry in mail_files.entries(self._mailbox / folder):
                 name = f"{folder}/{entry.name}"
-                if files.is_litter(entry.name):
+                if mail_files.is_litter(entry.name):
                     continue
                 try:
                     if entry.is_dir():
                         self._doubt_folder(name)
                     else:
-                        found[name] = files.signature(entry.stat())
+                        found[name] = mail_files.signature(entry.stat())
                 except OSError:
                     found[name] = None  # gone, or a broken link: `ready` finds out which
         with self._changed:
@@ -217,7 +219,7 @@ class Arrivals:
         if name in self._folders or name.endswith(("/archive", "/rejected")) or name in self._strange_folders:
             return
         self._strange_folders.add(name)
-        text = f"The folder {files.shown(str(self._mailbox / name))} is not read. Move its tasks up a level."
+        text = f"The folder {mail_files.shown(str(self._mailbox / name))} is not read. Move its tasks up a level."
         log.warning("mail_folder_unknown", text=text)
 
     def _ring_at(self, moment: float) -> None:

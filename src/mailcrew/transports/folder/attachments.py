@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mailcrew.records.errors import Refused
 from mailcrew.system import durable
-from mailcrew.transports.folder import files
+from mailcrew.transports.folder import mail_files
 
 MAX_BYTES = 50 * 1024 * 1024
 """Git hosts warn from here on, and one refused file would hold up all the mail behind it."""
@@ -25,7 +25,7 @@ def store(folder: Path, file: Path) -> str:
     plain = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff\\]|^[.\s]|\s$", "_", file.name)
     name = f"{hashlib.sha256(content).hexdigest()[:12]}/{plain}"
     if len(plain.encode()) > 200:
-        name = f"{name[:12]}/{files.tagged(plain, 'cut')}"
+        name = f"{name[:12]}/{mail_files.tagged(plain, 'cut')}"
     durable.write(folder / name, content)
     return name
 

@@ -13,10 +13,10 @@ from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import EVERYONE, Delivery
 from mailcrew.system import durable
-from mailcrew.transports.folder import files
+from mailcrew.transports.folder import mail_files
 from mailcrew.transports.folder.arrivals import Arrivals
 from mailcrew.transports.folder.broadcasts import ReadRecord
-from mailcrew.transports.folder.files import BROADCASTS, QUEUES, Signature
+from mailcrew.transports.folder.mail_files import BROADCASTS, QUEUES, Signature
 from mailcrew.workflow.mail import is_notice
 
 log = structlog.get_logger()
@@ -63,7 +63,7 @@ class Inbox:
         if self._read.begun or not self._config.mailbox.support_broadcast:
             return
         history = []
-        for entry in files.entries(self._mailbox / BROADCASTS):
+        for entry in mail_files.entries(self._mailbox / BROADCASTS):
             try:
                 history.append(self._load(f"{BROADCASTS}/{entry.name}")[0].key)
             except (Refused, FileNotFoundError):
@@ -103,7 +103,7 @@ class Inbox:
             self._reject(name, reason)
         else:
             above = self._control if folder == self._control else self._home
-            files.store(self._mailbox / name, self._mailbox / above / "archive")
+            mail_files.store(self._mailbox / name, self._mailbox / above / "archive")
             self._moved()
         self._look_again(name)  # which wakes the daemon, too: the next task has not been offered yet
 
@@ -143,8 +143,8 @@ class Inbox:
             self._early_broadcasts.append(name)
             return
         try:
-            if not files.is_mail(file):
-                raise Refused(files.WRONG_EXTENSION)
+            if not mail_files.is_mail(file):
+                raise Refused(mail_files.WRONG_EXTENSION)
             delivery, signature = self._load(name)
             if (delivery.message.kind == "control") != (folder == self._control):
                 raise Refused(f"Messages of type control, and no others, belong in {self._control}/.")
@@ -169,7 +169,7 @@ class Inbox:
             if entry in self._offered:
                 delivery, signature = (
                     self._offered[entry],
-                    files.signature((self._mailbox / entry.name).stat()),
+                    mail_files.signature((self._mailbox / entry.name).stat()),
                 )
             else:
                 delivery, signature = self._load(entry.name)
@@ -181,7 +181,7 @@ class Inbox:
         return None
 
     def _load(self, name: str) -> tuple[Delivery, Signature]:
-        delivery, signature = files.read(
+        delivery, signature = mail_files.read(
             self._mailbox, name, priorities=self._config.mailbox.support_priority
         )
         if name.startswith(f"{BROADCASTS}/"):
@@ -201,10 +201,10 @@ class Inbox:
         place = self._mailbox / name
         if not name.startswith(f"{BROADCASTS}/"):  # a broadcast is not ours to move
             try:
-                place = files.store(place, self._mailbox / self._home / "rejected")
-                durable.write(place.with_name(place.name + files.REASON), f"{reason}\n")
+                place = mail_files.store(place, self._mailbox / self._home / "rejected")
+                durable.write(place.with_name(place.name + mail_files.REASON), f"{reason}\n")
             except PermissionError as error:
                 reason += f" It could not be moved to rejected/ ({error.strerror})."
             self._moved()
-        where = files.shown(str(place))
+        where = mail_files.shown(str(place))
         log.warning("mail_set_aside", text=f"Set aside {where}: {reason}", file=where, reason=reason)

@@ -8,17 +8,19 @@ from typing import Literal
 
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Delivery, Message
-from mailcrew.transports.folder import files
+from mailcrew.transports.folder import mail_files
 
 Box = Literal["queue", "archive", "rejected", "control"]
 
 
 def mail_in(home: Path, box: Box) -> list[os.DirEntry[str]]:
     folders = _queues(home) if box == "queue" else [home / box]
-    found = (entry for folder in folders for entry in files.entries(folder) if not entry.is_dir())
+    found = (entry for folder in folders for entry in mail_files.entries(folder) if not entry.is_dir())
     if box == "rejected":
-        return [entry for entry in found if not (entry.name.endswith(files.REASON) or entry.name[0] == ".")]
-    return [entry for entry in found if files.is_mail(entry.name)]
+        return [
+            entry for entry in found if not (entry.name.endswith(mail_files.REASON) or entry.name[0] == ".")
+        ]
+    return [entry for entry in found if mail_files.is_mail(entry.name)]
 
 
 def list_box(home: Path, box: Box, limit: int | None, *, priorities: bool) -> list[Delivery]:
@@ -39,13 +41,15 @@ def strays(home: Path) -> list[Delivery]:
     """What lies among the waiting mail and will not be read, each with the reason as its warning."""
     queues, found = _queues(home), []
     ours = {*queues, home / "control", home / "archive", home / "rejected"}
-    for entry in (entry for folder in queues for entry in files.entries(folder)):
+    for entry in (entry for folder in queues for entry in mail_files.entries(folder)):
         path = Path(entry.path)
-        if path in ours or files.is_litter(entry.name):
+        if path in ours or mail_files.is_litter(entry.name):
             continue
-        if not entry.is_dir() and not files.is_mail(entry.name):
-            reason = files.WRONG_EXTENSION
-        elif entry.is_dir() and any(not files.is_litter(inner.name) for inner in files.entries(path)):
+        if not entry.is_dir() and not mail_files.is_mail(entry.name):
+            reason = mail_files.WRONG_EXTENSION
+        elif entry.is_dir() and any(
+            not mail_files.is_litter(inner.name) for inner in mail_files.entries(path)
+        ):
             reason = "This folder is not read. Move its tasks up a level."
         else:
             continue
@@ -55,12 +59,14 @@ def strays(home: Path) -> list[Delivery]:
 
 
 def _queues(home: Path) -> list[Path]:
-    return [home, *(home / queue for queue in files.QUEUES.values())]
+    return [home, *(home / queue for queue in mail_files.QUEUES.values())]
 
 
 def _by_name(mailbox: Path, path: Path, modified: float, reasons: list[str]) -> Delivery:
-    name = files.shown(str(path.relative_to(mailbox)))
-    message = Message(date=datetime.fromtimestamp(modified, UTC), subject=files.shown(path.name), body="")
+    name = mail_files.shown(str(path.relative_to(mailbox)))
+    message = Message(
+        date=datetime.fromtimestamp(modified, UTC), subject=mail_files.shown(path.name), body=""
+    )
     return Delivery(transport="folder", key=name, message=message, name=name, warnings=reasons)
 
 
@@ -69,9 +75,9 @@ def _look(mailbox: Path, path: Path, modified: float, priorities: bool) -> Deliv
     reasons = []
     if path.parent.name == "rejected":
         with suppress(OSError):  # a person put the file there
-            reasons.append(path.with_name(path.name + files.REASON).read_text(errors="replace").strip())
+            reasons.append(path.with_name(path.name + mail_files.REASON).read_text(errors="replace").strip())
     try:
-        delivery = files.read(mailbox, name, priorities=priorities)[0]
+        delivery = mail_files.read(mailbox, name, priorities=priorities)[0]
     except Refused as refusal:
         return _by_name(mailbox, path, modified, reasons or [str(refusal)])
     delivery.warnings[:0] = reasons

@@ -7,7 +7,7 @@ import structlog
 from pydantic import ValidationError
 
 from mailcrew.records.team import Presence
-from mailcrew.transports.folder import files
+from mailcrew.transports.folder import mail_files
 
 log = structlog.get_logger()
 
@@ -40,7 +40,9 @@ def _read(path: Path) -> Presence | None:
 
 def read_all(mailbox: Path) -> list[Presence]:
     """The latest record of each agent."""
-    paths = (Path(entry.path) for entry in files.entries(mailbox / FOLDER) if entry.name.endswith(".json"))
+    paths = (
+        Path(entry.path) for entry in mail_files.entries(mailbox / FOLDER) if entry.name.endswith(".json")
+    )
     found = sorted(
         filter(None, map(_read, paths)), key=lambda each: (each.agent, each.seen_at, -each.renew_ms)
     )

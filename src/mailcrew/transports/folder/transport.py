@@ -16,11 +16,11 @@ from mailcrew.records.message import EVERYONE, Delivery, Message
 from mailcrew.records.protocols import Transport
 from mailcrew.records.team import Member, Presence
 from mailcrew.system import durable
-from mailcrew.transports import letters
-from mailcrew.transports.folder import attachments, files, presences
-from mailcrew.transports.folder.files import BROADCASTS, QUEUES
+from mailcrew.transports import mail_format
+from mailcrew.transports.folder import attachments, mail_files, presences
 from mailcrew.transports.folder.inbox import Inbox
 from mailcrew.transports.folder.listing import Box, list_box, mail_in, strays
+from mailcrew.transports.folder.mail_files import BROADCASTS, QUEUES
 
 if TYPE_CHECKING:
     from mailcrew.transports.folder.git.sync import GitSync
@@ -90,7 +90,7 @@ class FolderTransport(Transport):
 
     def send(self, message: Message) -> None:
         folder = self._folder_for(message)
-        text, name = letters.render(message), letters.file_name(message)
+        text, name = mail_format.render(message), mail_format.file_name(message)
         self.make()
         with self._present(own=False):
             # In the order in which a file moves, so that one on its way is not missed.
@@ -120,7 +120,7 @@ class FolderTransport(Transport):
 
     def addresses(self) -> list[str]:
         """All who have an inbox."""
-        names = (entry.name for entry in files.entries(self._mailbox) if entry.is_dir())
+        names = (entry.name for entry in mail_files.entries(self._mailbox) if entry.is_dir())
         found = (name[3:] for name in names if name.startswith("to_") and name != BROADCASTS)
         return sorted(filter(_ADDRESS.fullmatch, found))
 

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pydantic import Field, ValidationError
 
 from mailcrew.records.base import Record
-from mailcrew.transports.nats import parcels
+from mailcrew.transports.nats import envelopes
+from mailcrew.transports.nats.envelopes import Parcel
 from mailcrew.transports.nats.link import Link
-from mailcrew.transports.nats.parcels import Parcel
 
 MOST_DEATHS = 3
 
@@ -61,7 +61,7 @@ class Claims:
             before, revision = self._read(token)
             after = decide(before)
             if after is before or link.put(
-                link.names.claims, token, parcels.pack(link, after), over=revision
+                link.names.claims, token, envelopes.pack(link, after), over=revision
             ):
                 return after
 
@@ -70,6 +70,6 @@ class Claims:
         if entry is None:
             return None, 0
         try:
-            return Claim.model_validate_json(parcels.unpack(self._link, entry.data)), entry.revision
+            return Claim.model_validate_json(envelopes.unpack(self._link, entry.data)), entry.revision
         except ValidationError:  # an operator has deleted the key
             return None, entry.revision

@@ -15,11 +15,11 @@ from mailcrew.records.errors import Superseded, Unavailable
 from mailcrew.records.message import Delivery
 from mailcrew.records.run import Run
 from mailcrew.system import secrets
-from mailcrew.transports.nats import orders, parcels
+from mailcrew.transports.nats import envelopes, orders
 from mailcrew.transports.nats.claims import Claim
+from mailcrew.transports.nats.envelopes import Parcel
 from mailcrew.transports.nats.link import Entry
 from mailcrew.transports.nats.names import DIRECT
-from mailcrew.transports.nats.parcels import Parcel
 from mailcrew.transports.nats.queues import Queues, lane_of, token_of
 from mailcrew.workflow import mail
 
@@ -259,7 +259,7 @@ class Inbox:
             self._own_task()  # finds the entry out of place, and moves it
 
     def _offer(self, entry: Entry, claim: Claim) -> Offer:
-        parcel = parcels.read(self._queues.link, entry)
+        parcel = envelopes.read(self._queues.link, entry)
         delivery = delivery_for(entry, parcel, claim)
         delivery.warnings += self._queues.unwrap(parcel)
         return Offer(entry, delivery, [] if lane_of(entry) == DIRECT else self._orders(delivery, claim))

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Message, Order
-from mailcrew.transports.nats import parcels
+from mailcrew.transports.nats import envelopes
+from mailcrew.transports.nats.envelopes import Parcel
 from mailcrew.transports.nats.link import Link
 from mailcrew.transports.nats.names import digest
-from mailcrew.transports.nats.parcels import Parcel
 from mailcrew.workflow import admission, mail
 
 
@@ -19,7 +19,7 @@ def keep(link: Link, parcel: Parcel) -> None:
     # A number is a run, which means something only to the agent that is addressed.
     if order and order.action in ("cancel", "tell") and order.task and not order.task.isdigit():
         key = f"{_folder(order.task)}.{digest(order.id.encode())}"
-        link.put(link.names.claims, key, parcels.pack(link, parcel))
+        link.put(link.names.claims, key, envelopes.pack(link, parcel))
 
 
 def awaiting(link: Link, task: Message, *, moved: bool) -> list[Order]:
@@ -35,7 +35,7 @@ def awaiting(link: Link, task: Message, *, moved: bool) -> list[Order]:
 
 def _kept(link: Link, reference: str) -> list[Order]:
     entries = link.scan(link.names.claims, f"{_folder(reference)}.*")
-    return [order for entry in entries if (order := _order(parcels.read(link, entry).message))]
+    return [order for entry in entries if (order := _order(envelopes.read(link, entry).message))]
 
 
 def _folder(reference: str) -> str:

@@ -12,11 +12,11 @@ import structlog
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import EVERYONE, Message
 from mailcrew.transports.folder import FolderTransport
-from mailcrew.transports.nats import orders, parcels
+from mailcrew.transports.nats import envelopes, orders
 from mailcrew.transports.nats.claims import Claim, Claims
+from mailcrew.transports.nats.envelopes import Parcel
 from mailcrew.transports.nats.link import Entry, Link
 from mailcrew.transports.nats.names import DIRECT, POOL, digest, word
-from mailcrew.transports.nats.parcels import Parcel
 from mailcrew.transports.nats.roster import Roster
 from mailcrew.workflow import mail
 
@@ -43,10 +43,10 @@ class Queues:
         self.link.delete(self.link.names.mail, entry)
 
     def wrap(self, message: Message) -> Parcel:
-        return parcels.wrap(self.link, self._folder, message)
+        return envelopes.wrap(self.link, self._folder, message)
 
     def unwrap(self, parcel: Parcel) -> list[str]:
-        return parcels.unwrap(self.link, self._folder, self._mailbox, parcel)
+        return envelopes.unwrap(self.link, self._folder, self._mailbox, parcel)
 
     def post(self, parcel: Parcel) -> None:
         message, to = parcel.message, parcel.message.to or ""
@@ -67,7 +67,7 @@ class Queues:
             self._folder.send(message)
             return
         personal = notice or to == EVERYONE or (message.kind == "oob" and not to.startswith(POOL))
-        data, token = parcels.pack(self.link, parcel), digest(f"{to} {message.id}".encode())
+        data, token = envelopes.pack(self.link, parcel), digest(f"{to} {message.id}".encode())
         for reader in readers:
             self._put(reader, DIRECT if personal else message.priority, token, 0, data)
 

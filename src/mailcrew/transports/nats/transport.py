@@ -13,12 +13,12 @@ from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Member, Presence
 from mailcrew.store.lock import AlreadyRunning
-from mailcrew.transports import letters
+from mailcrew.transports import mail_format
 from mailcrew.transports.folder import FolderTransport
-from mailcrew.transports.nats import parcels
+from mailcrew.transports.nats import envelopes
 from mailcrew.transports.nats.claims import Claim
+from mailcrew.transports.nats.failover import Keeper
 from mailcrew.transports.nats.inbox import NAME, Inbox, delivery_for
-from mailcrew.transports.nats.keeper import Keeper
 from mailcrew.transports.nats.link import Link
 from mailcrew.transports.nats.names import DIRECT, POOL, word
 from mailcrew.transports.nats.queues import Queues, token_of
@@ -74,7 +74,7 @@ class NatsTransport(Transport):
         self._started().follow(run)
 
     def send(self, message: Message) -> None:
-        letters.render(message)  # the same limit as on the folder
+        mail_format.render(message)  # the same limit as on the folder
         named = message.model_copy(update={"id": message.id or uuid.uuid4().hex})
         self._queues.post(self._queues.wrap(named))
         if self._keeper and message.to and message.to.startswith(POOL):
@@ -138,7 +138,7 @@ class NatsTransport(Transport):
             for entry in islice(entries, limit if limit >= 0 else None):
                 claim = queues.claims.read(token_of(entry)) or Claim()
                 if not claim.begun:
-                    found[entry.key] = delivery_for(entry, parcels.read(self._link, entry), claim)
+                    found[entry.key] = delivery_for(entry, envelopes.read(self._link, entry), claim)
         return list(found.values())
 
     def announce(self, presence: Presence) -> None:

@@ -12,12 +12,12 @@ from mailcrew.ops import mailbox, sending
 from mailcrew.ops.views import Mail, masked
 from mailcrew.records.base import Priority, Record
 from mailcrew.records.errors import Refused
-from mailcrew.transports.post import Post
+from mailcrew.text import line
+from mailcrew.transports.router import Post
 from mailcrew.web.errors import NotFound
 from mailcrew.web.markup import Element, markdown
 from mailcrew.web.routes import TheTeam
 from mailcrew.workflow.admission import task_id_for
-from mailcrew.workflow.text import line
 
 router = APIRouter(tags=["mail"])
 

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Query
 
 from mailcrew.ops.views import masked
 from mailcrew.records.settings import Settings
+from mailcrew.text import line
 from mailcrew.transports import a2a
 from mailcrew.web.errors import NotFound
 from mailcrew.web.routes import TheTeam
 from mailcrew.web.team import Team
-from mailcrew.workflow.text import line
 
 router = APIRouter(tags=["a2a"])
 

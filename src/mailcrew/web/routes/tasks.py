@@ -8,7 +8,7 @@ from mailcrew.ops import control, detail, tasks
 from mailcrew.ops.views import Conversation, Patch, Receipt, Task
 from mailcrew.web.requests import Body
 from mailcrew.web.routes import TheTeam
-from mailcrew.web.story import Story, story
+from mailcrew.web.task_view import Story, story
 
 router = APIRouter(tags=["tasks"])
 

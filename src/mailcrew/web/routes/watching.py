@@ -5,8 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 
+from mailcrew.diagram import manifest_graph
+from mailcrew.ops.views import masked
 from mailcrew.records.base import Record
-from mailcrew.web import backlog, changes, files, logs, overview
+from mailcrew.web import changes, editable, logs, overview
 from mailcrew.web.routes import TheTeam
 from mailcrew.web.spend import Day, Spending
 
@@ -24,7 +26,7 @@ class About(Record):
     roles: list[str]
     """Those that have work in these workflows."""
     can_add_agents: bool
-    broken: list[files.Listed]
+    broken: list[editable.Listed]
     """Files with errors, whose agents are missing from `agents`."""
 
 
@@ -43,7 +45,7 @@ def get_team(team: TheTeam) -> About:
         workflows={flow.id: flow.name or flow.id for flow in flows},
         roles=list(dict.fromkeys(state.role for state in working if state.role)),
         can_add_agents=team.has_room(),
-        broken=files.broken(team),
+        broken=editable.broken(team),
     )
 
 
@@ -60,8 +62,8 @@ def get_spend(team: TheTeam, request: Request) -> list[Day]:
 
 
 @router.get("/manifests")
-def list_manifests(team: TheTeam) -> list[backlog.Backlog]:
-    return backlog.backlogs(team.agents())
+def list_manifests(team: TheTeam) -> list[manifest_graph.Backlog]:
+    return [masked(each) for each in manifest_graph.backlogs(team.agents())]
 
 
 @router.get("/logs")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import structlog
 
-from mailcrew.transports.folder import attachments, files, presences
+from mailcrew.transports.folder import attachments, mail_files, presences
 from mailcrew.transports.folder.arrivals import SETTLE
 from mailcrew.transports.folder.git.clone import Blob, Change, Clone
 
@@ -72,12 +72,12 @@ def replay(clone: Clone, head: str | None, remote: str, home: str) -> str:
 def beside(path: str, blob: Blob) -> str:
     """Where the second version of a file goes. It keeps its extension, so mail is still delivered."""
     place = PurePosixPath(path)
-    return str(place.with_name(files.tagged(place.name, f"conflict_{blob.id[:8]}")))
+    return str(place.with_name(mail_files.tagged(place.name, f"conflict_{blob.id[:8]}")))
 
 
 def report_conflict(path: str, outcome: str) -> None:
-    text = f"{files.shown(path)} was changed both here and on the remote. {outcome}"
-    log.warning("git_conflict", text=text, file=files.shown(path))
+    text = f"{mail_files.shown(path)} was changed both here and on the remote. {outcome}"
+    log.warning("git_conflict", text=text, file=mail_files.shown(path))
 
 
 def _keep_both(path: str, ours: Change, theirs: Change, *, ours_stays: bool) -> dict[str, Blob | None]:
@@ -86,7 +86,7 @@ def _keep_both(path: str, ours: Change, theirs: Change, *, ours_stays: bool) -> 
         report_conflict(path, "One side removed it; the changed version is kept.")
         return {path: ours.after} if ours.after else {}
     first, second = (ours.after, theirs.after) if ours_stays else (theirs.after, ours.after)
-    report_conflict(path, f"Both are kept: the other is {files.shown(beside(path, second))}.")
+    report_conflict(path, f"Both are kept: the other is {mail_files.shown(beside(path, second))}.")
     return {path: first, beside(path, second): second}
 
 
@@ -136,7 +136,7 @@ def _travels(clone: Clone, path: str) -> bool:
     parts = path.removeprefix(clone.mailbox if in_mailbox else clone.attachments).split("/")[1:]
     if not parts or any(part[:1] in ("", ".") for part in parts):
         return False
-    if in_mailbox and (parts[0] == presences.FOLDER or files.is_litter(parts[-1])):
+    if in_mailbox and (parts[0] == presences.FOLDER or mail_files.is_litter(parts[-1])):
         return False
     file = clone.top / path
     try:
@@ -154,7 +154,7 @@ def _is_whole(clone: Clone, path: str) -> bool:
     try:
         status = file.lstat()
         time.sleep(min(SETTLE, max(0, status.st_mtime + SETTLE - time.time())))
-        rested = files.signature(file.lstat()) == files.signature(status)
+        rested = mail_files.signature(file.lstat()) == mail_files.signature(status)
     except (FileNotFoundError, NotADirectoryError):
         return True
-    return rested and not files.is_open_for_writing(file, status.st_dev)
+    return rested and not mail_files.is_open_for_writing(file, status.st_dev)

@@ -17,11 +17,11 @@ from mailcrew.records.stop import Stop
 from mailcrew.records.team import Presence
 from mailcrew.system import clock
 from mailcrew.system.git import GitError
+from mailcrew.text import line
 from mailcrew.transports.audit_files import audit_files
-from mailcrew.transports.folder.git import beacons, commits, worktree
+from mailcrew.transports.folder.git import commits, presence_refs, worktree
 from mailcrew.transports.folder.git.clone import Clone
 from mailcrew.transports.folder.git.trim import trim_archive
-from mailcrew.workflow.text import line
 
 log = structlog.get_logger()
 
@@ -176,7 +176,7 @@ class GitSync:
         self._published = None  # a push that fails may have landed all the same
         try:
             with self._clone.locked(self._stop):
-                beacons.publish(self._clone, presence, self._stop, self._timeout_ms())
+                presence_refs.publish(self._clone, presence, self._stop, self._timeout_ms())
             self._presence_refused, self._published = False, presence.seen_at
             with self._changed:
                 if self._presence is presence:  # only now, or `close` would cut this push short
@@ -222,7 +222,7 @@ class GitSync:
         # Patterns, because naming a branch that a new remote does not have yet is an error.
         refspecs = (
             f"+refs/heads/{branch}*:refs/remotes/origin/{branch}*",
-            f"+{beacons.REFS}/*:{beacons.REFS}/*",
+            f"+{presence_refs.REFS}/*:{presence_refs.REFS}/*",
         )
         self._remote("fetch", "--quiet", "--prune", "--no-tags", "--no-write-fetch-head", "origin", *refspecs)
         remote, head = clone.commit_of(f"refs/remotes/origin/{branch}"), clone.commit_of("HEAD")
@@ -234,7 +234,7 @@ class GitSync:
         return remote, new
 
     def _keep_house(self) -> None:
-        beacons.collect(self._clone, self._config.agent.check_interval_ms, self._others)
+        presence_refs.collect(self._clone, self._config.agent.check_interval_ms, self._others)
         self._notice_twin()
         mailbox = self._config.mailbox
         if self._syncs % _SYNCS_PER_TRIM == 0 and mailbox.auto_commit and mailbox.keep_archived:

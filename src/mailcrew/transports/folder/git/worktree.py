@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mailcrew.system import durable
-from mailcrew.transports.folder import files
+from mailcrew.transports.folder import mail_files
 from mailcrew.transports.folder.git.clone import Blob, Change, Clone
 from mailcrew.transports.folder.git.commits import beside, report_conflict
 
@@ -77,22 +77,24 @@ def _turn(clone: Clone, path: str, change: Change) -> int:
     in_mailbox = path.startswith(f"{clone.mailbox}/")
     if change.after is None:
         return (
-            4 if in_mailbox and files.is_mail(path) and change.before and change.before.mode != _LINK else 0
+            4
+            if in_mailbox and mail_files.is_mail(path) and change.before and change.before.mode != _LINK
+            else 0
         )
     return 1 if not in_mailbox else 2 if "/priority/" in path else 3
 
 
-def _blobs_on_disk(clone: Clone, changes: dict[str, Change]) -> dict[str, tuple[str, files.Signature]]:
+def _blobs_on_disk(clone: Clone, changes: dict[str, Change]) -> dict[str, tuple[str, mail_files.Signature]]:
     found = {}
     for path in changes:
         with suppress(FileNotFoundError, NotADirectoryError):
             if (clone.top / path).is_file() and not (clone.top / path).is_symlink():
-                found[path] = files.signature((clone.top / path).stat())
+                found[path] = mail_files.signature((clone.top / path).stat())
     hashes = clone.hashes(list(found))
     return {path: (blob, found[path]) for path, blob in zip(found, hashes, strict=True)}
 
 
-def _place(clone: Clone, path: str, change: Change, seen: tuple[str, files.Signature] | None) -> None:
+def _place(clone: Clone, path: str, change: Change, seen: tuple[str, mail_files.Signature] | None) -> None:
     target, unpacked = clone.top / path, _staging(clone) / "files" / path
     if change.after and not os.path.lexists(unpacked):
         return  # placed before a crash
@@ -110,18 +112,18 @@ def _place(clone: Clone, path: str, change: Change, seen: tuple[str, files.Signa
         durable.move(unpacked, target)
     elif is_mail:
         durable.move(unpacked, clone.top / beside(path, change.after))
-        report_conflict(path, f"Both are kept: the other is {files.shown(beside(path, change.after))}.")
+        report_conflict(path, f"Both are kept: the other is {mail_files.shown(beside(path, change.after))}.")
     else:
         report_conflict(path, "Your copy is left as it is, and git diff shows how it differs from theirs.")
 
 
-def _holds(target: Path, seen: tuple[str, files.Signature] | None, blob: Blob | None) -> bool:
+def _holds(target: Path, seen: tuple[str, mail_files.Signature] | None, blob: Blob | None) -> bool:
     if blob and blob.mode == _LINK:
         return target.is_symlink() and _link_id(target, len(blob.id)) == blob.id
     if blob is None or seen is None:
         return False
     try:
-        return seen == (blob.id, files.signature(target.lstat()))
+        return seen == (blob.id, mail_files.signature(target.lstat()))
     except FileNotFoundError:
         return False
 
@@ -137,6 +139,6 @@ def _drop_empty_folders(clone: Clone, removed: Path) -> None:
     if removed.is_relative_to(clone.top / clone.mailbox):
         return
     for folder in removed.parents:
-        if folder in (clone.top, clone.top / clone.attachments) or files.entries(folder):
+        if folder in (clone.top, clone.top / clone.attachments) or mail_files.entries(folder):
             return
         folder.rmdir()

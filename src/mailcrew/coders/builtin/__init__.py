@@ -1,0 +1,1 @@
+"""The coder that runs the model's loop itself."""

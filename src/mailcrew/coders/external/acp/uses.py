@@ -1,0 +1,96 @@
+"""A tool call as an ACP agent describes it: whose tool it is, whether it may run, and how it ended."""
+
+import re
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from acp.schema import ToolCall, ToolCallUpdate
+
+from mailcrew.coders.external.acp.lending import SERVER
+from mailcrew.coders.external.session import first_refusal, remark
+from mailcrew.coders.permissions.policy import Policy
+from mailcrew.llm.providers import loose
+from mailcrew.records.work import Output
+
+# Each agent has its own way to put a server's name on a tool's.
+_LENT = re.compile(rf"(?:mcp[_.]{{1,2}})?{SERVER}[-_./]{{1,2}}([\w-]+)|([\w-]+) \({SERVER} MCP Server\)")
+_PATH_KEYS = ("path", "file_path", "filePath", "filepath", "fileName")
+
+
+@dataclass
+class Use:
+    """Built up from the agent's updates, each of which holds only what has changed."""
+
+    id: str
+    title: str = ""
+    kind: str = "other"
+    lent: str | None = None
+    """Our name for the tool, if it is ours."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)
+    text: str = ""
+    exit_code: int | None = None
+    asked: bool = False
+
+    def update(self, news: ToolCall | ToolCallUpdate, ours: Collection[str]) -> None:
+        if not self.title:
+            self.title = news.name or news.title or ""
+            match = _LENT.fullmatch(self.title)
+            self.lent = next((name for name in match.groups() if name in ours), None) if match else None
+        self.kind = news.kind or self.kind
+        self.arguments = loose.mapping(news.raw_input) or self.arguments
+        parts = [part.model_dump() for part in news.content or ()]
+        named = [*(place.path for place in news.locations or ()), *(part.get("path") for part in parts)]
+        named += map(self.arguments.get, _PATH_KEYS)
+        self.paths = list(dict.fromkeys([*self.paths, *filter(None, map(loose.string, named))]))
+        output = loose.mapping(news.raw_output)
+        shown = "\n".join(loose.string(loose.mapping(part.get("content")).get("text")) for part in parts)
+        told = next(filter(loose.string, map(output.get, ("content", "output", "message", "error"))), "")
+        self.text = shown.strip() or told or self.text
+        places = [output, loose.mapping(output.get("metadata")), *loose.mappings(output.get("contents"))]
+        codes = (place.get(key) for place in places for key in ("exit_code", "exitCode", "exit"))
+        self.exit_code = next((code for code in codes if isinstance(code, int)), self.exit_code)
+
+    @property
+    def name(self) -> str:
+        return self.lent or self.kind
+
+    @property
+    def is_ours(self) -> bool:
+        """A title alone proves nothing, as the model may write it: the agent's own tools have a kind."""
+        return self.lent is not None and self.kind == "other"
+
+    @property
+    def command(self) -> str | None:
+        given = self.arguments.get("command")
+        return shlex.join(map(str, given)) if isinstance(given, list) else loose.string(given) or None
+
+    @property
+    def output(self) -> Output | None:
+        """None unless the agent's own shell reported an exit code."""
+        if self.kind != "execute" or self.exit_code is None:
+            return None
+        return Output(exit_code=self.exit_code, stdout=self.text)
+
+    def refusal(self, policy: Policy) -> str | None:
+        paths: list[str | None] = [*self.paths] or [None]
+        match self.kind:
+            case "execute":
+                return policy.shell(self.command)
+            case "read":
+                return first_refusal(policy.tool("read_file"), *map(policy.read, paths))
+            case "search":
+                return first_refusal(policy.tool("search"), *map(policy.read, self.paths or ["."]))
+            case "edit" | "delete" | "move":
+                return first_refusal(
+                    policy.tool("write_file"), policy.tool("edit_file"), *map(policy.write, paths)
+                )
+            case "fetch":
+                return policy.url()
+            case "think":
+                return None
+            case "other":
+                return first_refusal(policy.tool(self.title), policy.mcp())
+        return remark("unknown_kind")

@@ -1,0 +1,194 @@
+"""A model's tools, built from a brief. Their schemas travel in every request, so they are short."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_core import from_json
+
+from mailcrew.coders.permissions.policy import Access, Policy, resolve
+from mailcrew.coders.prompting import note
+from mailcrew.coders.tools import text_files
+from mailcrew.coders.tools.search import search
+from mailcrew.records.base import Record
+from mailcrew.records.change import ReviewVerdict
+from mailcrew.records.chat import ToolSpec
+from mailcrew.records.errors import Refused
+from mailcrew.records.stop import Stop
+from mailcrew.records.work import Brief, Finish, Output, Tool, recording_a_stop
+from mailcrew.text import cut
+
+OUTPUT_LIMIT = 24_000
+"""Characters in one tool result."""
+LONGEST_COMMAND_MS = 1_800_000
+MAX_COMMAND_BYTES = 120_000
+"""Linux takes no longer argument than 128 KiB."""
+
+_A = TypeVar("_A", bound=Record)
+_TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
+
+
+class _Command(Record):
+    command: str = Field(min_length=1)
+    timeout: float = Field(0, ge=0, allow_inf_nan=False)
+
+
+class _Read(Record):
+    path: str = Field(min_length=1)
+    offset: int = Field(1, ge=0)
+    limit: int = Field(0, ge=0)
+
+
+class _Write(Record):
+    path: str = Field(min_length=1)
+    content: str
+
+
+class _Edit(Record):
+    path: str = Field(min_length=1)
+    old: str
+    new: str
+    all: bool = False
+
+
+class _Search(Record):
+    pattern: str
+    path: str = "."
+
+
+class _Finish(Record):
+    status: Literal["done", "blocked", "failed"]
+    summary: str = Field(min_length=1)
+    outputs: dict[str, Any] = Field(default_factory=dict)
+    verdict: ReviewVerdict | None = None
+    commit_message: str = ""
+
+    @field_validator("verdict", mode="before")
+    @classmethod
+    def _blank_is_none(cls, value: object) -> object:
+        return value.strip().lower() or None if isinstance(value, str) else value
+
+    @field_validator("status", "summary", "commit_message", mode="before")
+    @classmethod
+    def _trimmed(cls, value: object) -> object:
+        return value.strip() if isinstance(value, str) else value
+
+    @field_validator("outputs", mode="before")
+    @classmethod
+    def _unquoted(cls, value: object) -> object:
+        """Many models send a nested object as a string."""
+        return from_json(value or "{}", allow_inf_nan=False) if isinstance(value, str) else value
+
+
+def finish_tool(accept: Callable[[Finish], object], *, review: bool = False, commits: bool = False) -> Tool:
+    """`accept` gets each well-formed finish, and may raise `Refused` to turn it down."""
+
+    def finish(given: _Finish) -> str:
+        if review and given.status == "done" and given.verdict is None:
+            raise Refused(note("finish_without_verdict"))
+        if given.status != "done" and given.verdict == "approve":
+            given.verdict = None  # a review that was not completed approves nothing
+        accept(Finish(**dict(given)))
+        return "Recorded."
+
+    status = {"type": "string", "enum": ["done", "blocked", "failed"]}
+    properties: dict[str, object] = {"status": status, "summary": _TEXT, "outputs": {"type": "object"}}
+    if review:
+        properties["verdict"] = {"type": "string", "enum": ["approve", "reject"]}
+    if commits:
+        properties["commitMessage"] = _TEXT
+    return _tool("finish", "End the work item.", _Finish, finish, **properties)
+
+
+def lent_tools(brief: Brief, cwd: Path) -> list[Tool]:
+    """Those of the daemon's tools that the permissions and the state let the model have."""
+    policy = Policy(brief, cwd)
+    return [tool for tool in brief.tools if not policy.custom_tool(tool.spec.name)]
+
+
+def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -> list[Tool]:
+    """The shell and the file tools, less the restricted ones. Each call is checked against the policy."""
+    policy = Policy(brief, cwd)
+
+    def place(path: str, *accesses: Access) -> Path:
+        for access in accesses:
+            if refusal := policy.read(path) if access == "read" else policy.write(path):
+                raise Refused(refusal)
+        return resolve(path, cwd)
+
+    def shell(given: _Command) -> str:
+        if len(given.command.encode()) > MAX_COMMAND_BYTES:
+            raise Refused(f"A command may have {MAX_COMMAND_BYTES:,} bytes. Put long text in a file.")
+        if refusal := policy.shell(given.command):
+            raise Refused(refusal)
+        asked_ms = int(min(given.timeout * 1000, max(LONGEST_COMMAND_MS, brief.timeout_ms)))
+        timeout_ms = asked_ms or brief.timeout_ms
+        script = f"exec {_interpreter()} -c -- {shlex.quote(given.command)}"
+        with recording_a_stop(given.command, brief.ran):
+            output = brief.shell.run(script, cwd, stop, timeout_ms=timeout_ms)
+        brief.ran(given.command, output)
+        return _outcome(output, timeout_ms, limit)
+
+    def read(given: _Read) -> str:
+        return text_files.read(place(given.path, "read"), max(1, given.offset), given.limit, limit)
+
+    def write(given: _Write) -> str:
+        return text_files.write(place(given.path, "write"), given.content)
+
+    def edit(given: _Edit) -> str:
+        return text_files.edit(place(given.path, "write", "read"), given.old, given.new, given.all)
+
+    def find(given: _Search) -> str:
+        return search(given.pattern, place(given.path or ".", "read"), policy, stop, limit)
+
+    run = "Run bash in the project folder. No stdin; no cd or process outlives the call. timeout: seconds."
+    swap = "Replace the exact text old, which must occur once unless all."
+    tools = [
+        _tool("shell", run, _Command, shell, command=_TEXT, timeout=_NUMBER),
+        _tool("read_file", "Read lines of a file.", _Read, read, path=_TEXT, offset=_NUMBER, limit=_NUMBER),
+        _tool("write_file", "Create or replace a file.", _Write, write, path=_TEXT, content=_TEXT),
+        _tool("edit_file", swap, _Edit, edit, path=_TEXT, old=_TEXT, new=_TEXT, all={"type": "boolean"}),
+        _tool("search", "Find a regex in files.", _Search, find, pattern=_TEXT, path=_TEXT),
+    ]
+    return [tool for tool in tools if not policy.tool(tool.spec.name)]
+
+
+@cache
+def _interpreter() -> str:
+    """Models write bash and the allowlist reads it, but the `Shell` is /bin/sh."""
+    return shutil.which("bash", path=f"{os.defpath}:/usr/local/bin:/run/current-system/sw/bin") or "/bin/sh"
+
+
+def _outcome(output: Output, timeout_ms: int, limit: int) -> str:
+    text = cut(output.text, limit)
+    if output.timed_out:
+        raise Refused(f"The command timed out after {timeout_ms / 1000:g} s and was ended.\n{text}".rstrip())
+    code = output.exit_code
+    head = f"exit {code}" if code >= 0 else f"exit {128 - code} (signal {-code})"
+    return f"{head}\n{text}".rstrip()
+
+
+def _tool(
+    name: str, description: str, shape: type[_A], act: Callable[[_A], str], **properties: object
+) -> Tool:
+    def call(arguments: dict[str, Any]) -> str:
+        try:
+            given = shape.model_validate(
+                {key: value for key, value in arguments.items() if key in properties and value is not None}
+            )
+        except ValidationError as error:
+            problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+            raise Refused(f"Wrong arguments for {name}({', '.join(properties)}). {problems}.") from error
+        try:
+            return act(given)
+        except (OSError, UnicodeError) as error:
+            raise Refused(str(error)) from error
+
+    required = [key for key, field in shape.model_fields.items() if field.is_required()]
+    parameters = {"type": "object", "properties": properties, "required": required}
+    return Tool(ToolSpec(name=name, description=description, parameters=parameters), call)

@@ -1,0 +1,183 @@
+"""A task's clone at the end of its life. The work that only it holds outlives it as a git bundle."""
+
+import os
+import re
+import shlex
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from mailcrew.project.snapshots.checkout import Checkout
+from mailcrew.project.snapshots.repository import Repository, text
+from mailcrew.records.errors import Refused
+from mailcrew.system import durable
+from mailcrew.text import slug
+
+BUNDLE = "work.bundle"
+MOST_BYTES = 100_000_000
+_KEPT = "refs/mailcrew/kept"
+_LFS_POINTER = re.compile(rb"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Work:
+    """The commits of one repository that no remote has."""
+
+    repository: Repository
+    commits: dict[str, str]
+    """By the name that each gets in the bundle."""
+
+
+class Clone(Checkout):
+    def unique_work(self, name: str) -> list[Work]:
+        """`latest` names the folder as it is now."""
+        own = _unpushed(self._repository(), self.keep(self.snapshot(), name))
+        return [*own, *self.nested_work(name)]
+
+    def nested_work(self, name: str) -> list[Work]:
+        """That of submodules and of other repositories inside the folder, in ignored folders too."""
+        outer = self._repository()
+        found: dict[Path, tuple[Repository, str | None]] = {}
+        for folder in _nested(outer.folder):
+            inner = self._inner(folder)
+            repository = inner._repository()
+            if not (repository.is_shadow or outer.holds(folder)):
+                raise Refused(f"{folder} belongs to a repository elsewhere.")
+            found[folder.relative_to(outer.folder)] = repository, inner.keep(inner.snapshot(), name)
+        # git keeps a submodule's history after its folder has gone.
+        seen = {repository.path.resolve() for repository, _ in found.values()}
+        for owner in (outer, *(repository for repository, _ in list(found.values()))):
+            for store in _submodule_stores(owner.path):
+                if store.resolve() not in seen:
+                    seen.add(store.resolve())
+                    repository = Repository(store, store)
+                    found[Path("removed", str(len(seen)), store.name)] = (
+                        repository,
+                        repository.resolve("HEAD"),
+                    )
+        work: list[Work] = []
+        labels: set[str] = set()
+        for path, (repository, latest) in found.items():
+            label = slug(str(path), "-", 100) or "repository"
+            while label in labels:
+                label += "_"
+            labels.add(label)
+            work += _unpushed(repository, latest, f"nested/{label}/")
+        return work
+
+    def bundle(self, work: list[Work], target: Path) -> None:
+        """A nested repository goes in with its whole history. Raises `Refused` if the work is too large."""
+        outer = self._repository()
+        # Any other branch may be deleted from the remote, and a bundle that rests on it cannot be opened.
+        base = outer.resolve("refs/remotes/origin/HEAD") or "--remotes"
+        size, large_files = 0, []
+        for each in work:
+            commits = [
+                *each.commits.values(),
+                *(["--not", base] if each.repository.path == outer.path else []),
+            ]
+            size += int(each.repository.git("rev-list", "--disk-usage", "--objects", *commits))
+            large_files += _lfs_content(each.repository, commits) if size <= MOST_BYTES else []
+        _check_size(size + sum(file.stat().st_size for file in large_files))
+        for each in work:
+            if each.repository.path != outer.path:
+                wanted = "".join(f"{commit}\n" for commit in each.commits.values()).encode()
+                pack = each.repository.raw("pack-objects", "-q", "--revs", "--stdout", stdin=wanted)
+                # Strictly, so that a history with gaps is refused now, and not when it is wanted back.
+                outer.raw("index-pack", "--stdin", "--check-self-contained-and-connected", stdin=pack)
+        _copy_lfs(large_files, target)
+        refs = {f"{_KEPT}/{label}": commit for each in work for label, commit in each.commits.items()}
+        updates = "".join(f"update {ref} {commit}\n" for ref, commit in refs.items())
+        outer.raw("update-ref", "--stdin", stdin=updates.encode())
+        durable.write(target, outer.raw("bundle", "create", "-q", "-", *refs, "--not", base))
+
+    def keep_unsent_lfs(self, bundle: Path) -> Path | None:
+        """Without the hook of git-lfs, `git push` sends only pointers. Returns where the content is kept."""
+        repository = self._repository()
+        if not (repository.common / "lfs").is_dir() or "lfs" in text(
+            repository.common / "hooks" / "pre-push"
+        ):
+            return None
+        cloned_at = repository.git("rev-list", "-g", "HEAD", check=False).split()[-1:]
+        files = _lfs_content(repository, ["--remotes", "--not", *cloned_at])
+        _check_size(sum(file.stat().st_size for file in files))
+        _copy_lfs(files, bundle)
+        return _lfs_folder(bundle) if files else None
+
+    def discard(self, trash: Path) -> None:
+        """By a rename, so that a kill never leaves half a clone to be bundled or worked in."""
+        durable.move(self.folder, trash / uuid.uuid4().hex)
+        self.remove()
+
+
+def rescue_command(bundle: Path, task: str) -> str:
+    """To be run in any clone of the project."""
+    branches = f"refs/heads/rescued/{slug(task, '-', 100) or 'task'}"
+    command = f"git fetch {shlex.quote(str(bundle))} '{_KEPT}/*:{branches}/*'"
+    if _lfs_folder(bundle).is_dir():
+        command += (
+            f' && cp -R {shlex.quote(f"{_lfs_folder(bundle)}/.")} "$(git rev-parse --git-common-dir)/lfs"'
+        )
+    return command
+
+
+def _unpushed(repository: Repository, latest: str | None, prefix: str = "") -> list[Work]:
+    tips = {repository.git("rev-parse", latest): "latest"} if latest else {}
+    layout = "--format=%(if)%(*objectname)%(then)%(*objectname)%(else)%(objectname)%(end) %(refname)"
+    refs = [row.split(" ", 1) for row in repository.git("for-each-ref", layout).split("\n") if row]
+    # Only the newest entry of the stash has a ref.
+    refs += [
+        [entry, "stash"] for entry in repository.git("rev-list", "-g", "refs/stash", check=False).split()
+    ]
+    for commit, ref in refs:
+        if not ref.startswith(_KEPT):
+            tips.setdefault(commit, f"{slug(ref.split('/', 2)[-1], '-', 60) or 'work'}-{commit[:7]}")
+    unpushed = set(repository.git("rev-list", "--all", *tips, "--not", "--remotes").split())
+    commits = {prefix + label: commit for commit, label in tips.items() if commit in unpushed}
+    return [Work(repository, commits)] if commits else []
+
+
+def _nested(root: Path) -> list[Path]:
+    found = []
+    for parent, folders, files in os.walk(root):
+        if ".git" in (*folders, *files) and Path(parent) != root:
+            found.append(Path(parent))
+        folders[:] = sorted(name for name in folders if name != ".git")
+    return found
+
+
+def _submodule_stores(git_folder: Path) -> list[Path]:
+    found = []
+    for parent, folders, files in os.walk(git_folder / "modules"):
+        if "HEAD" in files and "objects" in folders:
+            found.append(Path(parent))
+            folders[:] = [name for name in folders if name == "modules"]
+    return found
+
+
+def _lfs_content(repository: Repository, commits: Collection[str]) -> list[Path]:
+    """A bundle holds only the pointers to these files."""
+    store = repository.common / "lfs" / "objects"
+    if not store.is_dir():
+        return []
+    small = repository.raw("rev-list", "--objects", "--no-object-names", "--filter=blob:limit=1024", *commits)
+    ids = {
+        found.decode() for found in _LFS_POINTER.findall(repository.raw("cat-file", "--batch", stdin=small))
+    }
+    files = (store / each[:2] / each[2:4] / each for each in sorted(ids))
+    return [file for file in files if file.is_file() and not file.is_symlink()]
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise Refused(f"It holds {size / 1e6:,.0f} MB of work that is on no remote.")
+
+
+def _copy_lfs(files: list[Path], bundle: Path) -> None:
+    for file in files:
+        durable.write(_lfs_folder(bundle).joinpath(*file.parts[-4:]), file.read_bytes())
+
+
+def _lfs_folder(bundle: Path) -> Path:
+    return bundle.with_suffix(".lfs")

@@ -1,0 +1,177 @@
+"""Notifications. Each is on disk before its mail is sent, and leaves on a thread of its channel.
+
+A kill between a delivery and the note of it delivers that one again, under the same id.
+"""
+
+import threading
+import time
+from contextlib import suppress
+from datetime import timedelta
+from typing import Literal
+
+import structlog
+from pydantic import Field
+
+from mailcrew.daemon.desk import Desk
+from mailcrew.daemon.jobs import channels
+from mailcrew.daemon.jobs.channels import Event
+from mailcrew.records.base import Record
+from mailcrew.records.errors import Refused, Stopped, Unavailable
+from mailcrew.records.message import Message
+from mailcrew.records.run import FORMAT_VERSION, Run
+from mailcrew.records.stop import Stop
+from mailcrew.store import formats
+from mailcrew.system import clock, durable, secrets
+from mailcrew.text import cut, line
+
+log = structlog.get_logger()
+
+Channel = Literal["webhook", "command"]
+
+_CHANNELS: tuple[Channel, ...] = ("webhook", "command")
+_MOST = 500
+_PATIENCE = timedelta(days=3)
+_LONGEST_BACKOFF_S, _CLOSING_S = 300, 3
+_TITLES = {"approval": "Needs approval", "question": "Asks", "done": "Done"}
+
+
+class Spool(Record):
+    format_version: int = FORMAT_VERSION
+    waiting: dict[Channel, list[Event]] = Field(default_factory=dict)
+    known: list[str] = Field(default_factory=list)
+    """Ids of the latest events. A run shows one again for as long as its mail is unsent."""
+
+
+class Notifier:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._path = desk.store.internal / "notifications.json"
+        self._lock = threading.Lock()
+        self._stop = Stop()
+        self._threads: dict[Channel, threading.Thread] = {}
+        self._failures = dict.fromkeys(_CHANNELS, 0)
+        self._retry_at = dict.fromkeys(_CHANNELS, 0.0)
+        self._unsaved = False
+        self._spool = Spool()
+        try:
+            if self._path.exists():
+                self._spool = formats.read(Spool, self._path)
+        except formats.Damaged as damage:
+            log.warning("notifications_lost", text=f"{damage} Its notifications went out as mail only.")
+        for alert in desk.notebook.unsent_alerts:
+            self.alerted(alert)
+
+    def committed(self, run: Run) -> None:
+        """Raises `OSError`, which keeps the run's mail back until this is on disk too."""
+        notices = {notice.id: notice for notice in run.notices}
+        for message in run.outbox:
+            if notice := notices.get(message.id):
+                self._add(notice, notice.standing or "question", run.subject)
+            elif not message.standing and message.subject.startswith("Escalation:"):
+                self._add(message, "question", message.subject.removeprefix("Escalation:"))
+        self._save()
+
+    def alerted(self, alert: Message) -> None:
+        self._add(alert, "alert", alert.subject.removeprefix("Escalation:"))
+        with suppress(OSError):  # the alert may be that the disk is full; it leaves from memory
+            self._save()
+
+    def tick(self) -> None:
+        for channel in _CHANNELS:
+            if self._due(channel) and not self._running(channel):
+                thread = threading.Thread(target=self._drain, args=[channel], name="notify", daemon=True)
+                self._threads[channel] = thread
+                thread.start()
+        self._save()
+
+    def busy(self) -> bool:
+        """`--once` stays for one try; what fails waits for the next start."""
+        return any(self._running(channel) or self._due(channel) for channel in _CHANNELS)
+
+    def close(self) -> None:
+        deadline = time.monotonic() + _CLOSING_S
+        for thread in list(self._threads.values()):
+            thread.join(max(0, deadline - time.monotonic()))
+        self._stop.set("shutdown")
+        if thread_of_command := self._threads.get("command"):
+            thread_of_command.join(_CLOSING_S)
+        self._save()
+
+    def _add(self, message: Message, kind: str, subject: str) -> None:
+        if message.id in self._spool.known:
+            return
+        config = self._desk.settings.config
+        event = Event.model_validate(
+            {
+                "id": message.id,
+                "event": kind,
+                "agent": config.agent_id,
+                "task": message.task_id,
+                "subject": line(secrets.mask(f"{_TITLES.get(kind, kind.capitalize())}: {subject}")),
+                "body": cut(secrets.mask(message.body), 3500),
+                "at": message.date,
+            }
+        )
+        with self._lock:
+            self._spool.known = [*self._spool.known, event.id][-_MOST:]
+            for channel in _CHANNELS:
+                if getattr(config.notify, channel):
+                    waiting = self._spool.waiting.setdefault(channel, [])
+                    waiting.append(event)
+                    if len(waiting) > _MOST:
+                        _give_up(waiting.pop(1), f"More than {_MOST} wait for notify.{channel}.")
+            self._unsaved = True
+
+    def _due(self, channel: Channel) -> bool:
+        return bool(self._spool.waiting.get(channel)) and time.monotonic() >= self._retry_at[channel]
+
+    def _running(self, channel: Channel) -> bool:
+        return (thread := self._threads.get(channel)) is not None and thread.is_alive()
+
+    def _drain(self, channel: Channel) -> None:
+        waiting = self._spool.waiting[channel]
+        with suppress(Stopped):  # it stays in the spool for the next start
+            while waiting and self._settled(channel, waiting[0]):
+                self._stop.check()
+                with self._lock:
+                    waiting.pop(0)
+                    self._unsaved = True
+                with suppress(OSError):  # the next tick saves it
+                    self._save()
+        self._threads.pop(channel, None)
+        self._desk.wake()
+
+    def _settled(self, channel: Channel, event: Event) -> bool:
+        """A command that failed is not run again, since it may have done its work before it failed."""
+        settings = self._desk.settings
+        notify = settings.config.notify
+        try:
+            if channel == "webhook" and notify.webhook:
+                channels.post(notify.webhook, event)
+            elif channel == "command" and notify.command:
+                channels.run(notify.command, settings.path.parent, event, self._stop)
+        except (Refused, OSError) as refusal:
+            _give_up(event, str(refusal))
+        except Unavailable as outage:
+            if clock.now() - event.at < _PATIENCE:
+                self._back_off(channel, outage)
+                return False
+            _give_up(event, str(outage))
+        self._failures[channel] = 0
+        return True
+
+    def _back_off(self, channel: Channel, outage: Unavailable) -> None:
+        if not (failures := self._failures[channel]):
+            log.warning("notify_waiting", text=f"{outage} Notifications wait, and are tried again.")
+        self._failures[channel] += 1
+        self._retry_at[channel] = time.monotonic() + min(2 ** min(failures, 10), _LONGEST_BACKOFF_S)
+
+    def _save(self) -> None:
+        with self._lock:
+            if self._unsaved:
+                durable.write(self._path, self._spool.model_dump_json())
+                self._unsaved = False
+
+
+def _give_up(event: Event, why: str) -> None:
+    log.warning("notify_failed", text=f"'{event.subject}' went out as mail only: {why}", task=event.task)

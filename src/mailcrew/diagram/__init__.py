@@ -1,0 +1,1 @@
+"""Workflows and manifests as pictures."""

@@ -1,0 +1,252 @@
+"""What the HTTP clients share: the address, the key, quick retries, and learning what a server refuses."""
+
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+from urllib.parse import urlsplit
+
+import structlog
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+
+from mailcrew.llm import history
+from mailcrew.llm.faults import Fault
+from mailcrew.llm.providers.exchange import Stalled, Wire
+from mailcrew.llm.providers.partial_reply import Draft, Json
+from mailcrew.llm.providers.stream import Garbage, TooLarge
+from mailcrew.records.chat import Reply, Request, Turn
+from mailcrew.records.config.models import Endpoint
+from mailcrew.records.errors import (
+    ContextOverflow,
+    MailcrewError,
+    ModelError,
+    ModelTimeout,
+    Stopped,
+    Unavailable,
+)
+from mailcrew.records.stop import Stop
+from mailcrew.system.clock import now
+from mailcrew.system.resources import render
+
+log = structlog.get_logger()
+
+ATTEMPTS = 3
+CHANGES = 8
+RESENDS = 2
+LOWEST_CAP = 512
+
+_ABOUT_OUTPUT = re.compile(r"max_(completion_|new_|output_)?tokens|in the (completion|output)|output tokens")
+_CAP_TOO_HIGH = re.compile(r"too large|maximum allowed|less than or equal|at most|valid range")
+
+
+@dataclass
+class Call:
+    """One request as it will be sent next."""
+
+    request: Request
+    model: str | None
+    turns: list[Turn]
+    cap: int | None
+    lessons: set[str]
+    """What this server has been seen to refuse for this model. It outlives the call."""
+    resends: int = 0
+
+    def learn(self, lesson: str) -> bool:
+        new = lesson not in self.lessons
+        self.lessons.add(lesson)
+        return new
+
+
+class HttpLLM(ABC):
+    """An `LLM` behind a URL. A subclass supplies the dialect."""
+
+    default_url: ClassVar[str]
+    default_model: ClassVar[str]
+    default_key_env: ClassVar[str]
+    default_cap: ClassVar[int | None] = None
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        parts = urlsplit(endpoint.base_url or self.default_url)
+        self.host = parts.hostname or ""
+        self.official = parts[:2] == urlsplit(self.default_url)[:2]
+        self._model = endpoint.model or (self.default_model if self.official else None)
+        # A provider's key goes to no other host unless the config names it.
+        self._key_env = endpoint.api_key_env or (self.default_key_env if self.official else None)
+        self._key = self._read_key()
+        self._who = f"The model server at {parts.netloc.rpartition('@')[2]}"
+        self.base = parts._replace(path=parts.path.rstrip("/"))
+        self._wire = Wire()
+        self._lessons: dict[str | None, set[str]] = {}
+        self._caps: dict[str | None, int] = {}
+        self._wait: Unavailable | None = None
+        self._wait_began = now()
+
+    @abstractmethod
+    def route(self, base_path: str, call: Call) -> str: ...
+
+    @abstractmethod
+    def headers(self, key: str) -> dict[str, str]: ...
+
+    @abstractmethod
+    def body(self, call: Call) -> Json: ...
+
+    @abstractmethod
+    def draft(self, call: Call) -> Draft: ...
+
+    @abstractmethod
+    def adapt(self, call: Call, complaint: str) -> bool:
+        """Note a lesson that answers the server's complaint. False if there is no new one."""
+
+    def complete(self, request: Request, stop: Stop) -> Reply:
+        stop.check()
+        # A clock that is set back ends the wait, which it would otherwise stretch by the jump.
+        if (wait := self._wait) and wait.until and self._wait_began <= now() < wait.until:
+            raise Unavailable(wait.cause, str(wait), wait.until)
+        model = request.model or self._model
+        origin = history.call_id(f"{self.base.geturl()} {model}")
+        limits = [request.max_tokens, self.endpoint.max_tokens or self.default_cap, self._caps.get(model)]
+        call = Call(
+            request,
+            model,
+            turns=history.adopt(history.repair(request.turns), origin),
+            cap=min(filter(None, limits), default=None),
+            lessons=self._lessons.setdefault(model, set()),
+        )
+        retrying = Retrying(
+            retry=retry_if_exception(_is_passing),
+            stop=stop_after_attempt(ATTEMPTS),
+            wait=wait_exponential(multiplier=0.2),
+            sleep=stop.sleep,
+            reraise=True,
+        )
+        try:
+            reply = retrying(self._negotiate, call, stop)
+        except Unavailable as error:
+            if error.until:
+                self._wait, self._wait_began = error, now()
+            raise
+        reply.turn.echo[history.ORIGIN] = origin
+        return reply
+
+    def close(self) -> None:
+        self._wire.close()
+
+    def _negotiate(self, call: Call, stop: Stop) -> Reply:
+        """Send the request, and send it again for as long as the answer shows what to change."""
+        for _ in range(CHANGES):
+            draft = self.draft(call)
+            try:
+                self._send(call, draft, stop)
+            except (Fault, ModelError, Stopped) as error:
+                _charge_for_part(call, draft)
+                if not isinstance(error, Fault):
+                    raise
+                if not self._change(call, error):
+                    raise self._explain(error) from None
+                continue
+            reply = draft.reply(call.request, call.model, call.cap)
+            if draft.lost_its_call and not reply.turn.calls and _ask_again(call):
+                call.request.charge(reply.model, reply.usage)
+                continue
+            self._check_prompt_was_read(call, draft)
+            return reply
+        raise ModelError(f"{self._who} refused the request in {CHANGES} different forms.")
+
+    def _send(self, call: Call, draft: Draft, stop: Stop) -> None:
+        headers = {
+            "Content-Type": "application/json",
+            "Accept-Encoding": "identity",
+            "User-Agent": "mailcrew",
+            "X-Mailcrew-Step": call.request.purpose,
+            **self.headers(self._key),
+        }
+        chosen = {"model": call.model, "temperature": self.endpoint.temperature}
+        fields = {**chosen, "stream": True, **self.body(call), **self.endpoint.options}
+        body = {name: value for name, value in fields.items() if value is not None}
+        data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        url = self.base._replace(path=self.route(self.base.path, call)).geturl()
+        try:
+            self._wire.post(url, headers, data, draft, stop, call.request.timeout_ms)
+        except TooLarge:
+            draft.reason = "length"
+        except Stalled:
+            raise ModelTimeout(f"{self._who} made no progress for {call.request.timeout_ms:,} ms.") from None
+        except Garbage as garbage:
+            said = self._without_key(str(garbage))
+            raise ModelError(
+                f"{self._who} did not send a model's reply: {said}. Check `llm.baseUrl`."
+            ) from None
+
+    def _change(self, call: Call, fault: Fault) -> bool:
+        error = fault.error(self._who)
+        if isinstance(error, Unavailable):
+            # A chat template's refusal comes as a 500 from llama.cpp.
+            return fault.status == 500 and self.adapt(call, fault.words)
+        if fault.is_tool_parser:
+            return _ask_again(call)
+        overflow = isinstance(error, ContextOverflow)
+        if _ABOUT_OUTPUT.search(fault.words) and (overflow or _CAP_TOO_HIGH.search(fault.words)):
+            if not call.cap or call.cap <= LOWEST_CAP:
+                return False
+            call.cap = max(LOWEST_CAP, call.cap // (4 if overflow else 2))
+            if not overflow:
+                self._caps[call.model] = call.cap
+            return True
+        return not overflow and self.adapt(call, fault.words)
+
+    def _explain(self, fault: Fault) -> MailcrewError:
+        if self._key:
+            advice = f"Check the key in {self._key_env}, then start the agent again."
+        elif self._key_env:
+            advice = f"{self._key_env} is not set. Set it, then start the agent again."
+        else:
+            advice = "No key was sent. Name the variable that holds it in `llm.apiKeyEnv`."
+        fault.message = self._without_key(fault.message)
+        return fault.error(self._who, advice)
+
+    def _without_key(self, text: str) -> str:
+        return text.replace(self._key, "***") if len(self._key) >= 8 else text
+
+    def _read_key(self) -> str:
+        key = os.environ.get(self._key_env, "").strip() if self._key_env else ""
+        if not (key.isascii() and key.isprintable()):
+            raise MailcrewError(f"The key in {self._key_env} has characters that no key has. Copy it again.")
+        if self.official and not key:
+            raise MailcrewError(f"{self.host} needs a key, and {self._key_env} is not set. Set it.")
+        return key
+
+    def _check_prompt_was_read(self, call: Call, draft: Draft) -> None:
+        read, sent = draft.reported().input_tokens, history.estimate_tokens(call.turns)
+        if sent > 2000 and 0 < read < sent / 2 and call.learn("warned of truncation"):
+            log.warning(
+                "prompt_truncated",
+                text=f"{self._who} read {read:,} tokens of a prompt of about {sent:,}. Raise its context "
+                "length (for Ollama, OLLAMA_CONTEXT_LENGTH), or set `llm.contextWindow` to it.",
+                read=read,
+                estimated=sent,
+            )
+
+
+def _charge_for_part(call: Call, draft: Draft) -> None:
+    """A provider bills a reply that has begun. It counts in tokens, but not as an answered request."""
+    if draft.size:
+        usage = draft.usage(call.request).model_copy(update={"requests": 0})
+        call.request.charge(call.model or draft.model or "unknown", usage)
+
+
+def _ask_again(call: Call) -> bool:
+    """A server's tool parser fails the same way each time, so the request has to change."""
+    if call.resends == RESENDS or not call.request.tools:
+        return False
+    call.resends += 1
+    note = Turn(role="user", text=render("llm/prompts/resend.md", attempt=call.resends))
+    call.turns = history.repair([*call.turns, note])
+    return True
+
+
+def _is_passing(error: BaseException) -> bool:
+    """A wait with a stated end is the daemon's to keep, where people can see it."""
+    return isinstance(error, Unavailable) and error.cause in ("outage", "rate_limit") and not error.until

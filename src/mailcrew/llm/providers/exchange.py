@@ -1,0 +1,195 @@
+"""One HTTP exchange with a model server, which a `Stop` or a stall ends at any point.
+
+The socket is served by a thread of its own, because nothing can interrupt a name lookup or a connect.
+The caller only waits, and shuts the socket when it gives up.
+"""
+
+import socket
+import ssl
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from mailcrew.llm.faults import Fault
+from mailcrew.llm.providers import loose, stream
+from mailcrew.llm.providers.partial_reply import Draft
+from mailcrew.records.stop import Stop
+
+if TYPE_CHECKING:
+    import httpx
+
+CONNECT_SECONDS = 15
+DRAIN_SECONDS = 0.25
+IDLE_SECONDS = 60
+MAX_ERROR_BODY = 64 * 1024
+
+
+class Stalled(Exception):
+    """The reply made no progress in time."""
+
+
+class Wire:
+    """Posts to one server, from any thread, reusing connections."""
+
+    def __init__(self) -> None:
+        self._idle: list[_Connection] = []
+
+    def post(
+        self, url: str, headers: Mapping[str, str], body: bytes, draft: Draft, stop: Stop, timeout_ms: int
+    ) -> None:
+        """Fill `draft`. Raises `Fault`, `Stalled`, `Garbage`, `TooLarge` or `Stopped`."""
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = _Connection(url)
+        exchange = _Exchange(connection, draft)
+        thread = threading.Thread(
+            target=exchange.run, args=(url, headers, body), name="model-call", daemon=True
+        )
+        with stop.interrupting(exchange.settled.set):
+            thread.start()
+            in_time = exchange.wait(timeout_ms / 1000)
+        if in_time and stop.reason is None:
+            # The end of the body follows the end marker; only then can the connection be used again.
+            thread.join(DRAIN_SECONDS)
+        if thread.is_alive():
+            connection.abandon()
+        else:
+            self._idle.append(connection)
+        if draft.ended:
+            return
+        stop.check()
+        if not in_time:
+            raise Stalled if connection.reached else Fault(0, "no connection was made in time")
+        if exchange.error:
+            raise exchange.error
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().client.close()
+
+
+class _Connection:
+    """A client that serves one call at a time, so that its socket is known."""
+
+    def __init__(self, url: str) -> None:
+        # Importing httpx also imports its command line (click, pygments, rich) unless that is marked absent.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+        import httpx
+
+        parts = urlsplit(url)
+        try:
+            self.client = httpx.Client(
+                verify=_tls(secure=parts.scheme == "https"),
+                trust_env=parts.hostname not in ("localhost", "127.0.0.1", "::1"),
+                timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+                limits=httpx.Limits(max_connections=1, keepalive_expiry=IDLE_SECONDS),
+            )
+        except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+            raise Fault(0, f"check the URL, proxy and certificate settings ({error})") from error
+        self.reached = False
+        self.abandoned = False
+        self._socket: socket.socket | None = None
+
+    def trace(self, event: str, details: Mapping[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._socket = details["return_value"].get_extra_info("socket")
+            if self.abandoned:
+                self.abandon()
+        elif event.endswith(("connect_tcp.started", "send_request_headers.started")):
+            self.reached = event.endswith("send_request_headers.started")
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self._socket:
+            with suppress(OSError):  # it may be closed already
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+
+@cache
+def _tls(*, secure: bool) -> ssl.SSLContext:
+    """Loading the certificates takes tens of milliseconds, which plain HTTP need not pay."""
+    import httpx
+
+    return httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+class _Exchange:
+    def __init__(self, connection: _Connection, draft: Draft) -> None:
+        self.settled = threading.Event()
+        self.error: Exception | None = None
+        self._connection = connection
+        self._draft = draft
+        self._progress = time.monotonic()
+
+    def wait(self, patience: float) -> bool:
+        while (left := self._progress + patience - time.monotonic()) > 0:
+            if self.settled.wait(min(left, threading.TIMEOUT_MAX)):
+                return True
+        return False
+
+    def run(self, url: str, headers: Mapping[str, str], body: bytes) -> None:
+        import httpx
+
+        connection = self._connection
+        try:
+            with connection.client.stream(
+                "POST", url, headers=headers, content=body, extensions={"trace": connection.trace}
+            ) as response:
+                self._read(response)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            self.error = Fault(0, str(error) or type(error).__name__)
+        except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
+            self.error = error
+        finally:
+            self.settled.set()
+            if connection.abandoned:
+                connection.client.close()
+
+    def _read(self, response: "httpx.Response") -> None:
+        chunks = response.iter_bytes()
+        if not response.is_success:
+            raise _fault(response, chunks)
+        head = b""
+        for chunk in chunks:
+            if head := chunk.removeprefix(b"\xef\xbb\xbf").lstrip():
+                break
+        body = chain([head], chunks)
+        if head.startswith((b"{", b"[")):
+            self._draft.take_whole(stream.document(self._noting(body)))
+            return
+        for event in stream.events(body):
+            if self._draft.ended:
+                continue
+            size = self._draft.size
+            self._draft.take(event)
+            if self._draft.size > size:
+                self._progress = time.monotonic()
+            if self._draft.ended:
+                self.settled.set()
+        if not self._draft.begun and not head.startswith((b":", b"data:", b"event:")):
+            raise stream.Garbage(head)
+        if not (self._draft.ended or self._draft.reason):
+            raise Fault(0, "the reply broke off")
+
+    def _noting(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            if chunk.strip():  # white space is how a JSON reply is kept alive
+                self._progress = time.monotonic()
+            yield chunk
+
+
+def _fault(response: "httpx.Response", chunks: Iterator[bytes]) -> Fault:
+    body = b""
+    for chunk in chunks:
+        body += chunk
+        if len(body) > MAX_ERROR_BODY:
+            break
+    said = loose.parse(body) or body.decode(errors="replace")
+    return Fault.read(response.status_code, said, response.headers)

@@ -1,0 +1,101 @@
+"""OpenAI's chat completions, as spoken by OpenAI, Azure, OpenRouter, Ollama, vLLM and llama.cpp."""
+
+import json
+import re
+
+from mailcrew.llm.providers import responses
+from mailcrew.llm.providers.chat_reply import DETAILS, REASONING, ChatDraft
+from mailcrew.llm.providers.client import Call, HttpLLM
+from mailcrew.llm.providers.partial_reply import Draft, Json
+from mailcrew.records.chat import Turn
+
+_UNWANTED = r"unsupported|not supported|unknown|unrecognized|not permitted|not allowed|extra.forbidden"
+
+# What a refusal must mention, all of it, and the lesson to draw.
+_LESSONS = [
+    ((r"(use|only supported in) /?v1/responses",), "responses"),
+    ((r"max_(completion_)?tokens", _UNWANTED), "other cap"),
+    ((r"stream_options|include_usage",), "no stream_options"),
+    ((r"response_format|json_schema|grammar",), "no response_format"),
+    ((r"reasoning(_content|_details|')", _UNWANTED), "no reasoning"),
+    ((r"role 'user' after role 'tool'|roles must alternate",), "no user after tool"),
+]
+
+
+class OpenAILLM(HttpLLM):
+    default_url = "https://api.openai.com/v1"
+    default_model = "gpt-6.1-sol"
+    default_key_env = "OPENAI_API_KEY"
+
+    def route(self, base_path: str, call: Call) -> str:
+        base = base_path.removesuffix("/chat/completions").removesuffix("/responses") if base_path else "/v1"
+        return f"{base}/responses" if self._responds(call) else f"{base}/chat/completions"
+
+    def headers(self, key: str) -> dict[str, str]:
+        if not key:
+            return {}
+        return {"api-key": key} if self.host.endswith(".azure.com") else {"Authorization": f"Bearer {key}"}
+
+    def body(self, call: Call) -> Json:
+        if self._responds(call):
+            return responses.body(call)
+        request, lessons = call.request, call.lessons
+        new_name = self.official != ("other cap" in lessons)
+        body: Json = {
+            "messages": _messages(call),
+            "max_completion_tokens" if new_name else "max_tokens": call.cap,
+        }
+        if "no stream_options" not in lessons and self.endpoint.options.get("stream", True):
+            body["stream_options"] = {"include_usage": True}
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
+        # Hosted models accept only a subset of JSON Schema, so a schema is sent only where it is needed.
+        if (
+            request.answer_schema
+            and self.endpoint.tool_mode == "json"
+            and "no response_format" not in lessons
+        ):
+            schema = {"name": "answer", "schema": request.answer_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return body
+
+    def draft(self, call: Call) -> Draft:
+        return responses.ResponsesDraft() if self._responds(call) else ChatDraft()
+
+    def adapt(self, call: Call, complaint: str) -> bool:
+        return any(
+            all(re.search(pattern, complaint) for pattern in patterns) and call.learn(lesson)
+            for patterns, lesson in _LESSONS
+        )
+
+    def _responds(self, call: Call) -> bool:
+        return "responses" in call.lessons or self.base.path.endswith("/responses")
+
+
+def _messages(call: Call) -> list[Json]:
+    messages: list[Json] = []
+    for turn in call.turns:
+        after_tool = messages and messages[-1]["role"] == "tool"
+        if turn.role == "user" and after_tool and "no user after tool" in call.lessons:
+            messages.append({"role": "assistant", "content": "Noted."})
+        messages.append(_message(turn, reasoning="no reasoning" not in call.lessons))
+    return messages
+
+
+def _message(turn: Turn, *, reasoning: bool) -> Json:
+    message: Json = {"role": turn.role, "content": turn.text}
+    if turn.role == "tool":
+        message["tool_call_id"] = turn.call_id
+    if turn.calls:
+        message["tool_calls"] = [
+            {
+                **call.echo,
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
+            }
+            for call in turn.calls
+        ]
+    if reasoning:
+        message |= {name: turn.echo[name] for name in (*REASONING, DETAILS) if name in turn.echo}
+    return message

@@ -1,0 +1,116 @@
+"""A reply while it arrives, and the checks that turn it into one that can be trusted."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from mailcrew.llm import calls
+from mailcrew.llm.history import CHARACTERS_PER_TOKEN, call_id, estimate_usage
+from mailcrew.llm.providers import loose
+from mailcrew.llm.providers.stream import TooLarge
+from mailcrew.records.chat import Reply, Request, ToolCall, Turn
+from mailcrew.records.usage import Usage
+
+MAX_CHARACTERS = 2_000_000
+MAX_PARTS = 256
+
+Json = dict[str, Any]
+Ending = Literal["complete", "cut_off", "refused"]
+
+# Any other reason, such as `length` or `pause_turn`, means that the reply is not whole.
+_COMPLETE = {
+    "",
+    "stop",
+    "end_turn",
+    "stop_sequence",
+    "eos",
+    "eos_token",
+    "tool_calls",
+    "tool_use",
+    "function_call",
+}
+_REFUSED = {"refusal", "content_filter", "safety", "recitation", "prohibited_content"}
+
+
+@dataclass
+class DraftCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    echo: Json = field(default_factory=dict)
+
+
+class Draft(ABC):
+    def __init__(self) -> None:
+        self.size = 0
+        """How much the model has said. Only its growth counts as progress."""
+        self.begun = False
+        self.ended = False
+        self.reason = ""
+        self.model = ""
+        self.text: list[str] = []
+        self.calls: list[DraftCall] = []
+
+    @abstractmethod
+    def take(self, event: Json) -> None:
+        """One event of a stream. Raises `Fault` if it is an error."""
+
+    @abstractmethod
+    def take_whole(self, document: Json) -> None:
+        """A reply that was not streamed."""
+
+    @abstractmethod
+    def reported(self) -> Usage:
+        """The usage as the server counted it, with zero for what it left out."""
+
+    @abstractmethod
+    def echo(self) -> Json:
+        """What the server wants back with this turn."""
+
+    def count(self, value: object) -> str:
+        """Whatever is kept passes through here, so that a reply without end is cut off."""
+        text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
+        self.size += len(text)
+        if self.size > MAX_CHARACTERS or len(self.calls) > MAX_PARTS:
+            raise TooLarge
+        return text
+
+    @property
+    def lost_its_call(self) -> bool:
+        """The server says that the model called a tool, and shows no call."""
+        return self.reason in ("tool_calls", "tool_use", "malformed_function_call") and not self.calls
+
+    def reply(self, request: Request, model: str | None, cap: int | None) -> Reply:
+        text = calls.split_reasoning("".join(self.text))[1]
+        made = self._tool_calls()
+        ending: Ending = "complete" if self.reason in _COMPLETE else "cut_off"
+        if self.reason in _REFUSED:
+            ending, made = "refused", []
+        elif made and (ending == "cut_off" or (cap and self.reported().output_tokens >= cap)):
+            ending, made[-1] = "cut_off", calls.cut_off(made[-1])
+        elif ending == "complete" and request.tools and not made:
+            text, made = calls.recover(text, request.tools)
+        turn = Turn(role="assistant", text=text, calls=made, echo=self.echo())
+        return Reply(
+            turn=turn, usage=self.usage(request), model=model or self.model or "unknown", ending=ending
+        )
+
+    def usage(self, request: Request) -> Usage:
+        usage = self.reported()
+        usage.input_tokens = (
+            usage.input_tokens or estimate_usage(request, Turn(role="assistant")).input_tokens
+        )
+        usage.output_tokens = usage.output_tokens or -(-self.size // CHARACTERS_PER_TOKEN)
+        usage.cached_tokens = min(usage.cached_tokens, usage.input_tokens)
+        return usage
+
+    def _tool_calls(self) -> list[ToolCall]:
+        made: dict[str, ToolCall] = {}
+        for draft in self.calls:
+            if not (draft.name or draft.arguments):
+                continue
+            identifier = draft.id if draft.id and draft.id not in made else call_id()
+            made[identifier] = calls.read_call(identifier, draft.name, "".join(draft.arguments))
+            made[identifier].echo = draft.echo if loose.is_shallow(draft.echo) else {}
+        return list(made.values())

@@ -1,0 +1,227 @@
+"""The ledger: counts every call durably, and says before each one whether it may be made.
+
+Opening a ledger and reading it write nothing, so a command can do both beside a running daemon.
+"""
+
+import threading
+from collections.abc import Callable
+from datetime import datetime
+
+import structlog
+
+from mailcrew.llm.quota import rules
+from mailcrew.llm.quota.counters import FILE_NAME, QuotaState, read_state
+from mailcrew.llm.quota.presets import idle_overrides, load_preset
+from mailcrew.llm.quota.prices import Prices
+from mailcrew.llm.quota.rules import Gauge
+from mailcrew.records.base import Priority, Record
+from mailcrew.records.config.quota import Cap
+from mailcrew.records.config.root import Config
+from mailcrew.records.protocols import Meter
+from mailcrew.records.usage import Usage
+from mailcrew.system import durable
+from mailcrew.system.clock import now
+
+log = structlog.get_logger()
+
+
+class Summary(Record):
+    """What `quota-status` shows. The breakdowns are this month's."""
+
+    preset: str | None
+    """None while `quota.enabled` is off."""
+    today: Usage
+    month: Usage
+    limits: list[Gauge]
+    per_task: Cap
+    by_model: dict[str, Usage]
+    by_priority: dict[str, Usage]
+    costliest_tasks: dict[str, Usage]
+    warnings: list[str]
+
+
+class Ledger:
+    def __init__(self, config: Config, clock: Callable[[], datetime] = now) -> None:
+        self._clock = clock
+        self._lock = threading.RLock()
+        self._path = config.workspace.path / FILE_NAME
+        self._damaged_copy = self._path.with_name(f"quota_state.damaged-{clock():%Y%m%dT%H%M%S}.json")
+        self._damaged = False
+        self._said: set[str] = set()
+        self._config = config
+        self._preset = load_preset(config.quota)
+        self._prices = Prices(config.llm)
+        try:
+            self._state = read_state(self._path) or QuotaState.empty(clock())
+        except (ValueError, RecursionError):
+            self._damaged = True
+            self._state = QuotaState.empty(clock())
+            self._state.notice = f"{self._path} is damaged, so what was spent before now is not counted."
+
+    def prepare(self) -> None:
+        """For the daemon's start: report a damaged file now, and look the price up before the first task."""
+        if model := self._configured_model():
+            self._prices.expect(model)
+        with self._lock:
+            if self._damaged:
+                self._save()
+
+    def reload(self, config: Config) -> None:
+        """Raises `MailcrewError` for a preset that cannot be read, and then changes nothing."""
+        preset = load_preset(config.quota)
+        with self._lock:
+            if config.llm != self._config.llm:
+                self._prices = Prices(config.llm)
+            self._config, self._preset = config, preset
+
+    def meter(
+        self, task_id: str, priority: Priority, spent: Usage, on_charge: Callable[[Usage], object]
+    ) -> Meter:
+        """For one step. `spent` is what the task has used so far, on all agents."""
+        return _Meter(self, task_id, priority, spent, on_charge)
+
+    def today(self) -> Usage:
+        with self._lock:
+            return self._current().day.usage
+
+    def summary(self) -> Summary:
+        with self._lock:
+            state, quota = self._current(), self._config.quota
+            unpriced = [self._unpriced(model) for model, usage in state.by_model.items() if usage.unpriced]
+            idle = [f"{key} has no effect." for key in idle_overrides(quota, self._preset)]
+            return Summary(
+                preset=quota.preset if quota.enabled else None,
+                today=state.day.usage,
+                month=state.month.usage,
+                limits=self._gauges(),
+                per_task=quota.per_task,
+                by_model=state.by_model,
+                by_priority=state.by_priority,
+                costliest_tasks=state.tasks,
+                warnings=[warning for warning in (state.notice, *unpriced, *idle) if warning],
+            )
+
+    def capped(self) -> bool:
+        with self._lock:
+            return bool(self._gauges()) or self._config.quota.per_task != Cap()
+
+    def approve(self, meter: "_Meter", model: str | None) -> str | None:
+        priority = meter.priority
+        with self._lock:
+            rules.check_task(self._config.quota.per_task, meter.spent)
+            readings = self._gauges()
+            for gauge in readings:
+                if gauge.unit == "steps":  # a step is counted at its first call, and may then finish
+                    gauge.used -= meter.weight or 0
+            fallback = rules.fallback_for(readings, self._preset, priority)
+            named = model or self._configured_model()
+            primary = self._preset.model_fallback.primary if self._preset.model_fallback.enabled else None
+            switched = fallback or (None if named else primary)
+            if switched and switched != named:
+                self._say_once(
+                    "quota_model_switched",
+                    f"The quota preset '{self._config.quota.preset}' has {priority} tasks use {switched} "
+                    f"in place of {named or 'the default model'} in {self._state.month.name}.",
+                )
+        if chosen := switched or named:
+            self._prices.expect(chosen)
+        return switched or model
+
+    def price(self, model: str, usage: Usage) -> Usage:
+        priced = self._prices.priced(model, usage)
+        if priced.unpriced and (warning := self._unpriced(model)):
+            self._say_once("price_unknown", warning)
+        return priced
+
+    def record(self, meter: "_Meter", model: str, usage: Usage) -> None:
+        with self._lock:
+            state = self._current()
+            steps = 0.0
+            if meter.weight is None:
+                steps = meter.weight = self._preset.multipliers.get(model, 1)
+            state.add(model, meter.priority, usage, steps)
+            state.note_task(meter.task_id, meter.spent)
+            for gauge in self._gauges():
+                self._warn_of(gauge)
+            self._save()
+
+    def _current(self) -> QuotaState:
+        self._state = self._state.at(self._clock())
+        return self._state
+
+    def _gauges(self) -> list[Gauge]:
+        return list(rules.gauges(self._current(), self._config.quota, self._preset, self._clock()))
+
+    def _configured_model(self) -> str | None:
+        llm, copilot = self._config.llm, self._config.copilot
+        model = llm.model or (copilot.model if llm.provider in ("auto", "copilot") else None)
+        return None if model == "auto" else model
+
+    def _unpriced(self, model: str) -> str | None:
+        quota = self._config.quota
+        if all(cap.usd is None for cap in (quota.per_task, quota.per_day, quota.per_month)):
+            return None
+        return (
+            f"The price of {model} is unknown, so the caps in dollars do NOT limit it. "
+            "Add it to `llm.prices`, or set a cap in tokens."
+        )
+
+    def _warn_of(self, gauge: Gauge) -> None:
+        period = self._state.day if gauge.period == "day" else self._state.month
+        thresholds = self._preset.tracking.warning_thresholds if gauge.period == "month" else []
+        passed = [f"{gauge.key} {share:g}" for share in sorted({*thresholds, 1}) if gauge.share >= share]
+        if new := [mark for mark in passed if mark not in period.warned]:
+            period.warned += new
+            text = f"{gauge.share:.0%} of the {gauge.period}'s quota is used: {gauge.text}."
+            log.warning("quota_warning", text=text, limit=gauge.key)
+
+    def _say_once(self, event: str, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            log.warning(event, text=text)
+
+    def _save(self) -> None:
+        if self._damaged and self._path.exists():
+            # A copy, not a move: a crash before the next write must not leave a clean slate.
+            durable.write(self._damaged_copy, self._path.read_bytes())
+            self._state.notice = (
+                f"{FILE_NAME} was damaged and is kept as {self._damaged_copy}. "
+                "What was spent before then is not counted."
+            )
+            log.error("quota_state_damaged", text=self._state.notice)
+        self._damaged = False
+        # One fsync, as this is on every call's path. Only a power cut can take the last charges back.
+        durable.swap(self._path, self._state.model_dump_json(indent=1))
+
+
+class _Meter:
+    def __init__(
+        self,
+        ledger: Ledger,
+        task_id: str,
+        priority: Priority,
+        spent: Usage,
+        on_charge: Callable[[Usage], object],
+    ) -> None:
+        self.task_id = task_id
+        self.priority: Priority = priority
+        self.spent = spent
+        self.weight: float | None = None
+        """What this step has added to the count of steps, once it has."""
+        self._ledger = ledger
+        self._on_charge = on_charge
+
+    @property
+    def capped(self) -> bool:
+        return self._ledger.capped()
+
+    def approve(self, model: str | None) -> str | None:
+        return self._ledger.approve(self, model)
+
+    def charge(self, model: str, usage: Usage) -> None:
+        priced = self._ledger.price(model, usage)
+        self.spent += priced
+        try:
+            self._ledger.record(self, model, priced)
+        finally:
+            self._on_charge(priced)

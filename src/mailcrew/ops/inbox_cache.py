@@ -1,0 +1,54 @@
+"""Looks into inboxes, remembered until the files change: the dashboard looks again and again.
+
+A manager who is a person never empties their inbox, so it may hold a report for every task there has been.
+"""
+
+import os
+import time
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from mailcrew.records.errors import Refused
+from mailcrew.records.message import Delivery
+from mailcrew.transports.folder import mail_files
+from mailcrew.transports.folder.listing import mail_in
+
+_TICK_NS = 2 * 10**9
+"""A second change within one tick of a coarse file system's clock leaves the same time behind."""
+_SMALL = 20_000
+
+
+def waiting(home: Path) -> list[tuple[float, str]]:
+    """Each waiting file's time and path, newest first."""
+    folders = [home, *(home / queue for queue in mail_files.QUEUES.values())]
+    stamps = tuple(_stamp(folder.stat()) for folder in folders if folder.is_dir())
+    return (_waiting if all(stamps) else _waiting.__wrapped__)(home, stamps)
+
+
+def letter(mailbox: Path, path: str, *, priorities: bool) -> Delivery | None:
+    """None if its owner will set it aside, or has just taken it. It is shared: do not change it."""
+    with suppress(Refused, FileNotFoundError):
+        stamp = _stamp(status := os.lstat(path))
+        read = _letter if stamp and status.st_size <= _SMALL else _letter.__wrapped__
+        return read(mailbox, path, priorities, stamp)
+    return None
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int] | None:
+    """None while it is too fresh to go by."""
+    return (status.st_ino, status.st_ctime_ns) if time.time_ns() - status.st_ctime_ns > _TICK_NS else None
+
+
+@lru_cache(maxsize=16)
+def _waiting(home: Path, _stamps: object) -> list[tuple[float, str]]:
+    found = []
+    for entry in mail_in(home, "queue"):
+        with suppress(FileNotFoundError):  # its owner has just taken it
+            found.append((entry.stat(follow_symlinks=False).st_mtime, entry.path))
+    return sorted(found, reverse=True)
+
+
+@lru_cache(maxsize=2000)
+def _letter(mailbox: Path, path: str, priorities: bool, _stamp: object) -> Delivery:
+    return mail_files.read(mailbox, str(Path(path).relative_to(mailbox)), priorities=priorities)[0]

@@ -1,0 +1,269 @@
+"""Writes the files of a team, or of one agent. Everything is checked first, and no file is replaced.
+
+team/<name>.workflow.json  custom_instructions.json  shared-mailbox/  <role>/config.json
+"""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mailcrew.checks.config import check_config, check_config_text
+from mailcrew.checks.workflow import check_workflow
+from mailcrew.ops.team import commands
+from mailcrew.project.snapshots.checkout import Checkout
+from mailcrew.records.config.root import Config
+from mailcrew.records.errors import Invalid, Refused
+from mailcrew.records.finding import Finding
+from mailcrew.records.manifest import Manifest
+from mailcrew.records.stop import Stop
+from mailcrew.records.team import agent_id
+from mailcrew.records.workflow import Workflow
+from mailcrew.settings.document import Document, has_errors, valid_or_raise
+from mailcrew.settings.load import load_config
+from mailcrew.settings.rules import Rule
+from mailcrew.settings.workflows import (
+    WORKFLOW_SUFFIX,
+    load_workflow,
+    manifest_beside,
+    read_manifest,
+    shipped_workflows,
+)
+from mailcrew.system import durable
+from mailcrew.system.git import GitError, git
+from mailcrew.text import line
+
+_MAILBOX = "shared-mailbox"
+_INSTRUCTIONS = "custom_instructions.json"
+_NAME = re.compile(r"\w[\w.-]{0,59}")
+_SYNC_MS = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    workflow: str
+    """A shipped workflow's name, or a file."""
+    repo: str | None = None
+    folder: Path = Path("team")
+    name: str = "team"
+    """Every agent's hostname, so that the same plan gives the same addresses on each machine."""
+    mailbox_remote: str | None = None
+    llm: Mapping[str, object] = field(default_factory=dict)
+    """The configs' `llm` block."""
+    setup_command: str | None = None
+    test_command: str | None = None
+    build_command: str | None = None
+    lint_command: str | None = None
+    propose: bool = False
+    """Read `repo`, to propose the set-up and test commands that are None."""
+    manifest: Path | None = None
+
+
+@dataclass
+class Layout:
+    folder: Path
+    configs: dict[str, Path]
+    """By role."""
+    lead: str
+    """The role that takes tasks, dispatches the manifest and gets the reports."""
+    written: list[Path] = field(default_factory=list)
+    kept: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Which commands were proposed, or why none was."""
+    findings: list[Finding] = field(default_factory=list)
+    """What `validate-config` says about the result."""
+
+
+def init(plan: Plan) -> Layout:
+    """Raises `MailcrewError`. Running it again adds only what is missing."""
+    source = _source(plan.workflow)
+    flow, folder = load_workflow(source), Path(os.path.realpath(plan.folder))
+    _stop_at_errors(check_workflow(source))
+    roles = _roles(plan, flow)
+    layout = Layout(folder, {role: folder / role / "config.json" for role in roles}, roles[0])
+    manifest = _manifest(plan, source, flow)
+    copy = folder / f"{source.name.removesuffix('.json').removesuffix('.workflow')}{WORKFLOW_SUFFIX}"
+    configs = {}
+    for role, path in layout.configs.items():
+        config = _config(plan, layout, role)
+        _stop_at_errors(check_config_text(json.dumps(config), path)[1])
+        # The files that these keys name are not there yet, so they could not be part of that check.
+        config["agent"] |= {
+            "workflowFile": f"../{copy.name}",
+            "customInstructionsFile": f"../{_INSTRUCTIONS}",
+        }
+        if manifest and role == layout.lead:
+            config["agent"]["manifestFile"] = os.path.relpath(manifest[0], path.parent)
+            if role == "manager":
+                config["agent"]["wipLimit"] = manifest[1].wip_limit or 1
+        if plan.mailbox_remote:
+            config["agent"]["checkIntervalMs"], config["mailbox"]["gitSync"] = _SYNC_MS, True
+        configs[path] = _json(config)
+
+    files = {copy: source.read_bytes(), **_instructions(plan, flow, layout), **configs}
+    _make_mailbox(plan, layout)
+    return _write(layout, files)
+
+
+def init_agent(plan: Plan, path: Path, config: dict[str, dict[str, object]]) -> Layout:
+    """One agent that does every state of the workflow. `config` has its role and its mailbox."""
+    source = _source(plan.workflow)
+    flow, folder = load_workflow(source), Path(os.path.realpath(path.absolute().parent))
+    role, path = flow.states[flow.initial_state].role, folder / path.name
+    if config["agent"]["role"] != role:
+        raise Refused(f"With --repo the agent is a {role}. For other roles, use `agent team init`.")
+    if os.path.lexists(path) and not _follows(load_config(path), folder / source.name, plan.repo):
+        raise Refused(
+            f"{path} is there already with other settings, and is not overwritten. "
+            "Use a new folder, or move that file away."
+        )
+    config = config | shared_settings(plan)
+    _stop_at_errors(check_config_text(json.dumps(config), path)[1])
+    config["agent"] = config["agent"] | {"workflowFile": f"./{source.name}"}
+    layout = Layout(folder, {role: path}, role)
+    files = {folder / source.name: source.read_bytes(), **_instructions(plan, flow, layout)}
+    _write(layout, files | {path: _json(config)})
+    # The caller makes the mailbox next.
+    layout.findings = [finding for finding in layout.findings if finding.code != Rule.NO_MAILBOX.code]
+    return layout
+
+
+def _follows(config: Config, workflow: Path, repo: str | None) -> bool:
+    return (config.agent.workflow_file, config.workspace.project_repo) == (workflow, repo and _located(repo))
+
+
+def shared_settings(plan: Plan) -> dict[str, dict[str, object]]:
+    """The blocks that every new config has."""
+    workspace: dict[str, object] = {"projectRepo": _located(plan.repo)} if plan.repo else {}
+    return {"workspace": workspace | {"inheritVenv": False}} | ({"llm": dict(plan.llm)} if plan.llm else {})
+
+
+def _write(layout: Layout, files: dict[Path, bytes]) -> Layout:
+    for path, content in files.items():
+        _add(layout, path, content)
+    found = (finding for path in layout.configs.values() for finding in check_config(path)[1])
+    layout.findings = list({finding.problem: finding for finding in found}.values())
+    return layout
+
+
+def _source(workflow: str) -> Path:
+    known = shipped_workflows()
+    path = known.get(workflow) or Path(workflow)
+    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
+        raise Refused(f"There is no workflow {line(workflow)!r}. Name a file, or one of: {', '.join(known)}.")
+    return path
+
+
+def _roles(plan: Plan, flow: Workflow) -> list[str]:
+    """The lead comes first: the manager if one has work, else whoever owns the initial state."""
+    working = [state.role for name, state in flow.states.items() if name not in flow.terminal_states]
+    lead = "manager" if "manager" in working else flow.states[flow.initial_state].role
+    roles = list(dict.fromkeys([lead, *working]))
+    for name in (plan.name, *roles):
+        if not _NAME.fullmatch(name) or name == _MAILBOX:
+            raise Refused(
+                f"{line(name)!r} cannot name a team or a role. Use letters, digits, '.', '_' and '-'."
+            )
+    return roles
+
+
+def _manifest(plan: Plan, source: Path, flow: Workflow) -> tuple[Path, Manifest] | None:
+    """It stays where it is, since its specs are found from there."""
+    path = plan.manifest or manifest_beside(source)
+    if not (plan.manifest or path.exists()):
+        return None
+    document = Document(path)
+    manifest = read_manifest(document)
+    if manifest and manifest.workflow_id != flow.id:
+        document.report(
+            Rule.OTHER_WORKFLOW, ("workflowId",), f"The workflow's id is '{flow.id}'.", "Use that."
+        )
+    return Path(os.path.realpath(path)), valid_or_raise(manifest, document)
+
+
+def _instructions(plan: Plan, flow: Workflow, layout: Layout) -> dict[Path, bytes]:
+    path = layout.folder / _INSTRUCTIONS
+    given = {
+        "setupCommand": plan.setup_command,
+        "buildCommand": plan.build_command,
+        "testCommand": plan.test_command,
+        "lintCommand": plan.lint_command,
+    }
+    kept = os.path.lexists(path)
+    repository = _located(plan.repo) if plan.repo and plan.propose and not kept else None
+    chosen = commands.choose(flow, given, repository, os.path.relpath(path))
+    layout.notes += chosen.notes
+    if kept:
+        saved = (Document(path).data or {}).get("buildSystem")
+        layout.notes += [
+            f'The {name} that you gave is not saved. Set it under "buildSystem" in {os.path.relpath(path)}.'
+            for name, command in chosen.values.items()
+            if not (isinstance(saved, dict) and saved.get(name) == command)
+        ]
+    return {path: _json({"buildSystem": chosen.values})}
+
+
+def _config(plan: Plan, layout: Layout, role: str) -> dict[str, dict[str, object]]:
+    return {
+        "agent": {"hostname": plan.name, "role": role, "minWorkItems": 1},
+        "mailbox": {"repoPath": f"../{_MAILBOX}"},
+        "manager": {"hostname": plan.name, "role": layout.lead},
+        **shared_settings(plan),
+    }
+
+
+def _make_mailbox(plan: Plan, layout: Layout) -> None:
+    clone = layout.folder / _MAILBOX
+    if plan.mailbox_remote and not (clone / ".git").exists():
+        if clone.exists():
+            raise Refused(
+                f"{clone} is there already and is no git clone. Move it away, or use another folder."
+            )
+        Checkout(clone, layout.folder).clone(_located(plan.mailbox_remote), Stop())
+        _join_branch(clone)
+    roster = clone / "mailbox" / "team.json"
+    agents = [{"hostname": plan.name, "role": role} for role in layout.configs]
+    new = _add(layout, roster, _json({"team": {"name": plan.name}, "agents": agents}))
+    for role in layout.configs:
+        for queue in ("priority", "normal", "background"):
+            durable.make_folder(clone / "mailbox" / f"to_{agent_id(plan.name, role)}" / queue)
+    if new and plan.mailbox_remote:
+        identity = ("-c", f"user.name={plan.name}", "-c", "user.email=team@mailcrew.invalid")
+        git(clone, "add", "--", str(roster))
+        git(clone, *identity, "commit", "-q", "--no-gpg-sign", "-m", "Add the roster", "--", str(roster))
+        # At once, so that the next machine finds the branch. Sync tries again, and reports a failure.
+        with suppress(GitError):
+            git(clone, "push", "-q", "origin", "HEAD", timeout_ms=20_000)
+
+
+def _join_branch(clone: Path) -> None:
+    """If the remote's HEAD names no branch, git makes one up, and machines may not make up the same."""
+    if git(clone, "rev-parse", "-q", "--verify", "HEAD", check=False):
+        return
+    if found := git(clone, "for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes/origin").split():
+        git(clone, "switch", "-q", "--", found[0])
+
+
+def _located(repo: str) -> str:
+    """A path must mean the same from each role's folder."""
+    return os.path.realpath(repo) if os.path.exists(repo) else repo  # noqa: PTH110
+
+
+def _add(layout: Layout, path: Path, content: bytes) -> bool:
+    new = not os.path.lexists(path)
+    if new:
+        durable.write(path, content)
+    (layout.written if new else layout.kept).append(path)
+    return new
+
+
+def _json(data: object) -> bytes:
+    return f"{json.dumps(data, indent=2)}\n".encode()
+
+
+def _stop_at_errors(findings: list[Finding]) -> None:
+    if has_errors(findings):
+        raise Invalid([finding for finding in findings if finding.severity == "error"])

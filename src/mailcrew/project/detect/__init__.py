@@ -1,0 +1,1 @@
+"""Proposes set-up and test commands from a project's files."""

@@ -1,0 +1,1 @@
+"""Snapshots of a project folder, and the copies that keep its work from being destroyed."""

@@ -1,0 +1,319 @@
+"""A project folder as git sees it: what changed in it, and how to keep its work safe.
+
+Only `clone` and `restore` change the user's files, index or branches.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import threading
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from mailcrew.project.snapshots.ignored import Ignored, named
+from mailcrew.project.snapshots.kept_files import KeptFiles, copy_command
+from mailcrew.project.snapshots.repository import Repository, text
+from mailcrew.project.snapshots.restore import restore, restore_submodules
+from mailcrew.project.snapshots.salvage import Salvage, safe_name
+from mailcrew.project.snapshots.side_index import SideIndex
+from mailcrew.records.change import FileChange
+from mailcrew.records.errors import MailcrewError, Refused
+from mailcrew.records.stop import Stop
+from mailcrew.records.work import Snapshot
+from mailcrew.system import durable, secrets
+from mailcrew.system.git import git
+from mailcrew.text import count
+
+_INSTRUCTIONS = ".github/copilot-instructions.md"
+# The second hides the first until the folder is a repository.
+_OURS = (_INSTRUCTIONS, ".github/.gitignore")
+_STATUSES: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
+_MOST_ROUNDS = 20
+_locks: dict[Path, threading.RLock] = {}
+
+
+class Checkout:
+    def __init__(self, folder: Path, scratch: Path) -> None:
+        """`scratch` is ours, outside the folder. Several checkouts may share it."""
+        self.folder = folder
+        name = hashlib.sha256(os.fsencode(os.path.relpath(folder, scratch))).hexdigest()[:12]
+        self.scratch = scratch.absolute() / name
+        self._excludes = self.scratch / "exclude"
+        self._index = SideIndex(self.scratch, self._excludes)
+        self._kept = KeptFiles(scratch.absolute() / "kept")
+        self._lock = _locks.setdefault(self.scratch, threading.RLock())
+
+    def clone(self, url: str, stop: Stop) -> None:
+        """Does nothing if the folder is a repository. The clone appears whole or not at all."""
+        folder = self.folder.resolve()
+        if (folder / ".git").exists():
+            return
+        check_url(url)
+        ours = [path for path in folder.glob("**/*") if path.is_symlink() or not path.is_dir()]
+        if other := next((path for path in ours if str(path.relative_to(folder)) not in _OURS), None):
+            raise MailcrewError(
+                f"Cannot clone workspace.projectRepo into {folder}: it holds {other.relative_to(folder)} "
+                "and is not a repository. Move its files away, or remove workspace.projectRepo."
+            )
+        partial = folder.with_name(f".{folder.name}.cloning")
+        durable.make_folder(folder.parent)
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            # Without hard links, since a command could write through them into the origin's objects.
+            arguments = ("clone", "-q", "--no-hardlinks", "--", url, str(partial))
+            git(Path.cwd(), *arguments, timeout_ms=600_000, stop=stop)
+            instructions = partial / _INSTRUCTIONS
+            carried = (
+                folder / _INSTRUCTIONS in ours
+                and not os.path.lexists(instructions)
+                and not instructions.parent.is_symlink()
+            )
+            if carried:
+                durable.write(instructions, (folder / _INSTRUCTIONS).read_bytes())
+                _add_lines(partial / ".git" / "info" / "exclude", [f"/{_INSTRUCTIONS}"])
+            for path in ours:
+                path.unlink()
+            # Only empty folders go, in case someone has put a file there during the clone.
+            for path in sorted(folder.glob("**/"), reverse=True):
+                path.rmdir()
+            durable.move(partial, folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            return self._snapshot(self._repository())
+
+    def changes(self, before: Snapshot, after: Snapshot) -> list[FileChange]:
+        listed = self._compare(before.tree, after.tree, "-z", "--raw", "--numstat").split("\0")[:-1]
+        # Each file has two fields of --raw, and after all those, one of --numstat.
+        files = len(listed) // 3
+        changes = []
+        for raw, numbers in zip(listed[: 2 * files : 2], listed[2 * files :], strict=True):
+            added, removed, path = numbers.split("\t", 2)
+            changes.append(
+                FileChange(
+                    path=path,
+                    status=_STATUSES.get(raw[-1], "modified"),
+                    added=int(added.replace("-", "0")),
+                    removed=int(removed.replace("-", "0")),
+                )
+            )
+        return changes
+
+    def diff(self, before_tree: str, after_tree: str, limit: int) -> str:
+        """A patch of at most about `limit` bytes, keeping its head and tail."""
+        return self._compare(before_tree, after_tree, "-p", "-M", limit=max(limit, 1))
+
+    def added_lines(self, before_tree: str, after_tree: str, path: str) -> list[str]:
+        lines, in_hunk = [], False
+        for line in self._compare(before_tree, after_tree, "-p", "-U0", paths=[path]).split("\n"):
+            in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
+            if in_hunk and line.startswith("+"):
+                lines.append(line[1:].removesuffix("\r"))
+        return lines
+
+    def ignores(self, path: str) -> bool:
+        """Whether snapshots leave out this file, which exists."""
+        with self._lock:
+            repository = self._repository()
+            return not repository.git("ls-tree", self._index.tree(repository), "--", path)
+
+    def salvage(self, name: str) -> str | None:
+        """Keep all that a reset, a clean or a checkout could destroy, also in submodules.
+
+        Says how to get it back; None if there is nothing to say.
+        """
+        return "\n".join(filter(None, self._keep_all(name, ""))) or None
+
+    def keep(self, snapshot: Snapshot, name: str) -> str | None:
+        """Pin a snapshot, and return its ref; None for an empty folder with no commit."""
+        with self._lock:
+            return self._salvage(self._repository()).keep(snapshot, name)
+
+    def restore(self, snapshot: Snapshot) -> str | None:
+        """Put back a snapshot's branch and uncommitted work, in place of what is there: salvage first.
+
+        No branch is rewound. Raises `Refused`, leaving a clean tree, if the work no longer applies.
+        A folder that was not a repository only gets back the files that it has lost.
+        Files that only the replaced tree's rules ignored are moved out; says how to get those back.
+        """
+        with self._lock:
+            repository = self._repository()
+            if self._snapshot(repository) == snapshot:
+                return None
+            in_git = snapshot.head or snapshot.branch
+            if in_git and not repository.is_shadow:
+                # Salvage does not know of this tree, whose files may take the place of ignored ones.
+                paths = self._status(repository).get("!!", [])
+                trees = [repository.tree_of(repository.head()[0]), snapshot.tree]
+                Ignored(repository, self.scratch / "restore", self._kept).keep(
+                    paths, (), trees, "restore", ""
+                )
+            try:
+                restore(repository, snapshot, self._index.env, self.scratch / "spare")
+            except Refused:
+                self._match_index(repository)
+                raise
+            return self._match_index(repository) if in_git else None
+
+    def prune(self, older_than: datetime, keep: Collection[str] = ()) -> int:
+        """Drop what was last kept before `older_than`, unless under a name in `keep`. Returns how much."""
+        dropped = self._kept.prune(older_than, {safe_name(name) for name in keep})
+        if not self.folder.is_dir():
+            return dropped
+        with self._lock:
+            repository = self._repository()
+            dropped += self._salvage(repository).prune(older_than, keep)
+            dropped += sum(inner.prune(older_than, keep) for inner in self._submodules(repository).values())
+            if repository.is_shadow and not keep:
+                # Nobody else tidies the shadow, and with no task alive no snapshot in it is in use.
+                repository.git("prune", f"--expire={older_than.isoformat()}", env=self._index.env)
+            return dropped
+
+    def remove(self) -> None:
+        """Delete the folder, and all that we keep about it."""
+        with self._lock:
+            for folder in (self.folder, self.scratch):
+                if folder.exists():
+                    shutil.rmtree(folder)
+        _locks.pop(self.scratch, None)
+
+    def layout(self, limit: int) -> str:
+        """The files, in at most `limit` characters. Folders too deep to fit are given as counts."""
+        with self._lock:
+            paths = self._index.paths(self._repository())
+        listing = ""
+        for depth in range(min(max((path.count("/") for path in paths), default=0), 8), -1, -1):
+            if len(listing := _listing(paths, depth)) <= limit:
+                return listing
+        more = f"... ({count(len(paths), 'file')} in all)"
+        return (listing[: max(limit - len(more), 0)].rpartition("\n")[0] + f"\n{more}").lstrip()[:limit]
+
+    def exclude(self, relative_path: str | Path) -> None:
+        """Keep a file of ours out of snapshots and out of the project's commits."""
+        pattern = "/" + re.sub(r"([\\*?\[ ])", r"\\\1", str(relative_path)).replace("\n", "?")
+        with self._lock:
+            _add_lines(self._excludes, [pattern])
+            self._share_excludes(self._repository())
+
+    def _repository(self) -> Repository:
+        durable.make_folder(self.folder)
+        return Repository(self.folder.absolute(), self.scratch / "shadow.git")
+
+    def _salvage(self, repository: Repository) -> Salvage:
+        return Salvage(repository, self.scratch / "salvage.json")
+
+    def _keep_all(self, name: str, at: str) -> list[str | None]:
+        """`at` is the path from the project folder to this one, if this is a submodule."""
+        with self._lock:
+            repository = self._repository()
+            salvage, snapshot = self._salvage(repository), self._snapshot(repository)
+            if repository.is_shadow:
+                return [salvage.everything(snapshot, name)]
+            status, submodules = self._status(repository), self._submodules(repository)
+            staged = any(code[0] in "MAT" and code[1] in "MDT" for code in status)
+            ignored = [path for path in status.get("!!", []) if path not in _OURS]
+            nested = [*(path for path in status.get("??", []) if path.endswith("/")), *submodules]
+            trees = salvage.likely_trees(snapshot.head) if ignored else []
+            said = [
+                salvage.everything(snapshot, name, at, staged),
+                Ignored(repository, self.scratch, self._kept).keep(
+                    ignored, nested, trees, safe_name(name), at
+                ),
+            ]
+            for path, inner in submodules.items():
+                said += inner._keep_all(name, at + path)
+            return said
+
+    def _status(self, repository: Repository) -> dict[str, list[str]]:
+        """Paths by their two-letter status. An ignored folder is one path, and is not looked into."""
+        options = ("--ignored=matching", "--untracked-files=all", "--ignore-submodules=all", "--no-renames")
+        status: dict[str, list[str]] = {}
+        for row in repository.names("status", "--porcelain", "-z", *options):
+            status.setdefault(row[:2], []).append(row[3:])
+        return status
+
+    def _submodules(self, repository: Repository) -> dict[str, "Checkout"]:
+        """Those that are checked out, by their path and a slash."""
+        paths = (path for path in repository.submodules() if repository.holds(repository.folder / path))
+        return {f"{path}/": self._inner(repository.folder / path) for path in paths}
+
+    def _inner(self, folder: Path) -> "Checkout":
+        """What we keep about it goes when this checkout is removed."""
+        inner = Checkout(folder, self.scratch)
+        inner._kept, inner._lock = self._kept, self._lock
+        _locks.pop(inner.scratch, None)
+        return inner
+
+    def _match_index(self, repository: Repository) -> str | None:
+        """After a restore: move out what the side index does not have, and check its submodules out."""
+        restore_submodules(repository, self._index.env)
+        said = []
+        # Moving a .gitignore out uncovers more.
+        for _ in range(_MOST_ROUNDS):
+            paths = repository.names("ls-files", "-z", "--others", "--exclude-standard", env=self._index.env)
+            if not paths:
+                break
+            kept = self._kept.move(repository.folder, paths, "restore")
+            said.append(
+                f"Files that another task left are moved away ({named(paths)}); "
+                f"to get them back: {copy_command(kept)}"
+            )
+        return "\n".join(said) or None
+
+    def _snapshot(self, repository: Repository) -> Snapshot:
+        self._share_excludes(repository)
+        head, branch = repository.head()
+        tree = self._index.tree(repository)
+        return Snapshot(tree=tree, head=head, branch=branch, merge_heads=repository.merge_heads())
+
+    def _share_excludes(self, repository: Repository) -> None:
+        """The folder may have become a repository since `exclude` was called."""
+        file = repository.common / "info" / "exclude"
+        if not (repository.is_shadow or file.is_symlink() or file.parent.is_symlink()):
+            _add_lines(file, text(self._excludes).splitlines())
+
+    def _compare(
+        self, before: str, after: str, *options: str, paths: Collection[str] = (), limit: int | None = None
+    ) -> str:
+        if before == after:
+            return ""
+        repository = self._repository()
+        arguments = ("-r", "--no-ext-diff", "--no-textconv", *options, before, after, "--", *paths)
+        output = repository.raw("diff-tree", *arguments, env=repository.with_shadow(), limit=limit)
+        return output.decode(errors="replace")
+
+
+def check_url(url: str) -> None:
+    from git import Git
+    from git.exc import UnsafeProtocolError
+
+    try:
+        Git.check_unsafe_protocols(url)
+    except UnsafeProtocolError as error:
+        raise MailcrewError(
+            f"workspace.projectRepo ({secrets.mask(url)}) would have git run a program. "
+            "Give a path, or an https or ssh URL."
+        ) from error
+
+
+def _add_lines(file: Path, lines: list[str]) -> None:
+    old = file.read_bytes() if lines and file.is_file() else b""
+    if new := [line.encode() for line in lines if line.encode() not in old.splitlines()]:
+        durable.write(file, b"\n".join([*old.splitlines(), *new, b""]))
+
+
+def _listing(paths: list[str], depth: int) -> str:
+    """A line for each file down to `depth` folders deep, and one for each folder below that."""
+    entries: Counter[str] = Counter()
+    for path in paths:
+        parts = path.split("/", depth + 1)
+        entries["/".join(parts[:-1]) + "/" if len(parts) > depth + 1 else path] += 1
+    return "\n".join(
+        f"{name} ({count(files, 'file')})" if name.endswith("/") else name for name, files in entries.items()
+    )

@@ -1,0 +1,144 @@
+"""Turns a folder into a git tree through an index of our own, so that the user's is never touched.
+
+The index is kept between snapshots: git then reads only the files that changed.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from mailcrew.project.snapshots.repository import Repository, text
+from mailcrew.system.git import GitError
+
+# For a folder that is not a repository, and so has had no reason to keep a .gitignore.
+CLUTTER = (
+    "*.py[co] .DS_Store .cache/ .gradle/ .mypy_cache/ .next/ .pytest_cache/ .ruff_cache/ .tox/ .venv/ "
+    "__pycache__/ node_modules/ target/ venv/"
+)
+
+
+class SideIndex:
+    def __init__(self, scratch: Path, excludes: Path) -> None:
+        self._file = scratch / "index"
+        self._sources = scratch / "index.sources"
+        self._excludes = excludes
+        self._last = ("", "")
+        self.env = {"GIT_INDEX_FILE": str(self._file)}
+
+    def tree(self, repository: Repository) -> str:
+        """Every file that is tracked, or untracked and not ignored, as it is now."""
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        # Only we use this index, so a lock is one that a killed git left.
+        self._file.with_suffix(".lock").unlink(missing_ok=True)
+        try:
+            return self._update(repository, self._unchanged_sources(repository))
+        except GitError:
+            # Damaged, or its objects were collected, or a file went while it was being read.
+            return self._update(repository, {})
+
+    def paths(self, repository: Repository) -> list[str]:
+        listed = repository.raw("ls-tree", "-r", "-z", "--name-only", self.tree(repository))
+        return [path.replace("\n", "\\n") for path in listed.decode(errors="replace").split("\0")[:-1]]
+
+    def _update(self, repository: Repository, sources: dict[str, list[int]]) -> str:
+        """With no `sources`, the index is made afresh."""
+        fresh = not sources
+        sources = sources or self._seed(repository)
+        paths = self._changed(repository, repository.folder, self.env, fresh)
+        # git never drops a file from an index because it has become ignored, so we watch for that.
+        folders = {folder for path in paths for folder in Path(os.fsdecode(path)).parents}
+        rules = _versions(repository.folder / folder / ".gitignore" for folder in folders)
+        if fresh or rules.keys() - sources.keys():
+            self._sources.write_text(json.dumps(rules | sources))
+        if paths:
+            self._add(repository, paths)
+        state, tree = self._last
+        if paths or state != self._state(repository, tree):
+            tree = repository.git("write-tree", env=self.env)
+            self._last = self._state(repository, tree), tree
+        return tree
+
+    def _add(self, repository: Repository, paths: list[bytes]) -> None:
+        # Removals first: a file may have become a folder, or a folder a link.
+        places = {path: repository.folder / os.fsdecode(path) for path in paths}
+        kept = [path for path, place in places.items() if _storable(place, repository.folder)]
+        gone = places.keys() - set(kept)
+        for options, listed in ((["--force-remove"], gone), (["--add", "--remove", "--replace"], kept)):
+            if listed:
+                stdin = b"".join(path + b"\0" for path in listed)
+                repository.raw("update-index", *options, "-z", "--stdin", env=self.env, stdin=stdin)
+
+    def _changed(
+        self, repository: Repository, folder: Path, env: dict[str, str], fresh: bool = False
+    ) -> list[bytes]:
+        """Unlike `git add`, this never runs git under the config of a repository inside the folder.
+
+        A `fresh` index has the user's conflicts, and the marks that keep git from looking at a file.
+        """
+        options = [f"--exclude={pattern}" for pattern in CLUTTER.split()] if repository.is_shadow else []
+        if folder == repository.folder and self._excludes.exists():
+            options.append(f"--exclude-from={self._excludes}")
+        if fresh:
+            options.append("--cached")
+        listed = repository.raw("ls-files", "-z", "-v", "-o", "-m", "--exclude-standard", *options, env=env)
+        rows = [(row[:1], row[2:]) for row in listed.split(b"\0")[:-1] if not row.startswith(b"H")]
+        # A sparse checkout marks files that are not there, and those have not been deleted.
+        rows = [(tag, p) for tag, p in rows if tag not in b"Ss" or os.path.lexists(folder / os.fsdecode(p))]
+        if marked := b"".join(path + b"\0" for tag, path in rows if tag in b"hSs"):
+            for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+                repository.raw("update-index", option, "-z", "--stdin", env=env, stdin=marked)
+        paths = []
+        for path in dict.fromkeys(path for _, path in rows):
+            if path.endswith(b"/"):
+                # A repository that is no submodule, as `cargo new` makes: its files are work too.
+                inner = folder / os.fsdecode(path)
+                inner_env = {"GIT_WORK_TREE": str(inner), "GIT_INDEX_FILE": f"{self._file}.none"}
+                paths += [path + name for name in self._changed(repository, inner, inner_env)]
+            else:
+                paths.append(path)
+        return paths
+
+    def _seed(self, repository: Repository) -> dict[str, list[int]]:
+        """Start from the user's index, which knows what is tracked although ignored."""
+        theirs = repository.path / "index"
+        sources = _versions([theirs, repository.common / "info" / "exclude", self._excludes])
+        self._sources.unlink(missing_ok=True)
+        self._file.unlink(missing_ok=True)
+        if theirs.is_file():
+            # With its time, by which git tells the entries that it must not trust.
+            shutil.copy2(theirs, self._file)
+        return sources
+
+    def _unchanged_sources(self, repository: Repository) -> dict[str, list[int]]:
+        """The files that decide what belongs in the index; nothing if any of them has changed."""
+        try:
+            recorded = json.loads(text(self._sources))
+        except ValueError:
+            return {}
+        current = _versions(map(Path, {str(repository.path / "index"), *recorded}))
+        return current if current == recorded else {}
+
+    def _state(self, repository: Repository, tree: str) -> str:
+        """While this stays the same, so does the tree, and git has not collected it."""
+        return f"{_version(self._file)} {(repository.common / 'objects' / tree[:2] / tree[2:]).exists()}"
+
+
+def _storable(path: Path, root: Path) -> bool:
+    """A link, a readable file or a submodule, and not behind a link."""
+    if any(parent.is_symlink() for parent in path.parents[: len(path.parts) - len(root.parts) - 1]):
+        return False
+    return path.is_symlink() or (path.is_file() and os.access(path, os.R_OK)) or (path / ".git").exists()
+
+
+def _versions(paths: Iterable[Path]) -> dict[str, list[int]]:
+    return {str(path): _version(path) for path in paths}
+
+
+def _version(path: Path) -> list[int]:
+    try:
+        status = path.stat()
+    except OSError:
+        return []
+    return [status.st_ino, status.st_mtime_ns, status.st_size]

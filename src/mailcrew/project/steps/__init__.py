@@ -1,0 +1,1 @@
+"""The built-in git steps: checkout, commit, verify, push and merge."""

@@ -1,0 +1,159 @@
+"""The `merge` step. Each try starts again from commit ids and a fetch, so it can be killed anywhere."""
+
+from contextlib import suppress
+
+from mailcrew.project.problems import StepFailed, names, short
+from mailcrew.project.remote import PushRefused, Remote
+from mailcrew.project.steps.checks import run_checks, verification_for
+from mailcrew.project.steps.commit import TRAILER
+from mailcrew.project.steps.job import GitJob
+from mailcrew.project.verification import Verification, copy_commits
+from mailcrew.project.worktree import Worktree
+from mailcrew.records.change import Change
+from mailcrew.records.errors import Unavailable
+from mailcrew.records.stop import Stop
+from mailcrew.system.git import GitError
+from mailcrew.text import line, tail
+
+_SQUASHED = "Squashed-Commit"
+_TRIES = 5
+_CONFIRM_MS = 30_000
+
+
+def merge(job: GitJob) -> None:
+    tip = job.fetch()
+    commit, change, verification = job.take_candidate(), job.change, verification_for(job)
+    if rejection := change.rejection:
+        raise StepFailed("rework", f"{short(commit)} was rejected, so it is not merged: {rejection.text}")
+    for _ in range(_TRIES):
+        if landed := _landed(job.tree, change, tip):
+            change.merging, change.merge_commit = None, landed
+            _verify(job, verification, landed, job.tree.commit_id(f"{landed}^") or landed)
+            job.say("merged", f"{change.target} holds {short(commit)}, since {short(landed)}.")
+            _remove_branch(job, commit)
+            return
+        merged = _make(job, verification, commit, tip)
+        _verify(job, verification, merged, tip)
+        before, (tip, refusal) = tip, _push(job, merged)
+        if landed := _landed(job.tree, change, tip):
+            change.merging, change.merge_commit = None, landed
+            job.say("merged", f"Merged {short(commit)} into {change.target} as {short(landed)}.")
+            _remove_branch(job, commit)
+            return
+        change.merging = None
+        if tip == before:
+            problem = "refused the push to" if refusal else "took the push, but does not show it on"
+            where = f"The work is on {change.branch}." if job.remote.tip(change.branch) == commit else ""
+            raise StepFailed(
+                "stop", f"{change.repository} {problem} {change.target}. {where}".strip(), refusal
+            )
+    raise Unavailable("backoff", f"{change.target} has moved on during each of {_TRIES} merges.")
+
+
+def confirm(tree: Worktree, change: Change) -> Change:
+    """For a run that ends while its merge was being pushed: whether it arrived. Unchanged if unknown."""
+    with suppress(Unavailable, GitError):
+        remote = Remote(tree, _CONFIRM_MS)
+        remote.fetch()
+        tip = remote.tip(change.target)
+        return change.model_copy(update={"merging": None, "merge_commit": tip and _landed(tree, change, tip)})
+    return change
+
+
+def _landed(tree: Worktree, change: Change, tip: str) -> str | None:
+    """The target's commit that brought the change in, if one has."""
+    commit = change.commit
+    assert commit
+    if not tree.contains(tip, commit):
+        squashes = ("--fixed-strings", f"--grep={_SQUASHED}: {commit}", f"{commit}..{tip}")
+        return tree.git("rev-list", "-1", *squashes) or None
+    later = set(tree.git("rev-list", "--ancestry-path", f"{commit}..{tip}").split())
+    rows = tree.git("rev-list", "--first-parent", "--parents", f"{commit}..{tip}").splitlines()
+    oldest = next((row.split() for row in reversed(rows) if row.split()[0] in later), None)
+    return oldest[0] if oldest and oldest[1] != commit else commit
+
+
+def _make(job: GitJob, verification: Verification, commit: str, tip: str) -> str:
+    """The commit that the target is to get. It is made on no branch."""
+    tree, change = job.tree, job.change
+    content = change.tree if tree.contains(commit, tip) else _merged_tree(job, verification, commit, tip)
+    assert content
+    parents, trailer = ["-p", tip], f"{TRAILER}: {job.run.task.task_id}"
+    if job.command.options.method == "squash":
+        first = tree.git("rev-list", "--no-merges", "--reverse", f"{tip}..{commit}").partition("\n")[0]
+        body = tree.git("log", "-1", "--format=%B", first or commit).removesuffix(trailer).strip()
+        message = f"{body}\n\n{trailer}\n{_SQUASHED}: {commit}"
+    else:
+        parents += ["-p", commit]
+        message = f"Merge {change.branch}\n\n{line(job.run.subject)}\n\n{trailer}"
+    signed = tree.confined("config", "--bool", "commit.gpgSign", check=False).stdout.strip() == "true"
+    return tree.confined("commit-tree", *["-S"] * signed, *parents, "-m", message, content).stdout.strip()
+
+
+def _merged_tree(job: GitJob, verification: Verification, commit: str, tip: str) -> str:
+    """Merged in the second checkout, where nobody's work is in the way."""
+    verification.check_out(tip)
+    verification.fetch(commit)
+    other = verification.tree
+    verification.forget_checkout()
+    merged = other.confined(
+        "merge", "-q", "--no-ff", "--no-gpg-sign", "-m", "Trial merge", commit, check=False
+    )
+    if not merged.ok:
+        unmerged = other.unmerged()
+        if not unmerged:
+            raise GitError(f"{short(commit)} cannot be merged: {merged.text}")
+        problem = f"The change conflicts with {job.change.target} at {short(tip)}, in {names(unmerged)}."
+        raise StepFailed("rework", problem, tail(merged.text))
+    trial = other.head() or tip
+    copy_commits(other, job.tree, trial)
+    return job.tree.tree(trial)
+
+
+def _verify(job: GitJob, verification: Verification, merged: str, tip: str) -> None:
+    change = job.change
+    assert change.commit
+    own = [check for check in change.checks if check.commit == change.commit]
+    change.checks = own
+    if job.tree.tree(merged) == change.tree:
+        findings = run_checks(job, verification, change.commit, tip, f"the commit {short(change.commit)}")
+        change.checks = [*findings.checks, *(check for check in own if check.proof)]
+    else:
+        findings = run_checks(
+            job, verification, merged, tip, f"the merge with {change.target} at {short(tip)}"
+        )
+        change.checks = [*own, *(check for check in findings.checks if check.passed is not None or not own)]
+    findings.raise_failure()
+
+
+def _push(job: GitJob, merged: str) -> tuple[str, str]:
+    """Returns the target's tip afterwards, and git's words if the push was refused.
+
+    A cancel waits for the push, so that `confirm` finds the remote at rest.
+    """
+    stop, own, refusal = job.tree.stop, Stop(), ""
+    job.change.merging = merged
+    job.tell(job.change.model_copy(deep=True))
+
+    def pass_on() -> None:
+        if stop.reason and stop.reason != "cancel":
+            own.set(stop.reason)
+
+    with stop.interrupting(pass_on):
+        try:
+            job.remote.push(merged, job.change.target, own)
+        except PushRefused as refused:
+            refusal = str(refused)
+    return job.fetch(), refusal
+
+
+def _remove_branch(job: GitJob, commit: str) -> None:
+    branch = job.change.branch
+    theirs = job.remote.tip(branch)
+    if theirs and not job.tree.contains(commit, theirs):
+        job.say("branch_kept", f"{branch} stays, as it has commits that were not merged.", warning=True)
+    elif theirs:
+        try:
+            job.remote.delete(branch, theirs)
+        except GitError as error:
+            job.say("branch_kept", f"{branch} could not be removed: {error.said}", warning=True)

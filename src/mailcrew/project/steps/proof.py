@@ -1,0 +1,95 @@
+"""Finds out what a change's tests are worth, by running each side's tests on the other side's code."""
+
+import os
+from collections.abc import Collection
+
+from mailcrew.project.problems import names, short
+from mailcrew.project.steps.checks import new_failures
+from mailcrew.project.steps.job import GitJob
+from mailcrew.project.test_files import Parts, parts_of
+from mailcrew.project.verification import Verification
+from mailcrew.project.worktree import Worktree
+from mailcrew.records.change import ChangeCheck
+from mailcrew.text import tail
+
+NEW_TESTS = "new tests fail without the change"
+OLD_TESTS = "old tests pass with the change"
+HAS_TEST = "the change comes with a test"
+NO_SKIPS = "no skip marks are added"
+SAME_SETTINGS = "test settings are unchanged"
+
+
+def prove(job: GitJob, verification: Verification, commit: str, base: str) -> list[ChangeCheck]:
+    """The tests have passed on `commit`."""
+    test_paths = job.options("verify").test_paths or job.setting("testPaths")
+    key = f"{verification.key('tests', commit)}-{short(base)}"
+    if known := [check for check in job.change.checks if check.proof and check.key == key]:
+        return known
+    parts = parts_of(job.tree, base, commit, test_paths, verification.commands["tests"])
+    found: dict[str, tuple[bool | None, str]] = {}
+    if parts.tests and parts.code:
+        found[NEW_TESTS] = _new_tests(job, verification, parts, commit, base)
+    if parts.rewritten:
+        found[OLD_TESTS] = _old_tests(job, verification, parts, commit, base)
+    if parts.skipping:
+        found[NO_SKIPS] = False, f"added in {names(parts.skipping)}"
+    if parts.settings:
+        found[SAME_SETTINGS] = False, f"changed in {names(parts.settings)}"
+    if parts.code and not parts.has_new_test:
+        found[HAS_TEST] = False, f"no test was added or changed for {names(parts.code)}"
+    return [
+        ChangeCheck(name=name, passed=passed, commit=commit, detail=detail, proof=True, key=key)
+        for name, (passed, detail) in found.items()
+    ]
+
+
+def _new_tests(
+    job: GitJob, verification: Verification, parts: Parts, commit: str, base: str
+) -> tuple[bool | None, str]:
+    outcome = verification.outcome("tests", _mix(job.tree, base, commit, {*parts.tests, *parts.settings}))
+    if outcome.stage == "setup":
+        return None, "not run: set-up fails with the new tests on the old code"
+    if outcome.failed_tests and not outcome.failed_tests - verification.outcome("tests", commit).failed_tests:
+        return False, f"only tests that fail anyway fail on the old code, with {names(parts.tests)}"
+    if outcome.passed:
+        return False, f"the tests pass on the old code too, with {names(parts.tests)}"
+    how = "the build fails" if outcome.stage == "build" else "the tests fail"
+    return (
+        True,
+        f"{how} on the code of {short(base)}, with {names(parts.tests)}\n{tail(outcome.output, 400)}".strip(),
+    )
+
+
+def _old_tests(
+    job: GitJob, verification: Verification, parts: Parts, commit: str, base: str
+) -> tuple[bool | None, str]:
+    mixed = _mix(job.tree, commit, base, {*parts.tests, *parts.settings})
+    outcome = verification.outcome("tests", mixed, tries=2)
+    changed = f"changed or removed: {names(parts.rewritten)}"
+    if outcome.passed:
+        return True, changed
+    before = verification.outcome("tests", base)
+    new = new_failures(outcome, before)
+    if new is not None and not new:
+        return True, f"but for those that already failed; {changed}"
+    if not (before.passed or before.failed_tests):
+        return None, f"cannot be told, as they already fail at {short(base)}; {changed}"
+    return False, f"{changed}\n{tail(outcome.output, 800)}"
+
+
+def _mix(tree: Worktree, code: str, tests: str, paths: Collection[str]) -> str:
+    """A commit with `paths` as they are in `tests`, and all else as in `code`. No branch holds it."""
+    index = tree.checkout.scratch / "mixed-index"
+    index.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in (index, index.with_suffix(".lock")):
+        leftover.unlink(missing_ok=True)
+    env, entries = {"GIT_INDEX_FILE": str(index)}, tree.entries(tests)
+    removals = [f"0 {'0' * len(code)}\t{path}" for path in paths if path not in entries]
+    additions = [f"{entries[path].mode} {entries[path].id}\t{path}" for path in paths if path in entries]
+    rows = b"".join(os.fsencode(row) + b"\0" for row in removals + additions)
+    tree.repository.git("read-tree", code, env=env)
+    tree.repository.raw("update-index", "-z", "--index-info", env=env, stdin=rows)
+    mixed = tree.repository.git("write-tree", env=env)
+    return tree.git(
+        "commit-tree", "--no-gpg-sign", "-p", code, "-m", "The tests of one commit on another", mixed
+    )

@@ -1,6 +1,0 @@
-"""Messages as files: what we write, and whatever people and the original write."""
-
-from mailcrew.transports.letters.read import parse
-from mailcrew.transports.letters.write import check_size, file_name, render
-
-__all__ = ["check_size", "file_name", "parse", "render"]

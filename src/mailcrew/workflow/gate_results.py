@@ -1,0 +1,86 @@
+"""What follows from a gate's verdicts: go on, repair, or fail."""
+
+from mailcrew.records.gates import Verdict
+from mailcrew.records.message import PlannedItem
+from mailcrew.records.steps import Judged
+from mailcrew.text import count, cut
+from mailcrew.workflow import phases
+from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.reports import evidence
+from mailcrew.workflow.verdicts import scoring
+
+
+def take(draft: Draft, judged: Judged) -> None:
+    run = draft.run
+    given = [
+        _forgiven(verdict) if verdict.soft and _warned(draft, verdict) else verdict
+        for verdict in judged.verdicts
+    ]
+    run.verdicts += given
+    run.stalled_ms = 0
+    for verdict in given:
+        (draft.note if verdict.passed else draft.warn)("verdict", evidence.verdict_line(verdict))
+    if run.phase == "score":
+        run.outputs |= scoring.context(given[0])
+    findings = "\n".join(
+        f"{verdict.gate}: {reason}"
+        for verdict in given
+        if not verdict.passed
+        for reason in verdict.reasons or ["failed"]
+    )
+    if not findings:
+        run.rejections, run.rejected_print = 0, None
+        phases.advance(run)
+    elif run.phase == "gates":
+        _rejected(draft, findings, judged.fingerprint, soft=all(v.passed or v.soft for v in given))
+    elif (
+        run.phase == "score"
+        and draft.state.score
+        and draft.state.score.on_block == "retry"
+        and run.redone < draft.retries
+        and not draft.state.review
+    ):
+        run.redone += 1
+        _repair(draft, "Redo the work that the score blocked", findings)
+    else:
+        draft.fail(findings, _last_summary(draft))
+
+
+def _warned(draft: Draft, verdict: Verdict) -> bool:
+    """Whether a soft failure has had its one repair, or can have none."""
+    earlier = any(past.gate == verdict.gate and past.soft for past in draft.run.verdicts)
+    return earlier or not draft.repairable
+
+
+def _forgiven(verdict: Verdict) -> Verdict:
+    return verdict.model_copy(update={"passed": True})
+
+
+def _last_summary(draft: Draft) -> str:
+    return draft.run.items[-1].summary if draft.run.items else ""
+
+
+def _rejected(draft: Draft, findings: str, fingerprint: str, *, soft: bool) -> None:
+    run, gates = draft.run, draft.state.completion_gates
+    run.rejections += not soft
+    unchanged, run.rejected_print = fingerprint == run.rejected_print, fingerprint
+    spent = run.rejections >= (gates.max_rejected_completions if gates else 2)
+    if soft or (draft.repairable and not spent and not unchanged):
+        _repair(draft, "Repair what the completion gates rejected", findings)
+    else:
+        why = "the repair changed nothing" if unchanged else f"rejected {count(run.rejections, 'time')}"
+        draft.fail(
+            f"The work is partial (max_rejected_completions: {why}).\n{findings}",
+            _last_summary(draft),
+            "max_rejected_completions",
+        )
+
+
+def _repair(draft: Draft, title: str, findings: str) -> None:
+    run = draft.run
+    draft.setback(findings, _last_summary(draft))
+    if draft.state.mechanical:
+        run.phase, run.index = "entry", 0
+    else:
+        draft.add_item(PlannedItem(title=title, content=cut(findings, 8000)))
+        run.phase, run.index = "work", 0

@@ -1,0 +1,1 @@
+"""What a run says to people, and to the next attempt."""

@@ -1,0 +1,96 @@
+"""What was observed in a run, as lines for reports and for the model that evaluates it."""
+
+from mailcrew.records.change import Change, ChangeCheck, FileChange
+from mailcrew.records.gates import Verdict
+from mailcrew.records.run import CommandRecord, Item
+from mailcrew.text import count, line
+
+_MOST_FILES = 100
+
+
+def merged(earlier: list[FileChange], later: list[FileChange]) -> list[FileChange]:
+    """Two stretches of work as one."""
+    by_path = {change.path: change for change in earlier}
+    for change in later:
+        first = by_path.pop(change.path, None)
+        if first is None:
+            by_path[change.path] = change
+        elif (first.status, change.status) != ("added", "deleted"):
+            by_path[change.path] = FileChange(
+                path=change.path,
+                status="deleted" if change.status == "deleted" else
+                "added" if first.status == "added" else "modified",
+                added=first.added + change.added,
+                removed=first.removed + change.removed,
+            )  # fmt: skip
+    return sorted(by_path.values(), key=lambda change: change.path)
+
+
+def total(changes: list[FileChange]) -> str:
+    return _figures(len(changes), sum(c.added for c in changes), sum(c.removed for c in changes))
+
+
+def change_total(change: Change) -> str:
+    files, rest = change.files, change.unlisted
+    added, removed = sum(file.added for file in files), sum(file.removed for file in files)
+    return _figures(len(files) + rest.files, added + rest.added, removed + rest.removed)
+
+
+def _figures(files: int, added: int, removed: int) -> str:
+    return f"{count(files, 'file')} changed, +{added} -{removed}"
+
+
+def check_word(check: ChangeCheck) -> str:
+    if check.passed is None:
+        return f"{check.name}: not run"
+    words = ("yes", "no") if check.proof else ("passed", "failed")
+    return f"{check.name}: {words[not check.passed]}{', but flaky' * check.flaky}"
+
+
+def check_line(check: ChangeCheck) -> str:
+    detail = check.detail.removeprefix("not run: ").removeprefix("flaky: ")
+    detail = detail.partition("\n")[0] if check.passed else detail  # the rest is a command's output
+    accepted = f"accepted by {check.accepted_by}" if check.accepted_by else ""
+    facts = filter(None, [f"at {check.commit[:7]}" * (check.passed is not None), accepted, line(detail, 800)])
+    return f"{check_word(check)} ({'; '.join(facts)})"
+
+
+def doubts(change: Change) -> str:
+    """The proof that is lacking, and the checks that were flaky."""
+    doubtful = (check for check in change.checks if check.flaky or (check.proof and check.passed is False))
+    return "; ".join(map(check_word, doubtful)).capitalize()
+
+
+def check_lines(change: Change) -> list[str]:
+    """What casts doubt on the change comes first."""
+    return [check_line(c) for c in sorted(change.checks, key=lambda c: (c.passed is not False, not c.proof))]
+
+
+def file_lines(changes: list[FileChange]) -> list[str]:
+    lines = [
+        f"{line(c.path)} ({c.status}{f' from {line(c.previous)}' if c.previous else ''}, "
+        f"+{c.added} -{c.removed})"
+        for c in changes[:_MOST_FILES]
+    ]
+    return lines + ([f"and {len(changes) - _MOST_FILES} more"] if len(changes) > _MOST_FILES else [])
+
+
+def item_line(item: Item) -> str:
+    status = "not done" if item.status == "pending" else item.status
+    marks = [status] + ([count(item.failures, "failed attempt")] if item.failures else [])
+    marks += ["marked for review"] if item.review else []
+    summary = f": {line(item.summary, 600)}" if item.summary else ""
+    return f"{line(item.title)} ({', '.join(marks)}){summary}"
+
+
+def command_line(record: CommandRecord) -> str:
+    ending = "timed out" if record.timed_out else f"exit {record.exit_code}"
+    marks = [record.source] + (["side effect"] if record.side_effect else [])
+    return f"{ending}: {line(record.command)} ({', '.join(marks)})"
+
+
+def verdict_line(verdict: Verdict) -> str:
+    score = "" if verdict.score is None else f" ({verdict.score:.2f})"
+    checks = ", ".join(f"{check.name} {'passed' if check.passed else 'failed'}" for check in verdict.checks)
+    parts = [f"{verdict.gate} {'passed' if verdict.passed else 'failed'}{score}", checks, *verdict.reasons]
+    return line("; ".join(part.rstrip(".") for part in parts if part), 1000)

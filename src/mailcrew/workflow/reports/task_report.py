@@ -1,0 +1,249 @@
+"""Reports and escalations. They say what was observed; the model's words appear as its summaries."""
+
+import shlex
+from collections import Counter
+
+from mailcrew.records.base import stamp
+from mailcrew.records.change import Change
+from mailcrew.records.message import Hop, TaskState
+from mailcrew.records.run import Run
+from mailcrew.records.usage import Usage
+from mailcrew.text import count, fenced, line
+from mailcrew.workflow.reports import evidence
+
+_MOST_COMMANDS = 60
+_VERDICTS = {"approve": "approved", "reject": "rejected"}
+_NOTEWORTHY = (
+    "work_salvaged",
+    "survey_failed",
+    "side_effect_rerun",
+    "side_effect_confirmed",
+    "side_effect_unknown",
+    "command_skipped",
+    "cancel_too_late",
+    "branch_kept",
+    "commit_missing",
+    "setup_failed",
+    "review_edits_discarded",
+    "update_failed",
+)
+
+
+def final(run: Run, task: TaskState) -> str:
+    """`task` is the task as it ended, with this run in its history."""
+    opening = (
+        f"Task {run.task.task_id} is done."
+        if run.outcome == "done"
+        else f"Task {run.task.task_id} is not done: {run.outcome}."
+    )
+    output = f"Output:\n\n{fenced(run.failure.output)}" if run.failure and run.failure.output else ""
+    can_retry = run.outcome in ("failed", "escalated") and not (run.failure and run.failure.code == "refused")
+    caution = "This state has started a side effect, which a retry may fire again. " * run.side_effect
+    lead = f"{caution}To go on from the step that failed, once the cause is put right:"
+    closing = _answers(run, lead, "retry {}") if can_retry else ""
+    return _report(run, task, [opening, run.reason or _doubt(run), output], closing)
+
+
+def held(run: Run) -> str:
+    assert run.hold
+    if run.hold.cause == "side_effect":
+        closing = _answers(
+            run,
+            "Find out what happened, then run one of:",
+            *(f"retry {{}} --{word}" for word in ("done", "again", "failed")),
+        )
+    elif run.hold.cause in ("blocked", "stuck"):
+        closing = _answers(run, "To answer, and let it go on where it stands:", 'tell {} "your answer"')
+    elif run.hold.cause == "no_change":
+        lead = "To send it back to the model, or to end it:"
+        closing = _answers(run, lead, 'tell {} "your answer"', "cancel {}")
+    elif run.hold.cause == "red_base":
+        lead = "Once that is mended, retry. Or tell the model to mend it too:"
+        closing = _answers(run, lead, "retry {}", 'tell {} "your answer"')
+    elif run.hold.cause == "old_tests":
+        lead = "To accept the changed tests, or to send the work back:"
+        closing = _answers(run, lead, 'reject {} --reason "why"', "approve {}")
+    elif run.hold.cause == "budget":
+        closing = _answers(run, "Raise quota.perTask in the config, then:", "retry {}")
+    else:
+        closing = _answers(run, "To let it go on:", "retry {}")
+    return _report(
+        run, run.task, [f"Task {run.task.task_id} is held until a person answers.", run.hold.reason], closing
+    )
+
+
+def waiting(run: Run) -> str:
+    assert run.delay
+    opening = f"Task {run.task.task_id} has been waiting since {stamp(run.delay.since)}, and keeps waiting."
+    next_try = f"The next try is at {stamp(run.delay.until)}."
+    if run.delay.cause == "rate_limit":  # nothing is sent before a reset, whoever asks
+        closing = _answers(run, f"{next_try} To give the task up instead:", "cancel {}")
+    else:
+        closing = _answers(run, f"{next_try} To try at once:", "retry {}")
+    return _report(run, run.task, [opening, run.delay.reason], closing)
+
+
+def approval(run: Run) -> str:
+    assert run.decision
+    opening = f"Task {run.task.task_id} needs approval to enter {run.state}."
+    closing = _answers(run, "To decide, run one of:", 'reject {} --reason "why"', "approve {}")
+    return _report(run, run.task, [opening, run.decision.prompt], closing)
+
+
+def question(run: Run, issue: str, context: str) -> str:
+    """The model's own escalation, after which it carries on."""
+    opening = f"While working on task {run.task.task_id}, the model of {run.policy.agent} asks:"
+    return "\n\n".join([opening, issue, context, _answers(run, "To answer:", 'tell {} "your answer"')])
+
+
+def noteworthy(run: Run) -> list[str]:
+    """What the task's story should keep of this run."""
+    lines = _verdicts(run)
+    lines += [
+        evidence.command_line(record)
+        for record in run.commands
+        if record.source in ("entry", "exit") and (record.side_effect or not record.ok)
+    ]
+    if (decision := run.decision) and decision.at:
+        lines.append(
+            f"{'approved' if decision.approved else 'rejected'} by {decision.by} at {stamp(decision.at)}"
+        )
+    return lines + _warnings(run)
+
+
+def duration(ms: float) -> str:
+    seconds = ms / 1000
+    if seconds < 90:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def spend(usage: Usage) -> str:
+    cached = f", {usage.cached_tokens:,} cached" if usage.cached_tokens else ""
+    tokens = (
+        f"{count(usage.tokens, 'token')} ({usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out)"
+    )
+    return f"{count(usage.requests, 'model request')}, {tokens}, cost {usage.cost}"
+
+
+def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
+    place = "" if run.plain else f" in {run.state}"
+    path = [] if run.plain else [_hop(hop) for hop in task.hops if hop.from_state != "__init__"]
+    # Once this run is in the task's history, its verdicts and warnings stand in the path.
+    in_path = not run.plain and task is not run.task
+    delegated = [f"{line(d.subject)} ({d.to}): {d.standing or 'no report yet'}" for d in run.delegations]
+    no_files = "Unknown." if _unlisted(run) else "Not looked at yet." if run.occupying else "None."
+    parts = [
+        f"# {line(run.subject)}",
+        *opening,
+        *(
+            _change(run.change)
+            if run.change and run.change.commit and run.change.commit != run.change.base
+            else ()
+        ),
+        _section("Path", path),
+        _section(f"Work items{place}", [evidence.item_line(item) for item in run.items]),
+        _section("Delegated", delegated),
+        _section(f"Files changed{place}", evidence.file_lines(run.changes), no_files if run.items else "")
+        * (not _is_in_change(run)),
+        _section(f"Commands{place}", _commands(run), "None." if run.folder and not run.change else ""),
+        _section("Verdicts", [] if in_path else _verdicts(run)),
+        _section("Warnings", [] if in_path else _warnings(run)),
+        f"Agent {run.policy.agent}, run {run.id}: {duration(run.active_ms)} of work.",
+        f"Spent on the task: {spend(run.spent)}.",
+        closing,
+    ]
+    return "\n\n".join(part for part in parts if part)
+
+
+def _change(change: Change) -> list[str]:
+    commit = f"Commit {(change.commit or '')[:7]}"
+    if change.merge_commit:
+        place = f"{commit} is merged into {change.target} as {change.merge_commit[:7]}"
+    elif change.merging:
+        place = f"{commit} may or may not be merged into {change.target}, as the push could not be confirmed"
+    else:
+        place = (
+            f"{commit} is {'pushed' if change.pushed == change.commit else 'not pushed'} to {change.branch}"
+        )
+    since = f" since {change.base[:7]}" if change.base else ""
+    latest = {review.state: review for review in change.reviews}
+    reviews = [
+        f"{each.by} {_VERDICTS[each.verdict]} {each.commit[:7]}: {line(each.text, 2000)}"
+        for each in latest.values()
+    ]
+    return [
+        f"{line(place, 500)}, in {line(change.repository)}: {evidence.change_total(change)}{since}.",
+        f"The author says: {line(change.summary, 1500)}" if change.summary else "",
+        _section("Checks", evidence.check_lines(change), "None were run."),
+        _section("Review", reviews),
+        _section("Files", evidence.file_lines(change.files)),
+        _section("Left out of the commit", [line(name) for name in change.left_out]),
+    ]
+
+
+def _is_in_change(run: Run) -> bool:
+    """Whether the task's change says all that there is to say about this run's files."""
+    if not (run.change and run.change.commit):
+        return False
+    return not run.changes or (run.parked is not None and run.parked.tree == run.change.tree)
+
+
+def _commands(run: Run) -> list[str]:
+    lines = [evidence.command_line(record) for record in run.commands[-_MOST_COMMANDS:]]
+    earlier = run.commands_dropped + len(run.commands) - len(lines)
+    return [f"({earlier} earlier ones are in the log)", *lines] if earlier else lines
+
+
+def _unlisted(run: Run) -> bool:
+    return any(remark.event == "survey_failed" for remark in run.remarks)
+
+
+def _doubt(run: Run) -> str:
+    """What a reader who stops at "done" should know."""
+    last = run.commands[-1] if run.commands else None
+    if run.change and (doubts := evidence.doubts(run.change)):
+        return f"Look at the tests before you rely on it. {doubts}."
+    if run.plain and last and not last.ok:
+        return (
+            f"No gate checked the work, and the model's last command failed ({evidence.command_line(last)})."
+        )
+    if run.plain and not (run.commands or run.changes or run.mailed or _unlisted(run)):
+        return "No gate checked the work, and the model ran no command and changed no file."
+    return ""
+
+
+def _verdicts(run: Run) -> list[str]:
+    rounds: Counter[str] = Counter()
+    lines = []
+    for verdict in run.verdicts:
+        rounds[verdict.gate] += 1
+        again = f"try {rounds[verdict.gate]}: " if rounds[verdict.gate] > 1 else ""
+        lines.append(again + evidence.verdict_line(verdict))
+    return lines
+
+
+def _warnings(run: Run) -> list[str]:
+    return [remark.text for remark in run.remarks if remark.event in _NOTEWORTHY]
+
+
+def _hop(hop: Hop) -> str:
+    facts = [hop.agent or hop.role, hop.result, hop.changes, hop.commit and f"at commit {hop.commit[:7]}"]
+    remarks = hop.remarks or []
+    # A gate's reason is in its verdict already.
+    gate = (hop.reason or "").partition(":")[0]
+    told = any(remark.startswith(f"{gate} failed") for remark in remarks)
+    reasons = [hop.reason] if hop.reason and not told else []
+    head = f"{hop.from_state} -> {hop.to_state} ({', '.join(fact for fact in facts if fact)})"
+    return "\n  - ".join(line(text, 1000) for text in [head, *reasons, *remarks])
+
+
+def _section(title: str, lines: list[str], otherwise: str = "") -> str:
+    body = "\n".join(f"- {text}" for text in lines) or otherwise
+    return body and f"## {title}\n\n{body}"
+
+
+def _answers(run: Run, lead: str, *commands: str) -> str:
+    config = shlex.quote(run.policy.config)
+    lines = "\n".join(f"    agent {command.format(run.task.task_id)} -c {config}" for command in commands)
+    return f"{lead}\n\n{lines}"

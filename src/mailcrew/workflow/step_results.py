@@ -1,0 +1,292 @@
+"""What each way of ending a step does to the run."""
+
+from typing import Any, assert_never
+
+from mailcrew.records.message import PlannedItem
+from mailcrew.records.run import Flight
+from mailcrew.records.steps import (
+    Deferred,
+    Ending,
+    Errored,
+    GitStepEnded,
+    Halted,
+    Interrupted,
+    Judged,
+    Marked,
+    Planned,
+    Prepared,
+    Surveyed,
+    Worked,
+)
+from mailcrew.records.work import Output, Snapshot, cut_off
+from mailcrew.records.workflow import State
+from mailcrew.text import count, cut, line
+from mailcrew.workflow import conclusion, gate_results, git_steps, outbox, phases, review, templates, waits
+from mailcrew.workflow.draft import Draft
+from mailcrew.workflow.reports import evidence, task_report
+from mailcrew.workflow.verdicts import prose
+
+_MOST_CRASHES = 3
+_SUMMARY_LIMIT = 20_000
+
+
+def take(draft: Draft, how: Ending, ms: int) -> None:
+    run = draft.run
+    flight, run.flight, run.crashes = run.flight, None, 0
+    if flight is None:
+        return  # the run was superseded while its step was still going
+    if isinstance(how, Surveyed):
+        _surveyed(draft, how)
+        return
+    run.active_ms += ms
+    run.stalled_ms += ms
+    if not isinstance(how, Deferred | Interrupted):
+        run.delay = None
+    match how:
+        case Prepared(folder, salvaged, folder_notes):
+            run.folder, run.folder_notes = folder, list(folder_notes)
+            _salvaged(draft, salvaged)
+            _progress(draft)
+        case Marked():
+            _marked(draft, how)
+        case Output():
+            _command(draft, how, flight)
+        case GitStepEnded():
+            git_steps.take(draft, how)
+        case Planned():
+            _planned(draft, how)
+        case Worked():
+            _worked(draft, how)
+        case Judged():
+            gate_results.take(draft, how)
+        case Errored(reason, timed_out):
+            if run.phase == "work" and not run.parked:
+                run.pending[0].timeouts += timed_out
+                _attempt_failed(draft, reason)
+            else:
+                draft.fail(f"The {flight.step} step failed: {reason}", code="error")
+        case Deferred():
+            _deferred(draft, how, flight, ms)
+        case Halted(cause, reason):
+            _leave_item(draft)
+            draft.hold(cause, reason)
+        case Interrupted():
+            _interrupted(draft, how, flight)
+        case _:
+            assert_never(how)
+
+
+def revive(draft: Draft) -> None:
+    """The daemon has started. A step that is still in flight is one that it died in."""
+    run = draft.run
+    flight, run.flight = run.flight, None
+    if flight is None:
+        return
+    run.crashes += 1
+    _leave_item(draft)
+    draft.warn("step_interrupted", f"The agent died during {flight.step}.")
+    _cut_short(draft, flight)
+    if not run.hold and run.crashes >= _MOST_CRASHES:
+        draft.hold("crashes", f"The agent has died {_MOST_CRASHES} times during {flight.step}.")
+
+
+def wanted_outputs(state: State) -> list[str]:
+    """The outputs that only the model can supply."""
+    captured = {command.capture_as for command in state.commands}
+    contract = state.expect or {}
+    named = [contract.get(key) for key in ("required", "properties")]
+    expected = [name for names in named if isinstance(names, list | dict) for name in names]
+    return [name for name in dict.fromkeys(state.required_outputs + expected) if name not in captured]
+
+
+def _progress(draft: Draft) -> None:
+    draft.run.stalled_ms = 0
+    phases.advance(draft.run)
+
+
+def _salvaged(draft: Draft, how_to_recover: str | None) -> None:
+    for sentence in (how_to_recover or "").splitlines():  # each ends in a command, to be pasted
+        draft.warn("work_salvaged", sentence)
+
+
+def _unlisted(draft: Draft, problem: str | None) -> None:
+    if problem:
+        draft.warn("survey_failed", f"The files changed could not be listed: {problem}")
+
+
+def _marked(draft: Draft, marked: Marked) -> None:
+    run = draft.run
+    _salvaged(draft, marked.salvaged)
+    _unlisted(draft, marked.problem)
+    run.baseline = None if run.phase == "entry" else marked.snapshot
+    if run.parked:
+        run.parked, run.displaced = None, False
+    else:
+        _progress(draft)
+
+
+def _record(draft: Draft, output: Output, flight: Flight) -> str:
+    run = draft.run
+    text = draft.shown(phases.commands(draft.state, run)[run.index])
+    draft.record("entry" if run.phase == "entry" else "exit", text, output, effect=flight.side_effect)
+    return text
+
+
+def _command(draft: Draft, output: Output, flight: Flight) -> None:
+    run = draft.run
+    command = phases.commands(draft.state, run)[run.index]
+    text = _record(draft, output, flight)
+    ending = "timed out" if output.timed_out else f"exited {output.exit_code}"
+    run.stalled_ms = 0
+    if not output.ok and command.fail_on_error:
+        draft.fail(f"The {run.phase} command `{line(text)}` {ending}.", output.text)
+    elif output.ok and command.capture_as and output.truncated:
+        draft.fail(f"The output of `{line(text)}` is too long to capture as {command.capture_as}.")
+    else:
+        if output.ok and command.capture_as:
+            run.outputs[command.capture_as] = output.stdout.strip()
+        if not output.ok:
+            draft.warn("command_failed", f"`{line(text)}` {ending}, which the workflow allows.")
+        run.index += 1
+
+
+def _planned(draft: Draft, plan: Planned) -> None:
+    run = draft.run
+    run.given_items = None
+    if plan.note is None:
+        for item in plan.items:
+            draft.add_item(item)
+        run.planned = len(run.items)
+        draft.note("planned", f"Planned {count(len(plan.items), 'work item')}.")
+    else:
+        run.onward_items = list(plan.items) or None
+        draft.add_item(PlannedItem(title=draft.state.name or run.state, content=draft.state.prompt))
+        _item_done(draft, plan.note, "")
+    _progress(draft)
+
+
+def _worked(draft: Draft, worked: Worked) -> None:
+    run, finish = draft.run, worked.finish
+    item = run.pending[0]
+    if draft.state.review and finish.status != "blocked":
+        review.take(draft, worked, _permitted(draft, finish.outputs))
+        return
+    if finish.status == "failed":
+        _attempt_failed(draft, finish.summary)
+        return
+    item.attempts, item.begun = item.attempts + 1, False
+    if finish.status == "blocked":
+        item.summary = cut(finish.summary, _SUMMARY_LIMIT)
+        draft.hold("blocked", f"The model is blocked: {finish.summary}")
+        return
+    item.review = worked.review
+    run.commit_message = cut(finish.commit_message, _SUMMARY_LIMIT) or run.commit_message
+    run.outputs |= _permitted(draft, finish.outputs)
+    _item_done(draft, finish.summary, finish.said)
+
+
+def _item_done(draft: Draft, summary: str, said: str) -> None:
+    item = draft.run.pending[0]
+    item.status, item.summary = "done", cut(summary, _SUMMARY_LIMIT)
+    scanned = prose.scan(f"{said}\n{summary}")
+    item.alarm = None if scanned.passed else " ".join(scanned.reasons)
+    draft.run.stalled_ms = 0
+    draft.note("item_done", f"Done: {item.title}. {line(summary)}")
+
+
+def _permitted(draft: Draft, outputs: dict[str, Any]) -> dict[str, Any]:
+    """A model may add values. It may not replace the workflow's, a capture or ours unless it was asked to."""
+    wanted, known = wanted_outputs(draft.state), templates.values(draft.flow, draft.run)
+    captured = {command.capture_as for state in draft.flow.states.values() for command in state.commands}
+    taken = {*known.local, *draft.run.task.context, *templates.BUILT_IN, *captured}
+    taken |= git_steps.VALUES if draft.flow.uses() else set()
+    return {
+        name: value
+        for name, value in outputs.items()
+        if name in wanted or not (name in taken or name.startswith(("_", "score.")))
+    }
+
+
+def _attempt_failed(draft: Draft, reason: str) -> None:
+    run = draft.run
+    item = run.pending[0]
+    item.attempts, item.failures, item.begun = item.attempts + 1, item.failures + 1, False
+    item.summary = cut(reason, _SUMMARY_LIMIT)
+    if item.failures <= (run.policy.item_retries if draft.state.idempotent else 0):
+        draft.setback(f"Work item {item.number} failed: {reason}")
+        draft.warn("attempt_failed", f"Attempt {item.failures} at '{item.title}' failed: {reason}")
+    else:
+        item.status = "failed"
+        draft.fail(
+            f"Work item {item.number} ({item.title}) failed after {count(item.failures, 'attempt')}: {reason}"
+        )
+
+
+def _leave_item(draft: Draft) -> None:
+    if draft.run.phase == "work" and not draft.run.parked:
+        draft.run.pending[0].begun = True
+
+
+def _cut_short(draft: Draft, flight: Flight) -> None:
+    """Nobody knows how far an interrupted side effect got."""
+    if not flight.side_effect:
+        return
+    if flight.rerun:
+        draft.warn(
+            "side_effect_rerun", f"The side effect in {flight.step} was interrupted and will fire again."
+        )
+    else:
+        draft.hold(
+            "side_effect", f"A side effect was interrupted, and may or may not have happened: {flight.step}"
+        )
+
+
+def _deferred(draft: Draft, deferred: Deferred, flight: Flight, ms: int) -> None:
+    run = draft.run
+    if run.delay:
+        # Knocking at a closed door is part of the wait, not of the work.
+        run.active_ms, run.stalled_ms = run.active_ms - ms, run.stalled_ms - ms
+    if flight.side_effect and any(record.at >= flight.at for record in run.commands):
+        _leave_item(draft)
+        _cut_short(draft, flight)
+    if not run.hold:
+        waits.defer(draft, deferred)
+
+
+def _interrupted(draft: Draft, interrupted: Interrupted, flight: Flight) -> None:
+    _leave_item(draft)
+    output = cut_off(interrupted.reason)
+    if output and draft.run.phase in ("entry", "exit") and not draft.run.parked:
+        _record(draft, output, flight)
+    if interrupted.reason == "timeout":
+        limit = task_report.duration(draft.state.timeout_ms or 0)
+        draft.run.delay = None
+        draft.fail(f"The state ran past its timeout of {limit}, during {flight.step}.", code="timeout")
+        return
+    _cut_short(draft, flight)
+    if interrupted.reason == "stuck" and not draft.run.hold:
+        draft.hold(
+            "stuck",
+            f"No progress for {task_report.duration(draft.run.policy.stuck_ms)}, during {flight.step}.",
+        )
+
+
+def _surveyed(draft: Draft, survey: Surveyed) -> None:
+    run = draft.run
+    _unlisted(draft, survey.problem)
+    if survey.change:
+        git_steps.adopt(draft, survey.change)
+    if run.cancelled:
+        git_steps.weigh_cancel(draft)
+    if run.occupying:
+        if run.baseline and survey.snapshot and run.baseline.tree != survey.snapshot.tree:
+            run.spans.append((run.baseline.tree, survey.snapshot.tree))
+        run.changes = evidence.merged(run.changes, list(survey.changes))
+        run.commit = survey.snapshot.head if survey.snapshot else None
+        run.baseline, run.parked = None, survey.snapshot or Snapshot(tree="")
+    run.yielding = False
+    if run.hold and not run.cancelled:
+        run.hold.escalated = True
+        outbox.tell(draft, "held", task_report.held(run))
+    elif run.phase == "conclude" or run.cancelled:
+        conclusion.conclude(draft, survey.team)
