@@ -29,7 +29,7 @@ from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.ops.sending import Letter, compose
 from mailcrew.settings.load import load
 from mailcrew.system import clock
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from tests.support.agents import MANAGER, Agent, Crew, flow
 from tests.support.helpers import git, until
 from tests.support.jetstream import Cluster
@@ -79,7 +79,7 @@ class Fleet:
 
     def send(self, count: int) -> None:
         developers = [agent.id for agent in self.agents[::2]]
-        with closing(Post(load(self.person.path))) as post:
+        with closing(Router(load(self.person.path))) as post:
             for number in range(self.sent, self.sent + count):
                 to = "any_developer" if self.cluster else developers[number % len(developers)]
                 letter = Letter(to=to, subject=f"t{number}", body="Go.", workflow=True, to_anyone=True)

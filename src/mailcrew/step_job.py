@@ -24,7 +24,7 @@ from mailcrew.workflow.reports.evidence import merged
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class StepJob:
     """One step of one run. It runs off the main thread, on a copy of the run that it never changes."""
 
     settings: Settings

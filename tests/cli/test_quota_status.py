@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from mailcrew.cli.quota import quota_status
-from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.records.usage import Usage
 from mailcrew.settings.load import load_config
 from tests.support.helpers import ROOT
@@ -26,7 +26,7 @@ def config(tmp_path):
 
 
 def spend(config, **tasks):
-    ledger = Ledger(load_config(config))
+    ledger = Quota(load_config(config))
     for task, tokens in tasks.items():
         usage = Usage(requests=1, input_tokens=tokens, output_tokens=10_000)
         ledger.meter(task, "NORMAL", Usage(), lambda usage: None).charge("my-model", usage)

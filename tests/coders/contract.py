@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from mailcrew.coders.backends import open_backend
-from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.chat import Request, ToolSpec, Turn
 from mailcrew.records.errors import ModelError, ModelTimeout, OverBudget, Refused, Stopped, Unavailable
@@ -278,7 +278,7 @@ def test_a_run_that_was_overtaken_goes_on_where_it_was(rig, desk, tmp_path):
 
 def test_a_cap_ends_the_turn(rig, desk):
     desk.config.quota.per_task.tokens = 2000
-    meter = Ledger(desk.config).meter("task", "NORMAL", Usage(), desk.charges.append)
+    meter = Quota(desk.config).meter("task", "NORMAL", Usage(), desk.charges.append)
     rig.play({"shell": "true", "usage": COST})
     with pytest.raises(OverBudget):
         rig.work(desk, meter=meter)

@@ -11,7 +11,7 @@ from mailcrew.llm.providers.anthropic import AnthropicLLM
 from mailcrew.llm.providers.openai import OpenAILLM
 from mailcrew.llm.quota import price_lookup
 from mailcrew.llm.quota.presets import load_preset
-from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.records.config.quota import QuotaConfig
 from mailcrew.records.errors import MailcrewError, OverBudget, Unavailable
 from mailcrew.records.usage import Usage
@@ -36,7 +36,7 @@ class Account:
         )
 
     def open(self, model="big", **quota):
-        self.ledger = Ledger(self.config(model, **quota), lambda: self.now)
+        self.ledger = Quota(self.config(model, **quota), lambda: self.now)
         return self.ledger
 
     def meter(self, priority="NORMAL", task="task", spent=0):

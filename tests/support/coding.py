@@ -1,6 +1,6 @@
 """A project folder with a real shell, transcript and quota, for tests of coders and their tools."""
 
-from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.records.config.root import Config
 from mailcrew.records.permissions import Permissions
 from mailcrew.records.stop import Stop
@@ -31,7 +31,7 @@ class Desk:
         self.shell = open_shell(self.config, folder / "config.json")
         self.transcript = FileTranscript(folder / "transcript.jsonl")
         self.charges, self.commands = [], []
-        self.meter = Ledger(self.config).meter("task", "NORMAL", Usage(), self.charges.append)
+        self.meter = Quota(self.config).meter("task", "NORMAL", Usage(), self.charges.append)
 
     def brief(self, permissions=None, **fields):
         defaults = {

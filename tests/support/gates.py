@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.llm.scripted.script import ScriptedLLM
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.records.config.root import Config
@@ -13,7 +13,7 @@ from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
 from mailcrew.records.workflow import Workflow
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.store.transcript import FileTranscript
 from mailcrew.system import clock
 from mailcrew.system.shell import open_shell
@@ -78,7 +78,7 @@ class Bench:
                 **fields,
             }
         )
-        return Job(
+        return StepJob(
             settings=Settings(path=self.folder / "config.json", config=config),
             flow=flow,
             run=run,
@@ -86,7 +86,7 @@ class Bench:
             checkout=self.checkout,
             shell=open_shell(config, self.folder / "config.json"),
             llm=self.llm,
-            meter=Ledger(config).meter("t1", "NORMAL", run.usage, lambda usage: None),
+            meter=Quota(config).meter("t1", "NORMAL", run.usage, lambda usage: None),
             transcript=FileTranscript(self.folder / "transcript.jsonl"),
             ran=lambda command, output: self.commands.append((command, output.exit_code)),
         )

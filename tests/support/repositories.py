@@ -113,7 +113,7 @@ class Project:
             by="ann",
             at=clock.now(),
         )
-        self.office.daemons[agent].desk.post.send(mail.control(order, agent))
+        self.office.daemons[agent].desk.router.send(mail.control(order, agent))
 
     def change(self, task="job"):
         return detail.show(load(self.office.configs[DEV]), task, team=True).change

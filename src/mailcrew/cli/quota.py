@@ -17,7 +17,7 @@ TASKS_SHOWN = 10
 
 def quota_status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Show what the model has cost, the limits, and the costliest tasks."""
-    from mailcrew.llm.quota.spending import Ledger
+    from mailcrew.llm.quota.spending import Quota
     from mailcrew.ops import discovery
     from mailcrew.settings.load import load_config
 
@@ -26,7 +26,7 @@ def quota_status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fa
             f"Each agent has a quota of its own. Name one, as in -c {shlex.quote(str(team[0]))}, "
             "or see what the team has spent with `agent report`."
         )
-    summary = Ledger(load_config(config)).summary()
+    summary = Quota(load_config(config)).summary()
     if as_json:
         print_json(summary)
     else:

@@ -11,7 +11,7 @@ import typer
 from mailcrew.checks.config import check_config
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigArgument, ConfigOption, one_config, say
 from mailcrew.daemon.assemble import open_daemon
-from mailcrew.daemon.desk import Duty
+from mailcrew.daemon.desk import SideJob
 from mailcrew.records.errors import Invalid
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
@@ -46,7 +46,7 @@ def start(
             if signal.getsignal(name) != signal.SIG_IGN or name == signal.SIGTERM:
                 signal.signal(name, stop)
         if once:
-            daemon.desk.duties.append(_Printer())
+            daemon.desk.side_jobs.append(_Printer())
         agent = settings.config.agent_id
         inbox = settings.config.mailbox.repo_path / "mailbox" / f"to_{agent}"
         log.info("ready", text=f"{agent} is watching {inbox}", agent=agent, pid=os.getpid())
@@ -56,7 +56,7 @@ def start(
         raise typer.Exit(1)
 
 
-class _Printer(Duty):
+class _Printer(SideJob):
     def __init__(self) -> None:
         self._printed: set[str | None] = set()
 

@@ -32,7 +32,7 @@ _MISSES: dict[Note, str] = {
 }
 
 
-class Loop(ABC):
+class Attempt(ABC):
     """The tools, the conversation, and the rules for `finish`. `limit` is the size of a tool's result."""
 
     def __init__(

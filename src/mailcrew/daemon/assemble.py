@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from mailcrew.daemon import jobs, recovery, team
-from mailcrew.daemon.desk import Desk, Duty
+from mailcrew.daemon.desk import Desk, SideJob
 from mailcrew.daemon.loop import Daemon
 from mailcrew.daemon.reload import Reloader, announce
 from mailcrew.daemon.team.wip import WorkInProgress
@@ -77,22 +77,22 @@ def open_daemon(
         desk = Desk(settings, store, lambda: bell.put(None))
         models, wip = Models(desk), WorkInProgress(desk)
         stack.callback(models.close)
-        performer = Performer(lambda: desk.settings, models.backend, store, desk.post, desk.ledger)
+        performer = Performer(lambda: desk.settings, models.backend, store, desk.router, desk.quota)
         if working:
             announce(settings, "loaded")
-            desk.ledger.prepare()
+            desk.quota.prepare()
             models.backend()  # a missing login or model should show now, not with the first task
             _set_up_project(settings)
 
-        stack.callback(desk.post.close)
-        for transport in desk.post.transports:
+        stack.callback(desk.router.close)
+        for transport in desk.router.transports:
             transport.serving = working
-        desk.post.start(desk.wake)
-        desk.duties = [wip, *team.duties(desk, working=working), *jobs.duties(desk, working=working)]
+        desk.router.start(desk.wake)
+        desk.side_jobs = [wip, *team.side_jobs(desk, working=working), *jobs.side_jobs(desk, working=working)]
         if working:
-            desk.duties.append(Reloader(desk, configure_logs))
-        for duty in desk.duties:
-            stack.callback(_close, duty)
+            desk.side_jobs.append(Reloader(desk, configure_logs))
+        for side_job in desk.side_jobs:
+            stack.callback(_close, side_job)
         recovery.revive(desk)
         daemon = Daemon(desk, performer.perform, wip, bell)
         daemon.working = working
@@ -106,6 +106,6 @@ def _set_up_project(settings: Settings) -> None:
         log.warning("clone_failed", text=f"{outage} The first task will try again.")
 
 
-def _close(duty: Duty) -> None:
+def _close(side_job: SideJob) -> None:
     with suppress(OSError, Unavailable):  # a full disk must not keep the rest from closing
-        duty.close()
+        side_job.close()

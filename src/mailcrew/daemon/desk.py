@@ -7,8 +7,8 @@ from datetime import datetime
 
 import structlog
 
-from mailcrew.daemon.live_runs import Board
-from mailcrew.llm.quota.spending import Ledger
+from mailcrew.daemon.live_runs import LiveRuns
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Message
 from mailcrew.records.run import Policy, Run
@@ -16,14 +16,14 @@ from mailcrew.records.settings import Settings
 from mailcrew.records.steps import Step
 from mailcrew.store.runs import Store
 from mailcrew.system import clock
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 
 log = structlog.get_logger()
 
 FAULT = "disk or mailbox"  # the alert under which the agent stands still
 
 
-class Duty:
+class SideJob:
     """A side job, called on the main thread. After a crash it is told the same things again."""
 
     def tick(self, now: datetime) -> float | None:
@@ -62,16 +62,16 @@ class Desk:
     def __init__(self, settings: Settings, store: Store, wake: Callable[[], None]) -> None:
         self.store = store
         self.wake = wake
-        self.post = Post(settings)
-        self.ledger = Ledger(settings.config)
-        self.notebook = store.notebook()
-        self.board = Board(store, self.post, self._committed)
-        self.duties: list[Duty] = []
-        self._written = self.notebook.model_dump_json() if store.has_notebook() else None
+        self.router = Router(settings)
+        self.quota = Quota(settings.config)
+        self.agent_state = store.agent_state()
+        self.live = LiveRuns(store, self.router, self._committed)
+        self.side_jobs: list[SideJob] = []
+        self._written = self.agent_state.model_dump_json() if store.has_agent_state() else None
 
     @property
     def settings(self) -> Settings:
-        return self.post.settings
+        return self.router.settings
 
     @property
     def policy(self) -> Policy:
@@ -91,16 +91,18 @@ class Desk:
         )
 
     def held_back(self, run: Run, step: Step) -> str | None:
-        return next((reason for duty in self.duties if (reason := duty.holds_back(run, step))), None)
+        return next(
+            (reason for side_job in self.side_jobs if (reason := side_job.holds_back(run, step))), None
+        )
 
-    def save_notebook(self) -> None:
-        if (text := self.notebook.model_dump_json()) != self._written:
-            self.store.save_notebook(self.notebook)
+    def save_agent_state(self) -> None:
+        if (text := self.agent_state.model_dump_json()) != self._written:
+            self.store.save_agent_state(self.agent_state)
             self._written = text
 
     def alert(self, about: str, subject: str, text: str, task_id: str | None = None) -> None:
         """Report a fault once, however long it lasts, until `clear(about)`. Works with a full disk."""
-        if about in self.notebook.alerts:
+        if about in self.agent_state.alerts:
             return
         log.warning("alert", text=f"{subject}: {text}", about=about)
         policy = self.policy
@@ -115,28 +117,28 @@ class Desk:
             body=text,
             task_id=task_id,
         )
-        self.notebook.alerts[about] = message
-        self.notebook.unsent_alerts.append(message)
-        for duty in self.duties:
-            duty.alerted(message)
+        self.agent_state.alerts[about] = message
+        self.agent_state.unsent_alerts.append(message)
+        for side_job in self.side_jobs:
+            side_job.alerted(message)
 
     def clear(self, about: str) -> None:
-        if alert := self.notebook.alerts.pop(about, None):
+        if alert := self.agent_state.alerts.pop(about, None):
             log.info("alert_cleared", text=f"Over: {alert.subject.removeprefix('Escalation: ')}", about=about)
 
     def send_alerts(self) -> None:
         """Also when nothing can be saved: a repeat after a crash has the same id."""
-        for message in list(self.notebook.unsent_alerts):
+        for message in list(self.agent_state.unsent_alerts):
             with suppress(OSError):
-                self.save_notebook()
+                self.save_agent_state()
             try:
                 with suppress(Refused):  # it is in the log, and there is nobody else to tell
-                    self.post.send(message)
+                    self.router.send(message)
             except (OSError, Unavailable):
                 return
-            self.notebook.unsent_alerts.remove(message)
+            self.agent_state.unsent_alerts.remove(message)
             self.wake()  # so that this is saved
 
     def _committed(self, run: Run) -> None:
-        for duty in self.duties:
-            duty.committed(run)
+        for side_job in self.side_jobs:
+            side_job.committed(run)

@@ -7,7 +7,7 @@ import structlog
 
 from mailcrew.daemon import orders as obeying
 from mailcrew.daemon.desk import Desk
-from mailcrew.daemon.live_runs import Card
+from mailcrew.daemon.live_runs import LiveRun
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Delivery, Message, Order, OutOfBand
 from mailcrew.records.run import Delegation
@@ -35,14 +35,14 @@ def collect(desk: Desk, *, free: bool) -> Delivery | None:
 
 
 def admit(desk: Desk, delivery: Delivery) -> None:
-    card = open_run(desk, delivery)
-    obeying.catch_up(desk, card)
+    live_run = open_run(desk, delivery)
+    obeying.catch_up(desk, live_run)
     _acknowledge(desk, delivery)
 
 
-def open_run(desk: Desk, delivery: Delivery, run_id: str | None = None) -> Card:
+def open_run(desk: Desk, delivery: Delivery, run_id: str | None = None) -> LiveRun:
     flow, run = admission.admit(
-        arrival(desk, delivery, run_id or desk.store.next_id(desk.notebook.last_inherited)),
+        arrival(desk, delivery, run_id or desk.store.next_id(desk.agent_state.last_inherited)),
         desk.settings.workflow,
     )
     try:
@@ -50,7 +50,7 @@ def open_run(desk: Desk, delivery: Delivery, run_id: str | None = None) -> Card:
     except Refused:
         text = delivery.message.body  # it came just under the limit, and our headers take it over
     desk.store.create(flow, run, text)
-    return desk.board.add(flow, run, new=True)
+    return desk.live.add(flow, run, new=True)
 
 
 def arrival(desk: Desk, delivery: Delivery, run_id: str) -> admission.Arrival:
@@ -65,15 +65,15 @@ def arrival(desk: Desk, delivery: Delivery, run_id: str) -> admission.Arrival:
         taken=lambda task_id: _taken(desk, task_id),
         rejections=_count_rejection(desk, delivery),
         most_hops=desk.settings.config.agent.max_hops,
-        team=desk.post.seats(str(action.params["role"]) for action in actions if "role" in action.params),
+        team=desk.router.seats(str(action.params["role"]) for action in actions if "role" in action.params),
     )
 
 
 def _fetch(desk: Desk, free: bool) -> list[Delivery]:
     """Without its mailbox the agent pauses, so that error is raised. Without a network it goes on."""
-    offered = desk.post.folder.fetch(free=free)
-    problems = {transport.name: transport.problem() for transport in desk.post.transports}
-    for transport in desk.post.transports[:-1]:
+    offered = desk.router.folder.fetch(free=free)
+    problems = {transport.name: transport.problem() for transport in desk.router.transports}
+    for transport in desk.router.transports[:-1]:
         try:
             offered += transport.fetch(free=free and not offered)
         except Unavailable as outage:
@@ -89,7 +89,7 @@ def _fetch(desk: Desk, free: bool) -> list[Delivery]:
 def _took(desk: Desk, delivery: Delivery) -> bool:
     """Deal with a message now, unless it is a task that needs a run."""
     message, history = delivery.message, desk.store.history
-    if any(run.origin.key == delivery.key for run in desk.board.runs) or history.has_seen(delivery.key):
+    if any(run.origin.key == delivery.key for run in desk.live.runs) or history.has_seen(delivery.key):
         log.info("mail_repeated", text=f"Archived '{message.subject}', which was taken before.")
         _acknowledge(desk, delivery)
         return True
@@ -98,28 +98,28 @@ def _took(desk: Desk, delivery: Delivery) -> bool:
     except Refused as refusal:
         if message.kind != "control":
             return False  # it gets a run that fails, so that somebody is told
-        desk.post.named(delivery).set_aside(delivery, str(refusal))
+        desk.router.named(delivery).set_aside(delivery, str(refusal))
         return True
     if isinstance(carried, Order):
         obeying.obey(desk, carried)
-    elif isinstance(carried, OutOfBand) and (card := _live(desk, carried.related_task_id)):
+    elif isinstance(carried, OutOfBand) and (live_run := _live(desk, carried.related_task_id)):
         text, by = f"{carried.reason}\n{carried.content}", message.sender or "The manager"
-        desk.board.apply(card, Order(id=delivery.key, action="tell", text=text, by=by, at=message.date))
+        desk.live.apply(live_run, Order(id=delivery.key, action="tell", text=text, by=by, at=message.date))
     elif mail.is_notice(message):
         _hear(desk, message)
     else:
         return False
-    desk.board.commit()
-    desk.save_notebook()
+    desk.live.commit()
+    desk.save_agent_state()
     history.note(delivery.key, message, clock.now())
     _acknowledge(desk, delivery)
     return True
 
 
 def _acknowledge(desk: Desk, delivery: Delivery) -> None:
-    desk.board.commit()
-    desk.save_notebook()
-    desk.post.named(delivery).ack(delivery)
+    desk.live.commit()
+    desk.save_agent_state()
+    desk.router.named(delivery).ack(delivery)
 
 
 def _hear(desk: Desk, notice: Message) -> None:
@@ -127,22 +127,22 @@ def _hear(desk: Desk, notice: Message) -> None:
         "notice", text=f"From {notice.sender or 'a person'}: {notice.subject}", task=mail.task_of(notice)
     )
     if approved := mail.approved_task(notice):
-        desk.notebook.rejections.pop(approved, None)
+        desk.agent_state.rejections.pop(approved, None)
     if mail.standing(notice) and (found := _delegation(desk, notice)):
-        desk.board.apply(found[0], Heard(found[1].message_id, notice))
-    for duty in desk.duties:
-        duty.heard(notice)
-    for transport in desk.post.transports:
+        desk.live.apply(found[0], Heard(found[1].message_id, notice))
+    for side_job in desk.side_jobs:
+        side_job.heard(notice)
+    for transport in desk.router.transports:
         with suppress(Unavailable):  # the history keeps it for the transport to find
             transport.heard(notice)
 
 
-def _delegation(desk: Desk, notice: Message) -> tuple[Card, Delegation] | None:
+def _delegation(desk: Desk, notice: Message) -> tuple[LiveRun, Delegation] | None:
     """Ours name the message that they answer. The original's do not, and it works oldest first."""
     matching = [
-        (card, sent)
-        for card in desk.board
-        for sent in card.run.delegations
+        (live_run, sent)
+        for live_run in desk.live
+        for sent in live_run.run.delegations
         # One that has failed may be retried, and report again.
         if (sent.message_id == notice.in_reply_to and sent.standing != "done")
         or (notice.id is None and sent.to == notice.sender and not sent.ended)
@@ -150,21 +150,25 @@ def _delegation(desk: Desk, notice: Message) -> tuple[Card, Delegation] | None:
     return min(matching, key=lambda pair: pair[1].sent_at, default=None)
 
 
-def _live(desk: Desk, reference: str | None) -> Card | None:
+def _live(desk: Desk, reference: str | None) -> LiveRun | None:
     return next(
-        (card for card in desk.board if orders.concerns(card.run, reference) and card.run.phase != "ended"),
+        (
+            live_run
+            for live_run in desk.live
+            if orders.concerns(live_run.run, reference) and live_run.run.phase != "ended"
+        ),
         None,
     )
 
 
 def _taken(desk: Desk, task_id: str) -> bool:
-    live = any(run.task.task_id == task_id for run in desk.board.runs)
+    live = any(run.task.task_id == task_id for run in desk.live.runs)
     return live or bool(desk.store.history.runs(task=task_id, limit=1))
 
 
 def _count_rejection(desk: Desk, delivery: Delivery) -> int:
     """Keys are counted, not calls, so a message that is offered again after a crash counts once."""
-    rejections = desk.notebook.rejections
+    rejections = desk.agent_state.rejections
     if (task := mail.rejected_task(delivery.message)) is None:
         rejections.pop(delivery.message.subject, None)
         return 0

@@ -12,7 +12,7 @@ from mailcrew.records.steps import Done, Result, Sent, Step, Wait
 from mailcrew.records.workflow import Workflow
 from mailcrew.store.runs import Store
 from mailcrew.system import clock
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import machine
 from mailcrew.workflow.reports import evidence
 
@@ -22,7 +22,7 @@ _RETRY_S = 2.0
 
 
 @dataclass
-class Card:
+class LiveRun:
     flow: Workflow
     run: Run
     saved: bool = False
@@ -35,81 +35,86 @@ class Card:
         return machine.next_step(self.flow, self.run, clock.now())
 
 
-class Board:
-    def __init__(self, store: Store, post: Post, committed: Callable[[Run], None]) -> None:
-        self.cards: dict[str, Card] = {}
+class LiveRuns:
+    def __init__(self, store: Store, router: Router, committed: Callable[[Run], None]) -> None:
+        self.by_id: dict[str, LiveRun] = {}
         self._store = store
-        self._post = post
+        self._router = router
         self._committed = committed
 
-    def __iter__(self) -> Iterator[Card]:
-        return iter(list(self.cards.values()))
+    def __iter__(self) -> Iterator[LiveRun]:
+        return iter(list(self.by_id.values()))
 
     @property
     def runs(self) -> list[Run]:
-        return [card.run for card in self]
+        return [live_run.run for live_run in self]
 
-    def add(self, flow: Workflow, run: Run, *, new: bool) -> Card:
-        self.cards[run.id] = card = Card(flow, run)
+    def add(self, flow: Workflow, run: Run, *, new: bool) -> LiveRun:
+        self.by_id[run.id] = live_run = LiveRun(flow, run)
         if new:
             _log(None, run)
-        return card
+        return live_run
 
-    def apply(self, card: Card, result: Result) -> None:
-        before, card.run = card.run, machine.apply(card.flow, card.run, result, clock.now())
-        card.saved = card.followed = False
-        _log(before, card.run)
+    def apply(self, live_run: LiveRun, result: Result) -> None:
+        before, live_run.run = live_run.run, machine.apply(live_run.flow, live_run.run, result, clock.now())
+        live_run.saved = live_run.followed = False
+        _log(before, live_run.run)
 
     def commit(self) -> None:
         """Raises `OSError`; what is unsaved stays so, and the next call tries again."""
-        for card in self:
-            self._save(card)
+        for live_run in self:
+            self._save(live_run)
 
     def deliver(self) -> list[Run]:
         """Send committed mail, and retire the runs that have nothing left. Returns those."""
         retired = []
-        for card in self:
-            if card.saved and time.monotonic() >= card.retry_at:
+        for live_run in self:
+            if live_run.saved and time.monotonic() >= live_run.retry_at:
                 try:
-                    self._deliver(card)
-                    card.trouble = None
+                    self._deliver(live_run)
+                    live_run.trouble = None
                 except Unavailable as outage:
-                    card.trouble, card.retry_at = str(outage), time.monotonic() + _RETRY_S
-            if card.saved and card.followed and card.run.phase == "ended" and not card.run.outbox:
-                self._store.retire(card.run)
-                retired.append(self.cards.pop(card.run.id).run)
+                    live_run.trouble, live_run.retry_at = str(outage), time.monotonic() + _RETRY_S
+            if (
+                live_run.saved
+                and live_run.followed
+                and live_run.run.phase == "ended"
+                and not live_run.run.outbox
+            ):
+                self._store.retire(live_run.run)
+                retired.append(self.by_id.pop(live_run.run.id).run)
         return retired
 
-    def _save(self, card: Card) -> None:
-        if not card.saved:
-            self._store.save(card.run)
-            self._committed(card.run)
-            card.saved = True
+    def _save(self, live_run: LiveRun) -> None:
+        if not live_run.saved:
+            self._store.save(live_run.run)
+            self._committed(live_run.run)
+            live_run.saved = True
 
-    def _deliver(self, card: Card) -> None:
-        while not card.followed or card.run.outbox:
+    def _deliver(self, live_run: LiveRun) -> None:
+        while not live_run.followed or live_run.run.outbox:
             try:
-                if not card.followed:
-                    for transport in self._post.transports:
-                        transport.follow(card.run)
-                    card.followed = True
-                self._send(card)
+                if not live_run.followed:
+                    for transport in self._router.transports:
+                        transport.follow(live_run.run)
+                    live_run.followed = True
+                self._send(live_run)
             except Superseded:
-                self.apply(card, "superseded")
-                card.followed = True
+                self.apply(live_run, "superseded")
+                live_run.followed = True
             finally:
-                self._save(card)
+                self._save(live_run)
 
-    def _send(self, card: Card) -> None:
+    def _send(self, live_run: LiveRun) -> None:
         """A kill between the send and the commit sends it again, under the same id."""
-        for message in card.run.outbox:
+        for message in live_run.run.outbox:
             try:
-                self._post.send(message)
+                self._router.send(message)
             except Refused as refusal:
-                self.apply(card, Sent(message.id, str(refusal)))
+                self.apply(live_run, Sent(message.id, str(refusal)))
             else:
-                self.apply(card, Sent(message.id))
-                log.debug("mail_sent", to=message.to, subject=message.subject, **_ids(card.run))
+                self.apply(live_run, Sent(message.id))
+                log.debug("mail_sent", to=message.to, subject=message.subject, **_ids(live_run.run))
 
 
 def _ids(run: Run) -> dict[str, str]:

@@ -58,16 +58,16 @@ class Daemon:
                 self._bell.get(timeout=sleep)
                 while True:
                     self._bell.get_nowait()
-        runs = self.desk.board.runs
+        runs = self.desk.live.runs
         unwell = (run.delay or run.outbox or (run.hold and run.id in self._touched) for run in runs)
-        failed = self.failed or any(duty.failed() for duty in self.desk.duties)
-        return not (failed or any(unwell) or FAULT in self.desk.notebook.alerts)
+        failed = self.failed or any(side_job.failed() for side_job in self.desk.side_jobs)
+        return not (failed or any(unwell) or FAULT in self.desk.agent_state.alerts)
 
     def turn(self) -> float:
         """Do all that can be done now. Returns the seconds until more is due."""
         desk = self.desk
         if self._worker:
-            self._worker.drain(desk.board)
+            self._worker.drain(desk.live)
             self._worker = None if self._worker.over else self._worker
         due: list[float | None] = [_LONGEST_SLEEP_S]
         try:
@@ -76,45 +76,45 @@ class Daemon:
             finally:
                 self._commit()  # also when the mailbox is away
             desk.clear(FAULT)
-            desk.save_notebook()
+            desk.save_agent_state()
         except (OSError, Unavailable) as fault:
             desk.alert(
                 FAULT, f"{desk.policy.agent} is paused", f"{fault} It goes on by itself; nothing is lost."
             )
         due.append(self._supervise())
-        for duty in desk.duties:
+        for side_job in desk.side_jobs:
             with suppress(OSError, Unavailable):  # the fault is reported above, and the next turn tries again
-                due.append(duty.tick(clock.now()))
+                due.append(side_job.tick(clock.now()))
         desk.send_alerts()
         return max(0.0, min(seconds for seconds in due if seconds is not None))
 
     def finished(self) -> bool:
         """Whether nothing is left to run. A short outage is sat out."""
         desk = self.desk
-        if self._worker or not self._bell.empty() or any(duty.busy() for duty in desk.duties):
+        if self._worker or not self._bell.empty() or any(side_job.busy() for side_job in desk.side_jobs):
             return False
-        if not self.working or FAULT in desk.notebook.alerts:
+        if not self.working or FAULT in desk.agent_state.alerts:
             return True
-        delays = [run.delay for run in desk.board.runs if run.delay and not desk.notebook.paused]
+        delays = [run.delay for run in desk.live.runs if run.delay and not desk.agent_state.paused]
         brief = any(not delay.escalated and delay.until - delay.since < _ONCE_PATIENCE for delay in delays)
-        return not brief and not any(transport.settling() for transport in desk.post.transports)
+        return not brief and not any(transport.settling() for transport in desk.router.transports)
 
     def _advance(self) -> float | None:
-        desk, board = self.desk, self.desk.board
+        desk, live = self.desk, self.desk.live
         ready, due = self._ready()
-        idle = not (self._worker or self._stop_by or desk.notebook.paused) and self.working
-        free = idle and not ready and not any(run.occupying or run.delay for run in board.runs)
+        idle = not (self._worker or self._stop_by or desk.agent_state.paused) and self.working
+        free = idle and not ready and not any(run.occupying or run.delay for run in live.runs)
         offered = intake.collect(desk, free=free)
         if self._worker or self._stop_by:
             return due
         ready, due = self._ready()
-        paused = bool(desk.notebook.paused) or not self.working
-        match schedule.choose(desk.settings.config, board.runs, ready, offered, paused=paused):
+        paused = bool(desk.agent_state.paused) or not self.working
+        match schedule.choose(desk.settings.config, live.runs, ready, offered, paused=paused):
             case Delivery() as delivery:
                 intake.admit(desk, delivery)
                 return 0
             case MakeWay(run):
-                board.apply(board.cards[run.id], "yield")
+                live.apply(live.by_id[run.id], "yield")
                 return 0
             case Start(run, step):
                 self._begin(run.id, step)
@@ -123,51 +123,55 @@ class Daemon:
     def _ready(self) -> tuple[list[Start], float | None]:
         """The steps that could start, and the seconds until the first wait is over."""
         ready, waits = [], []
-        for card in self.desk.board:
-            if card.run.flight:
+        for live_run in self.desk.live:
+            if live_run.run.flight:
                 continue
-            move = card.move()
+            move = live_run.move()
             if isinstance(move, Wait) and move.until and move.until <= clock.now():
-                self.desk.board.apply(card, "tick")
-                move = card.move()
-            if isinstance(move, Step) and not self.desk.held_back(card.run, move):
-                ready.append(Start(card.run, move))
+                self.desk.live.apply(live_run, "tick")
+                move = live_run.move()
+            if isinstance(move, Step) and not self.desk.held_back(live_run.run, move):
+                ready.append(Start(live_run.run, move))
             elif isinstance(move, Wait) and move.until:
                 waits.append(max(0.0, (move.until - clock.now()).total_seconds()))
         return ready, min(waits, default=None)
 
     def _begin(self, run_id: str, step: Step) -> None:
-        board = self.desk.board
-        card = board.cards[run_id]
+        live = self.desk.live
+        live_run = live.by_id[run_id]
         # An approved run may have put its own work back when it prepared the folder.
-        approved = step.kind == "baseline" and card.run.decision is not None
-        if (step.kind in ("command", "resume") or approved) and not card.run.plain:
-            for other in board:
-                if other is not card and other.run.folder == card.run.folder and not other.run.displaced:
-                    board.apply(other, "displaced")
-        board.apply(card, Began(step))
+        approved = step.kind == "baseline" and live_run.run.decision is not None
+        if (step.kind in ("command", "resume") or approved) and not live_run.run.plain:
+            for other in live:
+                if (
+                    other is not live_run
+                    and other.run.folder == live_run.run.folder
+                    and not other.run.displaced
+                ):
+                    live.apply(other, "displaced")
+        live.apply(live_run, Began(step))
         self._touched.add(run_id)
-        self._worker = Worker(card, step, self.desk.wake, self._wip.no_slot)
+        self._worker = Worker(live_run, step, self.desk.wake, self._wip.no_slot)
 
     def _commit(self) -> None:
         desk, worker = self.desk, self._worker
-        desk.board.commit()
-        for run in desk.board.deliver():
+        desk.live.commit()
+        for run in desk.live.deliver():
             self.failed |= run.outcome in ("failed", "escalated")
             self._touched.discard(run.id)
             desk.wake()
         self._watch_outboxes()
         if worker:
             worker.confirm()
-            if worker.started is None and worker.card.followed and not self._stop_by:
+            if worker.started is None and worker.live_run.followed and not self._stop_by:
                 worker.start(self.perform)
 
     def _watch_outboxes(self) -> None:
         desk = self.desk
-        stuck = next((card for card in desk.board if card.trouble and card.run.outbox), None)
+        stuck = next((live_run for live_run in desk.live if live_run.trouble and live_run.run.outbox), None)
         if stuck is None:
             desk.clear("unsent")
-        elif FAULT not in desk.notebook.alerts and clock.now() - stuck.run.outbox[0].date > _MAIL_PATIENCE:
+        elif FAULT not in desk.agent_state.alerts and clock.now() - stuck.run.outbox[0].date > _MAIL_PATIENCE:
             subject = f"{desk.policy.agent} cannot send to {stuck.run.outbox[0].to}"
             desk.alert("unsent", subject, stuck.trouble or "", stuck.run.task.task_id)
 
@@ -175,16 +179,16 @@ class Daemon:
         """Stop the step in flight if it should not go on."""
         if (worker := self._worker) is None:
             return None
-        run, step = worker.card.run, worker.step
+        run, step = worker.live_run.run, worker.step
         if worker.started is None and (self._stop_by or run.phase == "ended"):
-            self.desk.board.apply(worker.card, "withdrawn")
+            self.desk.live.apply(worker.live_run, "withdrawn")
             self._worker = None
             with suppress(OSError):
-                self.desk.board.commit()
+                self.desk.live.commit()
         elif self._stop_by:
             worker.stop.set("shutdown")
         elif run.cancelled or run.phase == "ended":
             worker.stop.set("cancel")
-        elif self.desk.notebook.paused and step.kind != "command" and not step.side_effect:
+        elif self.desk.agent_state.paused and step.kind != "command" and not step.side_effect:
             worker.stop.set("pause")
         return worker.enforce_limit()

@@ -26,7 +26,7 @@ from mailcrew.workflow.draft import Draft
 
 def take_over(desk: Desk) -> None:
     store = desk.store
-    if store.has_notebook() or store.history.count():
+    if store.has_agent_state() or store.history.count():
         return
     context = legacy.context(store.root, desk.policy.role)
     files = legacy.item_files(store.items)
@@ -34,13 +34,15 @@ def take_over(desk: Desk) -> None:
         run_id = f"{number:03}"
         # Items with the older names belong to no message, so the finished ones are nobody's siblings.
         own = [file for file in group if number or file.folder == "pending"]
-        if run_id not in desk.board.cards and any(file.folder == "pending" for file in own):
+        if run_id not in desk.live.by_id and any(file.folder == "pending" for file in own):
             _open_run(desk, run_id, _delivery(desk, run_id, context), own)
-    desk.notebook.last_inherited = max([context.next_message_sequence - 1, *(file.message for file in files)])
+    desk.agent_state.last_inherited = max(
+        [context.next_message_sequence - 1, *(file.message for file in files)]
+    )
     for key, times in context.rework_tracking.items():
         counted = range(min(times, admission.MOST_REJECTIONS - 1))
-        desk.notebook.rejections[key.removeprefix("rework:")] = [f"inherited-{n}" for n in counted]
-    desk.save_notebook()
+        desk.agent_state.rejections[key.removeprefix("rework:")] = [f"inherited-{n}" for n in counted]
+    desk.save_agent_state()
 
 
 def _delivery(desk: Desk, run_id: str, context: legacy.Context) -> Delivery:
@@ -71,7 +73,7 @@ def _open_run(desk: Desk, run_id: str, delivery: Delivery, files: list[legacy.It
     # Saved before it is marked live, or a kill would have it made again from the message, without items.
     desk.store.save(run)
     desk.store.create(flow, run, mail_format.render(delivery.message))
-    desk.board.add(flow, run, new=True)
+    desk.live.add(flow, run, new=True)
 
 
 def _admitted(desk: Desk, run_id: str, delivery: Delivery) -> tuple[Workflow, Run]:
@@ -84,7 +86,7 @@ def _admitted(desk: Desk, run_id: str, delivery: Delivery) -> tuple[Workflow, Ru
             uid=uuid.uuid4().hex[:16],
             policy=desk.policy,
             now=clock.now(),
-            taken=lambda task_id: any(run.task.task_id == task_id for run in desk.board.runs),
+            taken=lambda task_id: any(run.task.task_id == task_id for run in desk.live.runs),
         )
         return admission.admit(arrival, flow)
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import structlog
 
 from mailcrew.daemon.desk import Desk
-from mailcrew.daemon.live_runs import Card
+from mailcrew.daemon.live_runs import LiveRun
 from mailcrew.records.agent_state import Summary
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Order
@@ -25,53 +25,53 @@ _MOST_WAITING = 500
 
 def obey(desk: Desk, order: Order) -> None:
     if order.action in ("pause", "resume"):
-        desk.notebook.paused = order if order.action == "pause" else None
+        desk.agent_state.paused = order if order.action == "pause" else None
         log.info(f"{order.action}d", text=f"{order.action.capitalize()}d by {order.by}.")
         return
     if order.action == "retry":
-        for duty in desk.duties:
-            duty.retrying()
-    cards = [card for card in desk.board if orders.concerns(card.run, order.task)]
-    unended = [card for card in cards if card.run.phase != "ended"]
-    if order.action == "retry" and not cards and (reopened := _reopened(desk, order)):
-        cards = [reopened]
-    for card in unended or cards[-1:] * (order.action == "retry"):
-        desk.board.apply(card, order)
+        for side_job in desk.side_jobs:
+            side_job.retrying()
+    live_runs = [live_run for live_run in desk.live if orders.concerns(live_run.run, order.task)]
+    unended = [live_run for live_run in live_runs if live_run.run.phase != "ended"]
+    if order.action == "retry" and not live_runs and (reopened := _reopened(desk, order)):
+        live_runs = [reopened]
+    for live_run in unended or live_runs[-1:] * (order.action == "retry"):
+        desk.live.apply(live_run, order)
     if order.action in ("cancel", "tell") and not unended:
         kept = [
             old
-            for old in desk.notebook.waiting_orders
+            for old in desk.agent_state.waiting_orders
             if old.id != order.id and clock.now() - old.at < _PATIENCE
         ]
-        desk.notebook.waiting_orders = [*kept, order][-_MOST_WAITING:]
+        desk.agent_state.waiting_orders = [*kept, order][-_MOST_WAITING:]
         if order.action == "cancel":
-            _pass_on(desk, order, cards)
-    elif not cards:
+            _pass_on(desk, order, live_runs)
+    elif not live_runs:
         log.warning("order_refused", text=f"{order.by} said {order.action}, but {order.task} is not here.")
 
 
-def catch_up(desk: Desk, card: Card) -> None:
+def catch_up(desk: Desk, live_run: LiveRun) -> None:
     """Apply the orders that were given while this task was queued or on its way."""
-    for order in list(desk.notebook.waiting_orders):
-        if _awaited(card.run, order):
-            desk.board.apply(card, order)
-            desk.notebook.waiting_orders.remove(order)
+    for order in list(desk.agent_state.waiting_orders):
+        if _awaited(live_run.run, order):
+            desk.live.apply(live_run, order)
+            desk.agent_state.waiting_orders.remove(order)
 
 
-def _pass_on(desk: Desk, order: Order, cards: list[Card]) -> None:
+def _pass_on(desk: Desk, order: Order, live_runs: list[LiveRun]) -> None:
     """Whoever names a task by the message that asked for it does not know that it has gone on to others."""
     with suppress(Damaged):
-        first = next((card.run for card in cards if card.run.origin.key == order.task), None)
+        first = next((live_run.run for live_run in live_runs if live_run.run.origin.key == order.task), None)
         if first is None and (run_id := desk.store.history.made_from(order.task or "")):
             first = desk.store.run(run_id)
         if first is None or not first.handed_to:
             return
         flow = desk.store.flow(first)
         roles = {state.role for name, state in flow.states.items() if name not in flow.terminal_states}
-        seated = (agent for seats in desk.post.seats(roles).values() for agent in seats.agents)
+        seated = (agent for seats in desk.router.seats(roles).values() for agent in seats.agents)
         for agent in sorted({first.handed_to, *seated} - {desk.policy.agent}):
             with suppress(Refused):  # an agent that takes no orders, such as a foreign A2A peer
-                desk.post.send(mail.control(order, agent))
+                desk.router.send(mail.control(order, agent))
 
 
 def _awaited(run: Run, order: Order) -> bool:
@@ -85,7 +85,7 @@ def _awaited(run: Run, order: Order) -> bool:
     return named and started <= order.at
 
 
-def _reopened(desk: Desk, order: Order) -> Card | None:
+def _reopened(desk: Desk, order: Order) -> LiveRun | None:
     """Put an ended run back on the board. If the order is then refused, it simply retires again."""
     store, reference = desk.store, order.task or ""
     latest = store.history.runs(task=reference, limit=1)
@@ -96,16 +96,16 @@ def _reopened(desk: Desk, order: Order) -> Card | None:
         flow = store.flow(run)
     except Damaged:
         return None
-    later: list[Summary | Run] = [*store.history.runs(since=run.ended_at or run.updated_at), *desk.board.runs]
+    later: list[Summary | Run] = [*store.history.runs(since=run.ended_at or run.updated_at), *desk.live.runs]
     used = [other for other in later if other.id != run.id and other.folder == run.folder]
     run.displaced |= any(not other.plain for other in used)
     run.policy = desk.policy
     store.mark_live(run)
     store.history.remove(run.id)
-    card = desk.board.add(flow, run, new=False)
+    live_run = desk.live.add(flow, run, new=False)
     if delegated := {sent.message_id for sent in run.delegations if sent.standing != "done"}:
         # Reports that came after its end found no run to hear them.
         for notice in reversed(store.history.notices(since=run.ended_at or run.updated_at)):
             if notice.in_reply_to and notice.in_reply_to in delegated:
-                desk.board.apply(card, Heard(notice.in_reply_to, notice))
-    return card
+                desk.live.apply(live_run, Heard(notice.in_reply_to, notice))
+    return live_run

@@ -24,10 +24,10 @@ def revive(desk: Desk) -> None:
         except Damaged as damage:
             flow, run = _remade(desk, run_id, str(damage))
         run.policy = desk.policy
-        card = desk.board.add(flow, run, new=False)
-        desk.board.apply(card, "revived")
+        live_run = desk.live.add(flow, run, new=False)
+        desk.live.apply(live_run, "revived")
         if run.phase != "ended":
-            orders.catch_up(desk, card)  # the kill may have come in the middle of its admission
+            orders.catch_up(desk, live_run)  # the kill may have come in the middle of its admission
     migrate.take_over(desk)
 
 

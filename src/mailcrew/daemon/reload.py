@@ -9,7 +9,7 @@ from functools import reduce
 import structlog
 
 from mailcrew.checks.config import check_config
-from mailcrew.daemon.desk import Desk, Duty
+from mailcrew.daemon.desk import Desk, SideJob
 from mailcrew.project.instructions_file import write_instructions
 from mailcrew.records.settings import Settings
 from mailcrew.system import secrets
@@ -25,7 +25,7 @@ NEEDS_RESTART = (
 )  # fmt: skip
 
 
-class Reloader(Duty):
+class Reloader(SideJob):
     def __init__(self, desk: Desk, configure_logs: Callable[[Settings], None]) -> None:
         self._desk = desk
         self._configure_logs = configure_logs
@@ -65,15 +65,15 @@ class Reloader(Duty):
                 setattr(after, key, getattr(before, key))
         if new.sources != old.sources:
             self._seen = stamps(new.sources)
-        desk.post.settings = new
+        desk.router.settings = new
         secrets.learn(new.config)
         self._configure_logs(new)
-        desk.ledger.reload(new.config)
+        desk.quota.reload(new.config)
         announce(
             dataclasses.replace(new, warnings=[w for w in new.warnings if w not in old.warnings]), "reloaded"
         )
-        for card in desk.board:
-            desk.board.apply(card, desk.policy)
+        for live_run in desk.live:
+            desk.live.apply(live_run, desk.policy)
         write_instructions(new, new.config.workspace.project)
         desk.wake()
 

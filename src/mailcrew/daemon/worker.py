@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import structlog
 
-from mailcrew.daemon.live_runs import Board, Card
+from mailcrew.daemon.live_runs import LiveRun, LiveRuns
 from mailcrew.records.errors import Stopped
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Ended, Result, Step
@@ -21,9 +21,9 @@ log = structlog.get_logger()
 
 class Worker:
     def __init__(
-        self, card: Card, step: Step, wake: Callable[[], None], no_slot: Callable[[], str | None]
+        self, live_run: LiveRun, step: Step, wake: Callable[[], None], no_slot: Callable[[], str | None]
     ) -> None:
-        self.card = card
+        self.live_run = live_run
         self.step = step
         self.stop = Stop()
         self.no_slot = no_slot
@@ -36,17 +36,17 @@ class Worker:
     # The main thread's side.
 
     def start(self, perform: Perform) -> None:
-        run = self.card.run
+        run = self.live_run.run
         tell = log.info if self.step.kind in ("plan", "work", "command") else log.debug
         tell("step_started", text=f"Starting {self.step.name}", task=run.task.task_id, run=run.id)
         self.started = time.monotonic()
         self.enforce_limit()
         threading.Thread(target=self._perform, args=(perform, run), name="step", daemon=True).start()
 
-    def drain(self, board: Board) -> None:
+    def drain(self, live: LiveRuns) -> None:
         while self._results:
             result, waiting = self._results.popleft()
-            board.apply(self.card, result)
+            live.apply(self.live_run, result)
             self.over = isinstance(result, Ended)
             if waiting:
                 self._unconfirmed.append(waiting)
@@ -83,10 +83,10 @@ class Worker:
             committed.wait()
 
     def current(self) -> Run:
-        return self.card.run
+        return self.live_run.run
 
     def _perform(self, perform: Perform, run: Run) -> None:
         structlog.contextvars.bind_contextvars(task=run.task.task_id, run=run.id)
         began = time.monotonic()
-        how = perform(self.card.flow, run, self.step, self)
+        how = perform(self.live_run.flow, run, self.step, self)
         self.report(Ended(how, round((time.monotonic() - began) * 1000)))

@@ -7,14 +7,14 @@ from itertools import takewhile
 from mailcrew.records.change import FileChange
 from mailcrew.records.errors import Refused
 from mailcrew.records.work import Snapshot
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.store.runs import Store
 
 
-class Trail:
+class WorkChanges:
     """The work is a row of spans, each from one tree to another. What happened between two is not ours."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: StepJob) -> None:
         self._job = job
         self._between = cache(self._compare)
 

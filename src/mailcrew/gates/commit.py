@@ -6,16 +6,16 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from mailcrew.gates import reading
-from mailcrew.gates.changes import Trail
+from mailcrew.gates.changes import WorkChanges
 from mailcrew.gates.plumbing import commits_everything
 from mailcrew.project.unwanted import unwanted
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.system.git import git_bytes
 
 
 class NextCommit:
-    def __init__(self, job: Job, trail: Trail) -> None:
-        self._job, self._trail = job, trail
+    def __init__(self, job: StepJob, work_changes: WorkChanges) -> None:
+        self._job, self._work_changes = job, work_changes
 
     def omits(self, names: Sequence[str]) -> dict[str, str]:
         """For each such file, why and what to do. Nothing in a workflow that does not commit."""
@@ -60,13 +60,13 @@ class NextCommit:
     @cached_property
     def _unignored(self) -> set[str]:
         """The files that git sees now, and the submodules."""
-        return self._paths(self._trail.now.tree)
+        return self._paths(self._work_changes.now.tree)
 
     @cached_property
     def _tracked(self) -> set[str]:
         """The files that were in the repository before the work."""
         run = self._job.run
-        start = run.editing.start if run.editing else (run.baseline or self._trail.now).head
+        start = run.editing.start if run.editing else (run.baseline or self._work_changes.now).head
         base = run.change.base if run.editing and run.change else None
         return {path for commit in {start, base} if commit for path in self._paths(commit)}
 

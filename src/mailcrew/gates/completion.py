@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 
 from mailcrew.gates import grading, reading
-from mailcrew.gates.changes import Trail
+from mailcrew.gates.changes import WorkChanges
 from mailcrew.gates.file_gates import Files
 from mailcrew.records.change import CANDIDATE
 from mailcrew.records.errors import ModelError, Refused
 from mailcrew.records.gates import CompletionGates, Verdict
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.store.formats import Damaged
 from mailcrew.system import secrets
 from mailcrew.system.git import GitError
@@ -22,13 +22,13 @@ from mailcrew.workflow.verdicts import contracts
 _MOST_FINDINGS = 20
 
 
-def check_completion(job: Job) -> tuple[list[Verdict], str]:
+def check_completion(job: StepJob) -> tuple[list[Verdict], str]:
     """The verdicts, and a fingerprint that stays the same unless the files or the outputs change.
 
     Every cheap gate runs, so that one repair can answer them all. No model is asked after a rejection.
     """
-    gates, trail = job.state.completion_gates or CompletionGates(), Trail(job)
-    files = Files(job, gates, trail)
+    gates, work_changes = job.state.completion_gates or CompletionGates(), WorkChanges(job)
+    files = Files(job, gates, work_changes)
     searches: dict[str, tuple[object, Callable[[], Iterator[str]]]] = {
         "expect": (job.state.expect is not None, partial(_violations, job)),
         "deliverables": (gates.deliverables, files.deliverables),
@@ -49,10 +49,10 @@ def check_completion(job: Job) -> tuple[list[Verdict], str]:
         verdicts.append(_guarded("eval", partial(grading.grade, job, gates.eval)))
     if gates.critique and not _rejected(verdicts):
         verdicts.append(_guarded("critique", partial(grading.critique, job, gates.critique)))
-    return verdicts, _fingerprint(job, trail, promised)
+    return verdicts, _fingerprint(job, work_changes, promised)
 
 
-def _violations(job: Job) -> Iterator[str]:
+def _violations(job: StepJob) -> Iterator[str]:
     """What the daemon itself put among the outputs must not break a contract that allows no other keys."""
     schema = job.state.expect or {}
     unasked = [name for name in ("branch", "commitSha", CANDIDATE) if f'"{name}"' not in json.dumps(schema)]
@@ -80,9 +80,9 @@ def _guarded(gate: str, run: Callable[[], Verdict]) -> Verdict:
         return Verdict(gate=gate, passed=False, reasons=[f"The gate cannot run: {line(str(error), 500)}"])
 
 
-def _fingerprint(job: Job, trail: Trail, promised: list[str]) -> str:
+def _fingerprint(job: StepJob, work_changes: WorkChanges, promised: list[str]) -> str:
     # With no baseline git cannot read the folder, and any repair may have changed something.
-    files = [trail.now.tree, trail.now.head] if job.run.baseline else len(job.run.items)
+    files = [work_changes.now.tree, work_changes.now.head] if job.run.baseline else len(job.run.items)
     digest = hashlib.sha256(json.dumps([files, job.run.outputs], sort_keys=True).encode())
     # A deliverable that git ignores is in no tree.
     for name in promised:

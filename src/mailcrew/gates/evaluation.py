@@ -4,13 +4,13 @@ from mailcrew.gates.evidence import observed, state_prompt, task
 from mailcrew.records.chat import Turn
 from mailcrew.records.errors import ModelError
 from mailcrew.records.gates import Verdict
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.system.resources import render
 from mailcrew.text import fenced, line
 from mailcrew.workflow.verdicts import answers
 
 
-def evaluate(job: Job) -> Verdict:
+def evaluate(job: StepJob) -> Verdict:
     spec = job.state.exit_evaluation
     assert spec is not None
     question = render(

@@ -4,7 +4,7 @@ from mailcrew.gates import plumbing
 from mailcrew.records.base import as_text
 from mailcrew.records.change import CANDIDATE, Change, ChangeCheck
 from mailcrew.records.run import CommandRecord
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.system import secrets
 from mailcrew.system.git import GitError
 from mailcrew.system.resources import render
@@ -18,20 +18,20 @@ _MOST_DIFF = 16_000
 _INTERNAL = ("branch", "commitSha", CANDIDATE)
 
 
-def task(job: Job) -> str:
+def task(job: StepJob) -> str:
     """With its subject, which may be all that says what is wanted."""
     subject, prompt = job.run.subject, job.run.prompt
     return cut(prompt if prompt.startswith(subject) else f"{subject}\n\n{prompt}", _MOST_SECTION)
 
 
-def state_prompt(job: Job) -> str:
+def state_prompt(job: StepJob) -> str:
     """Filled in, but without the task again, or what went wrong in an earlier attempt."""
     values = job.values
     outside = {**values.outside, "taskDescription": "(the task above)", "reflexion": ""}
     return cut(Values(values.local, outside).fill(job.state.prompt).strip(), _MOST_SECTION)
 
 
-def observed(job: Job) -> str:
+def observed(job: StepJob) -> str:
     run, changes = job.run, job.changes()
     # A state that changed nothing, such as a check of another's work, is about the task's change.
     change = run.change if not changes and run.change and run.change.base and run.change.commit else None
@@ -56,7 +56,7 @@ def _is_evidence(record: CommandRecord) -> bool:
     return not (record.ok and record.source in ("entry", "exit") and plumbing.is_housekeeping(record.command))
 
 
-def _outputs(job: Job) -> list[str]:
+def _outputs(job: StepJob) -> list[str]:
     internal = plumbing.captured_by_housekeeping(job).union(_INTERNAL)
     return [
         f"{line(name)} = {cut(as_text(value), 1500)}"
@@ -83,7 +83,7 @@ def _commands(records: list[CommandRecord]) -> list[str]:
     return lines
 
 
-def _diffs(job: Job, change: Change | None) -> list[str]:
+def _diffs(job: StepJob, change: Change | None) -> list[str]:
     if change and change.base and change.commit:
         try:
             return [job.checkout.diff(change.base, change.commit, _MOST_DIFF)]

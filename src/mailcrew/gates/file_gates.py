@@ -7,12 +7,12 @@ from pathlib import Path, PurePosixPath
 from wcmatch import glob
 
 from mailcrew.gates import reading
-from mailcrew.gates.changes import Trail
+from mailcrew.gates.changes import WorkChanges
 from mailcrew.gates.commit import NextCommit
 from mailcrew.gates.lexer import lex
 from mailcrew.records.errors import Refused
 from mailcrew.records.gates import CompletionGates, FileGate
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.text import count, line
 from mailcrew.workflow.verdicts import criteria, documents, placeholders
 
@@ -25,9 +25,9 @@ _MARKDOWN = (".md", ".markdown")
 class Files:
     """The project as it stands, against how the run found it."""
 
-    def __init__(self, job: Job, gates: CompletionGates, trail: Trail) -> None:
-        self._job, self._gates, self._trail = job, gates, trail
-        self._commit = NextCommit(job, trail)
+    def __init__(self, job: StepJob, gates: CompletionGates, work_changes: WorkChanges) -> None:
+        self._job, self._gates, self._work_changes = job, gates, work_changes
+        self._commit = NextCommit(job, work_changes)
 
     def deliverables(self) -> Iterator[str]:
         for pattern, names in self.promised.items():
@@ -78,10 +78,10 @@ class Files:
         local = self._job.values.local
         given = [_relative(reading.resolved(pattern, local, {})) for pattern in self._gates.protected_paths]
         matcher = glob.compile([*given, *(f"{pattern}/**" for pattern in given)], flags=_GLOB)
-        changed = {change.path: change.status for change in self._trail.changes}
+        changed = {change.path: change.status for change in self._work_changes.changes}
         for path in filter(matcher.match, changed):
             yield f"{path} is protected, and was {changed[path]}. Put it back as it was."
-        for path in filter(matcher.match, self._trail.committed()):
+        for path in filter(matcher.match, self._work_changes.committed()):
             if path not in changed:
                 yield f"{path} is protected, and a commit changes it. Commit it as it was."
 
@@ -114,7 +114,7 @@ class Files:
         """Where no deliverable is named, whatever the run added or changed."""
         if self.promised:
             return sorted({name for names in self.promised.values() for name in names})
-        paths = [self._job.cwd / change.path for change in self._trail.changes]
+        paths = [self._job.cwd / change.path for change in self._work_changes.changes]
         names = [str(p.relative_to(self._job.cwd)) for p in paths if p.is_file() and not p.is_symlink()]
         omitted = self._commit.omits(names)
         return [name for name in names if name not in omitted]
@@ -122,7 +122,7 @@ class Files:
     def _added_lines(self, name: str) -> set[str] | None:
         """None where git cannot tell: then every line counts."""
         path = reading.inside(self._job.cwd, name).relative_to(self._job.cwd.resolve())
-        added = self._trail.added_lines(str(path))
+        added = self._work_changes.added_lines(str(path))
         return None if added is None else {text.removeprefix("\ufeff").strip() for text in added}
 
     def _find(self, pattern: str) -> list[str]:

@@ -4,13 +4,13 @@ from mailcrew.gates.evidence import observed
 from mailcrew.gates.judge import ask_judge
 from mailcrew.gates.score import run_scorer
 from mailcrew.records.gates import Check, Critique, Eval, Expression, Metric, Verdict
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.system.resources import render
 from mailcrew.text import line
 from mailcrew.workflow.verdicts import scoring
 
 
-def critique(job: Job, spec: Critique) -> Verdict:
+def critique(job: StepJob, spec: Critique) -> Verdict:
     items = [item for item in job.run.items if item.status == "done"]
     if not items:
         return Verdict(gate="critique", passed=False, reasons=["There is no finished work item to score."])
@@ -33,7 +33,7 @@ def asks_a_model(spec: Eval) -> bool:
     return any(metric.params.rubric for metric in spec.metrics)
 
 
-def grade(job: Job, spec: Eval) -> Verdict:
+def grade(job: StepJob, spec: Eval) -> Verdict:
     """The judge is not asked when even its full marks would leave the work rejected."""
     checks = [_measure(job, metric) for metric in spec.metrics]
     rubrics = {index: m.params.rubric for index, m in enumerate(spec.metrics) if m.params.rubric}
@@ -45,7 +45,7 @@ def grade(job: Job, spec: Eval) -> Verdict:
     return scoring.grade(spec, checks)
 
 
-def _measure(job: Job, metric: Metric) -> Check:
+def _measure(job: StepJob, metric: Metric) -> Check:
     if metric.kind == "rubric_judge":
         return Check(
             name=metric.name, passed=False, score=0, detail="not asked: no score could save the work"
@@ -59,7 +59,7 @@ def _measure(job: Job, metric: Metric) -> Check:
     return Check(name=metric.name, passed=not faults, score=share, detail="; ".join(faults))
 
 
-def _budget_left(job: Job, name: str) -> Check:
+def _budget_left(job: StepJob, name: str) -> Check:
     cap, spent = job.settings.config.quota.per_task, job.run.spent
     shares = [
         max(0.0, 1 - used / limit) if limit else 0.0

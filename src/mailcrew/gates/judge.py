@@ -3,7 +3,7 @@
 from mailcrew.gates.evidence import task
 from mailcrew.records.chat import Turn
 from mailcrew.records.gates import Check
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.system import secrets
 from mailcrew.system.resources import render
 from mailcrew.text import cut, fenced, line
@@ -25,7 +25,7 @@ _ANSWER = {
 
 
 def ask_judge(
-    job: Job, name: str, question: str, exhibits: dict[str, str], *, unclear_passes: bool = False
+    job: StepJob, name: str, question: str, exhibits: dict[str, str], *, unclear_passes: bool = False
 ) -> Check:
     """`question` is a template. Raises what `Job.ask` raises."""
     values = job.values

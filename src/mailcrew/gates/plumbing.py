@@ -1,7 +1,7 @@
 """Recognises the shell commands with which a workflow handles its repository."""
 
-from mailcrew.shell.script import Script, read_script
-from mailcrew.step_job import Job
+from mailcrew.shell.script import ScriptFacts, read_script
+from mailcrew.step_job import StepJob
 from mailcrew.workflow.templates import PLACEHOLDER
 
 _GLUE = frozenset(": [ break cd cut echo exit false git mkdir printf set sleep test tr true".split())  # noqa: SIM905
@@ -15,7 +15,7 @@ def is_housekeeping(command: str) -> bool:
     return manages and _GLUE.issuperset(script.programs) and not script.doubts
 
 
-def commits_everything(job: Job) -> bool:
+def commits_everything(job: StepJob) -> bool:
     """Whether the state's exit commands commit all that git does not ignore, and nothing that it does."""
     scripts = [_read(job, command.command) for command in job.state.on_exit_commands]
     commands = [words for script in scripts for words in script.git_commands]
@@ -27,7 +27,7 @@ def commits_everything(job: Job) -> bool:
     return commits and bool(added & {"-A", "--all", "."}) and not forced
 
 
-def captured_by_housekeeping(job: Job) -> set[str]:
+def captured_by_housekeeping(job: StepJob) -> set[str]:
     return {
         command.capture_as
         for command in job.state.commands
@@ -35,11 +35,11 @@ def captured_by_housekeeping(job: Job) -> set[str]:
     }
 
 
-def _read(job: Job, template: str) -> Script:
+def _read(job: StepJob, template: str) -> ScriptFacts:
     return read_script(_filled(job, template))
 
 
-def _filled(job: Job, template: str) -> str:
+def _filled(job: StepJob, template: str) -> str:
     """A value from outside reaches a command only as data, so a plain word stands for it."""
     local = job.values.local
     return PLACEHOLDER.sub(lambda match: local.get(match[1], "value"), template)

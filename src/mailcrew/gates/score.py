@@ -14,7 +14,7 @@ from mailcrew.records.gates import (
     Scorer,
     Verdict,
 )
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.system import secrets
 from mailcrew.text import cut, line
 from mailcrew.workflow import expressions
@@ -24,7 +24,7 @@ from mailcrew.workflow.verdicts import scorers, scoring
 _COMMAND_MS = 3_600_000
 
 
-def score(job: Job) -> Verdict:
+def score(job: StepJob) -> Verdict:
     spec = job.state.score
     assert spec is not None
     try:
@@ -47,7 +47,7 @@ def score(job: Job) -> Verdict:
     return scoring.combine(spec, checks, judge)
 
 
-def _target(job: Job, spec: Score) -> str:
+def _target(job: StepJob, spec: Score) -> str:
     values = job.values
     if isinstance(spec.target, FileTarget):
         return reading.read_text(job.cwd, reading.resolved(spec.target.file, values.local, values.outside))
@@ -60,7 +60,7 @@ def _target(job: Job, spec: Score) -> str:
     return ""
 
 
-def run_scorer(job: Job, scorer: Scorer, target: str = "", file: str = "") -> Check:
+def run_scorer(job: StepJob, scorer: Scorer, target: str = "", file: str = "") -> Check:
     """A scorer that cannot run fails, and says why."""
     job.stop.check()
     try:
@@ -75,7 +75,7 @@ def run_scorer(job: Job, scorer: Scorer, target: str = "", file: str = "") -> Ch
     )
 
 
-def _fault(job: Job, scorer: Scorer, target: str, file: str) -> str | None:
+def _fault(job: StepJob, scorer: Scorer, target: str, file: str) -> str | None:
     match scorer:
         case CodeCompiles(language=language):
             return syntax_fault(language, target, job.cwd, job.stop, bare=is_source(language, file))

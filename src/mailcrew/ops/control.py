@@ -77,7 +77,7 @@ def revise(settings: Settings, name: str, text: str, *, team: bool = False) -> R
     with _ordering(settings) as survey:
         task = revising.ended(survey, name, team)
         message, start = revising.compose(survey, task, words)
-        survey.post.send(message)
+        survey.router.send(message)
         receipt = _sent(survey, message.to or "", task.id)
         receipt.text = f"Task {task.id} is reopened{start}. {receipt.text}"
     return _with_delivery(survey, receipt)
@@ -148,7 +148,7 @@ def _switch(settings: Settings, order: Order, team: bool) -> list[Receipt]:
         agents, missed = [], []
         for agent in sorted(survey.roles) if team else [settings.config.agent_id]:
             try:
-                survey.post.send(mail.control(order, agent))
+                survey.router.send(mail.control(order, agent))
                 agents.append(agent)
             except (Refused, Unavailable) as fault:  # one broken inbox must not leave the rest working
                 here = [site for site in survey.sites.values() if site.id == agent]
@@ -157,7 +157,7 @@ def _switch(settings: Settings, order: Order, team: bool) -> list[Receipt]:
         for agent in agents:
             site = survey.sites.get(agent)
             # Taking an order also takes notices, which must stay in the inbox of a manager who is a person.
-            if site and (site.store.has_notebook() or not team) and _taken(site, order):
+            if site and (site.store.has_agent_state() or not team) and _taken(site, order):
                 receipts.append(Receipt(agent=agent, result="applied", text=_switched(site, order)))
             else:
                 receipts.append(_sent(survey, agent, None))
@@ -185,7 +185,7 @@ def _to_run(survey: Survey, site: Site, task: Task, order: Order) -> Receipt:
     if run and run.phase == "ended" and run.folder and not (site.store.root / run.folder).is_dir():
         gone = f"The project folder of task {task.id} is gone, so it cannot go on. Send it again."
         raise Refused(f"{gone} `agent show` says whether any of its work is kept.")
-    survey.post.send(mail.control(order, site.id))
+    survey.router.send(mail.control(order, site.id))
     taken = _taken(site, order)
     run = site.run(task.run)
     if run and order.id in run.obeyed:
@@ -207,7 +207,7 @@ def _outcome(site: Site, run: Run, order: Order, *, was_held: bool) -> Receipt:
         _soon(lambda: (now := site.run(run.id)) is None or now.phase == "ended")
         run = site.run(run.id) or run
     later = f" when {site.id} is started" if site.pid is None else ""
-    later = later or (f" when {site.id} is resumed" if site.notebook.paused else "")
+    later = later or (f" when {site.id} is resumed" if site.agent_state.paused else "")
     too_late = [each for each in run.remarks if each.event == "cancel_too_late" and each.at >= order.at]
     if order.action == "cancel" and too_late:
         ending = f" It has ended as {run.outcome}." if run.outcome else ""
@@ -264,7 +264,7 @@ def _to_afar(survey: Survey, task: Task, order: Order) -> Receipt:
     if moving and order.action in ("cancel", "tell") and not task.answers:
         _to_all(survey, task, order)
     else:
-        survey.post.send(mail.control(order, task.agent))
+        survey.router.send(mail.control(order, task.agent))
     if task.status == "handed_on":
         text = f"Task {task.id} is between agents. Whichever takes it gets the order."
         return Receipt(agent=task.agent, task=task.id, result="sent", text=text)
@@ -282,7 +282,7 @@ def _to_all(survey: Survey, task: Task, order: Order, but: str | None = None) ->
     for agent in dict.fromkeys([*survey.roles, task.agent]):
         if agent != but:
             with suppress(Refused):  # an agent that takes no orders, such as a foreign A2A peer
-                survey.post.send(mail.control(order.model_copy(update=again), agent))
+                survey.router.send(mail.control(order.model_copy(update=again), agent))
 
 
 def _taken(site: Site, order: Order) -> bool:
@@ -320,6 +320,6 @@ def _sent(survey: Survey, agent: str, task: str | None) -> Receipt:
 
 
 def _with_delivery(survey: Survey, receipt: Receipt) -> Receipt:
-    if receipt.result == "sent" and (unsent := survey.post.unsent()):
+    if receipt.result == "sent" and (unsent := survey.router.unsent()):
         receipt.text += f" It has not left this machine yet: {line(unsent, 400)}"
     return masked(receipt)

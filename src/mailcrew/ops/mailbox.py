@@ -11,26 +11,26 @@ from mailcrew.records.settings import Settings
 from mailcrew.system import secrets
 from mailcrew.text import cut
 from mailcrew.transports.folder import FolderTransport
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import admission, mail
 
 
 def check_mailbox(settings: Settings, agent: str | None = None, limit: int | None = None) -> Mailbox:
     secrets.learn(settings.config)
     agent = agent or settings.config.agent_id
-    with closing(Post(settings)) as post:
-        waiting, set_aside = (post.folder.listing(agent, box, limit) for box in ("queue", "rejected"))
-        set_aside = post.folder.strays(agent) + set_aside
+    with closing(Router(settings)) as router:
+        waiting, set_aside = (router.folder.listing(agent, box, limit) for box in ("queue", "rejected"))
+        set_aside = router.folder.strays(agent) + set_aside
         with suppress(Unavailable):  # `status` reports a server that is away
-            waiting += post.waiting(agent, limit or -1)
+            waiting += router.waiting(agent, limit or -1)
     return masked(Mailbox(agent=agent, waiting=[*map(_mail, waiting)], set_aside=[*map(_mail, set_aside)]))
 
 
 def check_address(settings: Settings, agent: str) -> None:
     """Raises `Refused` with the known agents, or a misspelt name would pass for an empty inbox."""
     if agent not in (each.config.agent_id for each in local_agents(settings)):
-        with closing(Post(settings)) as post:
-            post.address(agent)
+        with closing(Router(settings)) as router:
+            router.address(agent)
 
 
 def archive(settings: Settings, agent: str, limit: int) -> list[Mail]:

@@ -15,7 +15,7 @@ from mailcrew.daemon.assemble import open_daemon
 from mailcrew.daemon.loop import Daemon
 from mailcrew.ops import sending
 from mailcrew.project import folders
-from mailcrew.project.reporter import Line
+from mailcrew.project.reporter import Reporter
 from mailcrew.records.errors import MailcrewError, Refused
 from mailcrew.records.gates import Verdict
 from mailcrew.records.message import Order, PlannedItem
@@ -85,16 +85,19 @@ class Rehearsal:
         runs = []
         for daemon in daemons:
             daemon.run(once=True)
-            board, store = daemon.desk.board, daemon.desk.store
-            for card in board:
-                if card.run.phase == "approval":
-                    refuses = _take(left, card.run.state)
-                    self.say(f"{card.run.state}: {'rejected' if refuses else 'approved'} by the rehearsal")
-                    action = "reject" if refuses else "approve"
-                    board.apply(
-                        card, Order(id=uuid.uuid4().hex, action=action, by="the rehearsal", at=clock.now())
+            live, store = daemon.desk.live, daemon.desk.store
+            for live_run in live:
+                if live_run.run.phase == "approval":
+                    refuses = _take(left, live_run.run.state)
+                    self.say(
+                        f"{live_run.run.state}: {'rejected' if refuses else 'approved'} by the rehearsal"
                     )
-            runs += [store.run(summary.id) for summary in store.history.runs()] + board.runs
+                    action = "reject" if refuses else "approve"
+                    live.apply(
+                        live_run,
+                        Order(id=uuid.uuid4().hex, action=action, by="the rehearsal", at=clock.now()),
+                    )
+            runs += [store.run(summary.id) for summary in store.history.runs()] + live.runs
         return sorted(runs, key=lambda run: len(run.task.history))
 
     def _perform(
@@ -105,7 +108,7 @@ class Rehearsal:
         flow: Workflow,
         run: Run,
         step: Step,
-        to: Line,
+        to: Reporter,
     ) -> Ending:
         state, given = flow.states[run.state], templates.values(flow, run)
         if step.command and step.command.command == _FORCED.command:
@@ -125,7 +128,7 @@ class Rehearsal:
         stand_in = self.dry_run or self.model is None
         if step.kind == "plan" and stand_in:
             if self.dry_run:
-                self.say(f"{run.state}: would prompt:\n{briefing.task_text(flow, run, daemon.desk.post)}\n")
+                self.say(f"{run.state}: would prompt:\n{briefing.task_text(flow, run, daemon.desk.router)}\n")
             return Planned(run.given_items or [PlannedItem(title="Scripted work", content=self.task)])
         if step.kind == "work" and state.review and (stand_in or skipped):
             if self.dry_run:

@@ -196,7 +196,7 @@ def _recipient(survey: Survey, flow: Workflow, runs: _Runs, change: Change | Non
         return known
     if role == config.agent.role:
         return config.agent_id
-    seats = survey.post.seats([role])[role]
+    seats = survey.router.seats([role])[role]
     if to := seats.pool or next(iter(seats.agents), None):
         return to
     raise Refused(f"Nobody in the team has the role '{role}', which {flow.initial_state} needs.")

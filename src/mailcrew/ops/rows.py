@@ -114,7 +114,7 @@ def _standing(survey: Survey, site: Site, run: Run) -> tuple[TaskStatus, str, da
         return "approval", run.decision.prompt, run.decision.asked_at, "decide"
     if run.flight and site.pid is not None:
         return "working", step_name(run.flight.step), run.flight.at, None
-    if paused := site.notebook.paused:
+    if paused := site.agent_state.paused:
         return "paused", f"by {paused.by}", paused.at, None
     if delay := run.delay:
         return "waiting", delay.reason, delay.since, "retry" if delay.escalated else None
@@ -210,7 +210,7 @@ def of_delivery(survey: Survey, agent: str, delivery: Delivery) -> Task:
         row.changes, row.request = change_total(task.change), task.context.get(mail.REQUEST_ID)
         with suppress(ValueError):  # it is mail, and may hold anything
             asked_at = datetime.fromisoformat(task.created_at or "").astimezone(UTC)
-    orders = survey.sites[agent].notebook.waiting_orders if agent in survey.sites else []
+    orders = survey.sites[agent].agent_state.waiting_orders if agent in survey.sites else []
     for order in orders:
         named = order.task == delivery.key or (carried and order.task == row.id and asked_at <= order.at)
         if named and order.action == "cancel":

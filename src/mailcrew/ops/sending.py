@@ -15,7 +15,7 @@ from mailcrew.records.settings import Settings
 from mailcrew.records.workflow import Workflow
 from mailcrew.system import clock, secrets
 from mailcrew.text import line
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import admission
 
 
@@ -41,17 +41,17 @@ def send(settings: Settings, letter: Letter) -> tuple[Message, str | None]:
     secrets.learn(settings.config)
     if away := mailbox_away(settings):
         raise Refused(f"Nothing was sent. {away}")
-    post = Post(settings)
+    router = Router(settings)
     try:
-        message = compose(post, letter)
-        post.send(message)
+        message = compose(router, letter)
+        router.send(message)
     finally:
-        post.close()
-    return message, post.unsent()
+        router.close()
+    return message, router.unsent()
 
 
-def compose(post: Post, letter: Letter) -> Message:
-    settings = post.settings
+def compose(router: Router, letter: Letter) -> Message:
+    settings = router.settings
     if not letter.subject.strip():
         raise Refused("The subject is empty.")
     if letter.task_id and not admission.is_task_id(letter.task_id):
@@ -60,7 +60,7 @@ def compose(post: Post, letter: Letter) -> Message:
         id=uuid.uuid4().hex,
         date=clock.now(),
         sender=letter.sender or settings.config.agent_id,
-        to=letter.to and (letter.to if letter.to_anyone else post.address(letter.to)),
+        to=letter.to and (letter.to if letter.to_anyone else router.address(letter.to)),
         subject=" ".join(letter.subject.split()),
         priority=letter.priority,
         body=letter.body.strip() or letter.subject,
@@ -69,26 +69,26 @@ def compose(post: Post, letter: Letter) -> Message:
     if letter.workflow or letter.state or letter.context:
         if settings.workflow is None:
             raise Refused(f"{settings.path} has no agent.workflowFile, so there is no workflow to start.")
-        message = _starting(post, settings.workflow, message, letter)
+        message = _starting(router, settings.workflow, message, letter)
     message.to = message.to or settings.config.agent_id
-    message.attachments = [post.folder.attach(file) for file in letter.attachments]
+    message.attachments = [router.folder.attach(file) for file in letter.attachments]
     return message
 
 
-def _starting(post: Post, flow: Workflow, message: Message, letter: Letter) -> Message:
+def _starting(router: Router, flow: Workflow, message: Message, letter: Letter) -> Message:
     state = letter.state or flow.initial_state
     if state not in flow.states or state in flow.terminal_states:
         choices = ", ".join(name for name in flow.states if name not in flow.terminal_states)
         raise Refused(f"A task cannot start in {line(state)!r}. Choose from: {choices}.")
-    role, config = flow.states[state].role, post.settings.config
+    role, config = flow.states[state].role, router.settings.config
     to = message.to
     if to is None and role != config.agent.role:
-        seats = post.seats([role])[role]
+        seats = router.seats([role])[role]
         if (to := seats.pool or next(iter(seats.agents), None)) is None:
             raise Refused(
                 f"Nobody in the team has the role '{role}', which {state} needs. Name an agent with --to."
             )
-    task_id = letter.task_id or _fresh_id(post.settings, admission.task_id_for(message))
+    task_id = letter.task_id or _fresh_id(router.settings, admission.task_id_for(message))
     started = admission.starting(flow, task_id, message, state, letter.context)
     return started.model_copy(update={"to": to})
 

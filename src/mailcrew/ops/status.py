@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from mailcrew.daemon.desk import FAULT
-from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.ops import discovery, rows, tasks
 from mailcrew.ops.survey import GLANCE, Site, Survey, surveying
 from mailcrew.ops.views import ENDED, Agent, Answer, Need, Status, Task, masked
@@ -57,10 +57,10 @@ def agents(survey: Survey, board: list[Task]) -> list[Agent]:
 
 def _from_workspace(survey: Survey, site: Site, agent: Agent, board: list[Task]) -> None:
     """The lock and the runs are the truth. Presence only tells a clean stop from a death."""
-    seen, paused = survey.presences.get(site.id), site.notebook.paused
+    seen, paused = survey.presences.get(site.id), site.agent_state.paused
     agent.config, agent.pid, agent.paused = str(site.settings.path), site.pid, paused is not None
-    agent.spent_today = Ledger(site.settings.config).today()
-    for delivery in survey.post.folder.listing(site.id, "control"):
+    agent.spent_today = Quota(site.settings.config).today()
+    for delivery in survey.router.folder.listing(site.id, "control"):
         with suppress(Refused):  # the agent will set it aside, and then it is shown
             if isinstance(order := mail.payload(delivery.message), Order):
                 agent.orders.append(order)
@@ -71,9 +71,9 @@ def _from_workspace(survey: Survey, site: Site, agent: Agent, board: list[Task])
         agent.items_done, agent.items_total = task.items_done, task.items_total
     if site.pid is None:
         agent.activity = "unstarted"
-        if seen or site.store.has_notebook():
+        if seen or site.store.has_agent_state():
             agent.activity = "dead" if seen and seen.activity != "stopped" else "stopped"
-    elif fault := site.notebook.alerts.get(FAULT):
+    elif fault := site.agent_state.alerts.get(FAULT):
         agent.activity, agent.detail = "waiting", fault.body
     elif seen is None or seen.seen_at.timestamp() < (site.store.root / "agent.lock").stat().st_mtime:
         agent.activity, agent.detail = "working", "starting"
@@ -96,7 +96,7 @@ def needs(survey: Survey, everyone: list[Agent], board: list[Task], since: datet
     if survey.outage:
         own, subject = survey.settings.config.agent_id, "Queues and agents elsewhere cannot be seen"
         found.append(Need(kind="alert", agent=own, subject=subject, reason=survey.outage, since=survey.now))
-    told = any(FAULT in site.notebook.alerts for site in survey.sites.values())
+    told = any(FAULT in site.agent_state.alerts for site in survey.sites.values())
     if not told and (away := discovery.mailbox_away(survey.settings)):
         own, subject = survey.settings.config.agent_id, "The mailbox is away"
         found.append(Need(kind="alert", agent=own, subject=subject, reason=away, since=survey.now))
@@ -133,7 +133,7 @@ def _answered(site: Site, task: Task, asked: datetime) -> bool:
 
 
 def _lasts(site: Site, alert_id: str | None) -> bool:
-    return any(alert.id == alert_id for alert in site.notebook.alerts.values())
+    return any(alert.id == alert_id for alert in site.agent_state.alerts.values())
 
 
 def _of_agent(survey: Survey, agent: Agent) -> list[Need]:
@@ -170,9 +170,9 @@ def _of_agent(survey: Survey, agent: Agent) -> list[Need]:
         )
     if site is None:
         return found
-    if paused := site.notebook.paused:
+    if paused := site.agent_state.paused:
         add("paused", f"{agent.id} is paused", f"By {paused.by}.", paused.at, "resume")
-    for alert in site.notebook.alerts.values():
+    for alert in site.agent_state.alerts.values():
         add("alert", alert.subject.removeprefix("Escalation: "), alert.body, alert.date)
     if site.problem:
         add("alert", f"The history of {agent.id} is damaged", site.problem, None)

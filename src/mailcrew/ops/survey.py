@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from mailcrew.ops import inbox_cache
 from mailcrew.ops.discovery import local_agents
-from mailcrew.records.agent_state import Notebook, Notice, Summary
+from mailcrew.records.agent_state import AgentState, Notice, Summary
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.message import Delivery
 from mailcrew.records.run import Run
@@ -23,7 +23,7 @@ from mailcrew.store.history import read_notice
 from mailcrew.store.runs import Store
 from mailcrew.system import clock, secrets
 from mailcrew.text import line
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import mail
 
 EVER = datetime.fromtimestamp(0, UTC)
@@ -46,11 +46,11 @@ class Site:
 
     @property
     def has_run(self) -> bool:
-        return self.pid is not None or self.store.has_notebook()
+        return self.pid is not None or self.store.has_agent_state()
 
     @cached_property
-    def notebook(self) -> Notebook:
-        return self.store.notebook()
+    def agent_state(self) -> AgentState:
+        return self.store.agent_state()
 
     @cached_property
     def live(self) -> list[Run]:
@@ -85,9 +85,9 @@ class Site:
 
 
 class Survey:
-    def __init__(self, settings: Settings, post: Post, sites: list[Site]) -> None:
+    def __init__(self, settings: Settings, router: Router, sites: list[Site]) -> None:
         self.settings = settings
-        self.post = post
+        self.router = router
         # Each machine of a team has all its configs. One that is unused here may be running elsewhere.
         self.sites = {site.id: site for site in sites if site.has_run or site.id not in self.presences}
         self.now = clock.now()
@@ -99,12 +99,12 @@ class Survey:
 
     @cached_property
     def presences(self) -> dict[str, Presence]:
-        return self.post.presences()
+        return self.router.presences()
 
     @cached_property
     def roles(self) -> dict[str, str]:
         """Every agent of the team. A manager with no config here who has never run is a person."""
-        roles = {member.address: member.role for member in self.post.members()}
+        roles = {member.address: member.role for member in self.router.members()}
         roles.pop(self.settings.config.manager_id, None)
         roles |= {agent: seen.role for agent, seen in self.presences.items()}
         return roles | {site.id: site.settings.config.agent.role for site in self.sites.values()}
@@ -113,7 +113,7 @@ class Survey:
     def addresses(self) -> list[str]:
         """Wherever a task may be queued: the agents, and the roles' pools."""
         try:
-            return [*self.roles, *self.post.pools()]
+            return [*self.roles, *self.router.pools()]
         except Unavailable as outage:
             self.outage = str(outage)
             return list(self.roles)
@@ -158,7 +158,7 @@ class Survey:
 
     def _on_server(self, address: str, limit: int) -> list[Delivery]:
         try:
-            return [] if self.outage else self.post.waiting(address, limit)
+            return [] if self.outage else self.router.waiting(address, limit)
         except Unavailable as outage:
             self.outage = str(outage)
             return []
@@ -177,6 +177,6 @@ def surveying(settings: Settings) -> Iterator[Survey]:
         for site in sites:
             secrets.learn(site.settings.config)
             stack.callback(site.store.close)
-        post = Post(settings)
-        stack.callback(post.close)
-        yield Survey(settings, post, sites)
+        router = Router(settings)
+        stack.callback(router.close)
+        yield Survey(settings, router, sites)

@@ -6,7 +6,7 @@ from pathlib import Path
 from mailcrew.project import origin
 from mailcrew.project.instructions_file import write_instructions
 from mailcrew.project.problems import names
-from mailcrew.project.reporter import Line
+from mailcrew.project.reporter import Reporter
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.project.snapshots.salvage import ref_name
 from mailcrew.records.agent_state import Summary
@@ -56,7 +56,9 @@ def set_up(settings: Settings, checkout: Checkout, stop: Stop) -> None:
     write_instructions(settings, checkout.folder)
 
 
-def prepare(settings: Settings, state: State, run: Run, store: Store, line: Line) -> Prepared | Halted:
+def prepare(
+    settings: Settings, state: State, run: Run, store: Store, reporter: Reporter
+) -> Prepared | Halted:
     """Entry commands often reset and clean, so whatever exists only here is put under a ref first."""
     workspace, name = settings.config.workspace, ref_name(run.id, run.task.task_id)
     # A change of isolation must not part a task from the work of its earlier states.
@@ -64,9 +66,9 @@ def prepare(settings: Settings, state: State, run: Run, store: Store, line: Line
     checkout = checkout_for(settings, run)
     if before and before.folder:
         checkout = Checkout(workspace.path / before.folder, workspace.internal)
-    salvaged = [follow_project_repo(settings, checkout, line.stop)]
+    salvaged = [follow_project_repo(settings, checkout, reporter.stop)]
     if (workspace.project_repo and not (checkout.folder / ".git").exists()) or not checkout.folder.exists():
-        set_up(settings, checkout, line.stop)
+        set_up(settings, checkout, reporter.stop)
     if _builds_on_folder(state, run) and before and (left := _displaced_work(run, before, store)):
         salvaged.append(checkout.salvage(name))
         if isinstance(moved := _restore(checkout, left), Halted):
@@ -74,7 +76,7 @@ def prepare(settings: Settings, state: State, run: Run, store: Store, line: Line
         salvaged.append(moved)
     if any(not command.uses for command in state.on_entry_commands):  # a built-in step salvages for itself
         salvaged.append(checkout.salvage(name))
-    notes = _before_plain_work(checkout, line) if run.plain and workspace.project_repo else []
+    notes = _before_plain_work(checkout, reporter) if run.plain and workspace.project_repo else []
     said = "\n".join(dict.fromkeys(filter(None, salvaged)))
     return Prepared(_relative(checkout.folder, workspace.path), said or None, notes)
 
@@ -87,14 +89,14 @@ def follow_project_repo(settings: Settings, checkout: Checkout, stop: Stop) -> s
     return None
 
 
-def _before_plain_work(checkout: Checkout, line: Line) -> list[str]:
+def _before_plain_work(checkout: Checkout, reporter: Reporter) -> list[str]:
     """A plain task builds on what earlier ones left, so only a clean clone is updated."""
     try:
         if uncommitted := origin.uncommitted(checkout):
             return [f"Earlier tasks left uncommitted work here. Keep it: {names(uncommitted)}"]
-        origin.catch_up(checkout, line.stop)
+        origin.catch_up(checkout, reporter.stop)
     except GitError as error:
-        line.report(
+        reporter.report(
             Remarked("update_failed", f"The clone could not be brought up to date: {error.said}", True)
         )
     return []

@@ -9,7 +9,7 @@ from mailcrew.records.work import Output
 from mailcrew.system import secrets
 
 
-class Line(Protocol):
+class Reporter(Protocol):
     """A step's connection to the main thread."""
 
     stop: Stop

@@ -17,7 +17,7 @@ class Outstanding(Record):
     standing: Standing | None = None
 
 
-class Notebook(Record):
+class AgentState(Record):
     """`notebook.json`."""
 
     format_version: int = FORMAT_VERSION

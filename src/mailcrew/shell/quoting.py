@@ -36,7 +36,7 @@ class Hole:
 
 
 @dataclass
-class Document:
+class HereDocument:
     """A here-document."""
 
     delimiter: str
@@ -59,18 +59,18 @@ class _Word:
     """Those inside its expansions too."""
 
 
-class Script:
+class ParsedScript:
     """Raises `Malformed`."""
 
     def __init__(self, text: str, depth: int = 0) -> None:
         self.holes: list[Hole] = []
-        self.quoted_documents: list[Document] = []
+        self.quoted_documents: list[HereDocument] = []
         """Those that have holes."""
         self._text = text
         self._at = 0
         self._end = len(text)
         self._depth = depth
-        self._pending: list[Document] = []
+        self._pending: list[HereDocument] = []
         self._commands(nested=False)
 
     def _peek(self, length: int = 1) -> str:
@@ -160,7 +160,7 @@ class Script:
         if operator in ("<<", "<<-"):
             _restrict(target.holes, "unsure")
             quoted = any(mark in target.raw for mark in "'\"\\")
-            self._pending.append(Document(target.text, slice(start, self._at), quoted, operator == "<<-"))
+            self._pending.append(HereDocument(target.text, slice(start, self._at), quoted, operator == "<<-"))
         elif operator in ("<&", ">&"):
             _restrict(target.holes, "number")
 
@@ -313,7 +313,9 @@ class Script:
         _restrict([hole for word in words for hole in word.holes], "script")
         if direct := [hole for word in words for hole in word.direct]:
             try:
-                uses = [hole.use for hole in Script(" ".join(w.text for w in words), self._depth + 8).holes]
+                uses = [
+                    hole.use for hole in ParsedScript(" ".join(w.text for w in words), self._depth + 8).holes
+                ]
             except Malformed:
                 uses = ["unsure"] * len(direct)
             for hole, use in zip(direct, uses, strict=True):

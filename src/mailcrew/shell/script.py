@@ -33,7 +33,7 @@ _QUOTES_IGNORED = frozenset({"expansion", "arithmetic_expansion", "subscript"})
 
 
 @dataclass
-class Script:
+class ScriptFacts:
     programs: list[str] = field(default_factory=list)
     """Base names."""
     files: list[tuple[Literal["read", "write"], Word]] = field(default_factory=list)
@@ -47,8 +47,8 @@ class Script:
     """The parts that could not be read. With any, the other lists may be incomplete."""
 
 
-def read_script(text: str, seconds: float = MAX_SECONDS) -> Script:
-    script = Script()
+def read_script(text: str, seconds: float = MAX_SECONDS) -> ScriptFacts:
+    script = ScriptFacts()
     if len(text) > MAX_CHARACTERS:
         script.doubts.append(f"a command of more than {MAX_CHARACTERS:,} characters")
     elif "\0" in text:
@@ -82,7 +82,7 @@ def _bash() -> "Language":
 
 
 class _Reader:
-    def __init__(self, text: str, script: Script, depth: int, deadline: float) -> None:
+    def __init__(self, text: str, script: ScriptFacts, depth: int, deadline: float) -> None:
         self.source = text.encode(errors="replace") + b"\n"
         self.script = script
         self.depth = depth

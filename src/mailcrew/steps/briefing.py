@@ -6,10 +6,10 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.run import Run
 from mailcrew.records.team import Member
 from mailcrew.records.workflow import Workflow
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.system.resources import render
 from mailcrew.text import line
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import mail
 from mailcrew.workflow.templates import Values, values
 
@@ -18,7 +18,7 @@ _HIDDEN = ("projectPath", "buildCommand", "testCommand", "lintCommand")
 _LATEST = 12
 
 
-def task_text(flow: Workflow, run: Run, post: Post) -> str:
+def task_text(flow: Workflow, run: Run, router: Router) -> str:
     state = flow.states[run.state]
     reflexion = run.task.context.get(mail.REFLEXION, "") if state.reflexion else ""
     given = values(flow, run)
@@ -47,19 +47,19 @@ def task_text(flow: Workflow, run: Run, post: Post) -> str:
         context=shown,
         notes=[f"{note.state} ({note.role}): {line(note.content, 2000)}" for note in notes[-_LATEST:]],
         reflexion="" if "{{reflexion}}" in state.prompt else reflexion,
-        attachments=[attached(post, name) or f"{name} (missing)" for name in run.origin.attachments],
+        attachments=[attached(router, name) or f"{name} (missing)" for name in run.origin.attachments],
     )
 
 
-def attached(post: Post, name: str) -> Path | None:
+def attached(router: Router, name: str) -> Path | None:
     try:
-        return post.folder.attachment(name)
+        return router.folder.attachment(name)
     except Refused:
         return None
 
 
-def delegates(job: Job, post: Post) -> list[Member]:
+def delegates(job: StepJob, router: Router) -> list[Member]:
     """Whom a manager can give a plain task to."""
     if not (job.run.plain and job.run.policy.delegates):
         return []
-    return [member for member in post.members() if member.role != job.run.policy.role]
+    return [member for member in router.members() if member.role != job.run.policy.role]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mailcrew.project import folders
-from mailcrew.project.reporter import Line, masked
+from mailcrew.project.reporter import Reporter, masked
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.project.snapshots.salvage import ref_name
 from mailcrew.project.steps import merge
@@ -28,29 +28,29 @@ def git_step(
     checkout: Checkout,
     shell: SystemShell,
     run_folder: Path,
-    line: Line,
+    reporter: Reporter,
 ) -> GitStepEnded:
     def tell(result: Result) -> None:
-        line.commit(
+        reporter.commit(
             Ran(secrets.mask(result.command), masked(result.output)) if isinstance(result, Ran) else result
         )
 
     # Also in the middle of a run: correcting the address is how a person ends a wait for the remote.
-    if moved := folders.follow_project_repo(settings, checkout, line.stop):
-        line.report(Remarked("work_salvaged", moved, True))
+    if moved := folders.follow_project_repo(settings, checkout, reporter.stop):
+        reporter.report(Remarked("work_salvaged", moved, True))
     if settings.config.workspace.project_repo and not (checkout.folder / ".git").exists():
-        folders.set_up(settings, checkout, line.stop)
+        folders.set_up(settings, checkout, reporter.stop)
     return perform(
         GitJob(
             settings=settings,
             flow=flow,
             run=run,
             command=command,
-            tree=Worktree(checkout, shell, line.stop, run.policy.role),
+            tree=Worktree(checkout, shell, reporter.stop, run.policy.role),
             salvage_name=ref_name(run.id, run.task.task_id),
             set_aside=run_folder / "set-aside",
             tell=tell,
-            note=line.report,
+            note=reporter.report,
             editing=run.editing,
             known=run.change and run.change.model_copy(deep=True),
         )

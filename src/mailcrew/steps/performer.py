@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.project import folders, origin
 from mailcrew.project.git_locks import clear_stale_locks
-from mailcrew.project.reporter import Line, masked
+from mailcrew.project.reporter import Reporter, masked
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.records.errors import MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
 from mailcrew.records.run import Run
@@ -28,14 +28,14 @@ from mailcrew.records.steps import (
     Surveyed,
 )
 from mailcrew.records.workflow import Workflow
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.steps.plan import plan
 from mailcrew.steps.team_tools import TeamTools
 from mailcrew.steps.work import work
 from mailcrew.store.runs import Store
 from mailcrew.system import secrets
 from mailcrew.system.shell import SystemShell, open_shell
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import templates
 from mailcrew.workflow.commands import compose
 
@@ -50,7 +50,7 @@ _NO_PUSH = "/git push is refused, since the workflow pushes for you/"
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
-Perform = Callable[[Workflow, Run, Step, Line], Ending]
+Perform = Callable[[Workflow, Run, Step, Reporter], Ending]
 
 
 @dataclass
@@ -58,8 +58,8 @@ class Performer:
     settings: Callable[[], Settings]
     backend: Callable[[], "Backend"]
     store: Store
-    post: Post
-    ledger: Ledger
+    router: Router
+    quota: Quota
 
     def __post_init__(self) -> None:
         settings = self.settings()
@@ -68,12 +68,12 @@ class Performer:
             for confined in (True, False)
         }
 
-    def perform(self, flow: Workflow, run: Run, step: Step, line: Line) -> Ending:
+    def perform(self, flow: Workflow, run: Run, step: Step, reporter: Reporter) -> Ending:
         try:
             if step.kind == "survey":
                 return self._survey(flow, run)
-            line.stop.check()
-            return self._perform(flow, run, step, line)
+            reporter.stop.check()
+            return self._perform(flow, run, step, reporter)
         except Stopped as stopped:
             return Interrupted(stopped.reason)
         except Unavailable as away:
@@ -99,7 +99,7 @@ class Performer:
             role for role in (*(state.role for state in states), *named) if role and isinstance(role, str)
         }
         try:
-            team = self.post.seats(roles) if run.phase == "conclude" else {}
+            team = self.router.seats(roles) if run.phase == "conclude" else {}
             checkout = folders.checkout_for(self.settings(), run)
             surveyed = folders.survey(run, checkout, team)
             if run.phase == "conclude" and run.change and run.change.merging:
@@ -111,14 +111,14 @@ class Performer:
             log.exception("step_crashed", text=f"Unexpected error in a survey: {error!r}")
             return Surveyed(problem=repr(error))
 
-    def _perform(self, flow: Workflow, run: Run, step: Step, line: Line) -> Ending:
+    def _perform(self, flow: Workflow, run: Run, step: Step, reporter: Reporter) -> Ending:
         settings = self.settings()
         checkout = folders.checkout_for(settings, run)
         if step.kind in _MAY_RUN_GIT:
             clear_stale_locks(checkout.folder)
         match step.kind:
             case "prepare":
-                return folders.prepare(settings, flow.states[run.state], run, self.store, line)
+                return folders.prepare(settings, flow.states[run.state], run, self.store, reporter)
             case "baseline":
                 return folders.baseline(checkout)
             case "resume":
@@ -127,28 +127,28 @@ class Performer:
                 from mailcrew.steps.git_step import git_step
 
                 shell, kept = self._shell(flow), self.store.folder(run.id)
-                return git_step(settings, flow, run, step.command, checkout, shell, kept, line)
+                return git_step(settings, flow, run, step.command, checkout, shell, kept, reporter)
             case "command":
                 assert step.command
                 script = compose(step.command.command, templates.values(flow, run))
                 shell = self._shell(flow, confined=step.command.sandbox)
                 return masked(
-                    shell.run(script, checkout.folder, line.stop, timeout_ms=step.command.timeout_ms)
+                    shell.run(script, checkout.folder, reporter.stop, timeout_ms=step.command.timeout_ms)
                 )
-        job = Job(
+        job = StepJob(
             settings=settings,
             flow=flow,
             run=run,
-            stop=line.stop,
+            stop=reporter.stop,
             checkout=checkout,
             shell=self._shell(flow) if step.kind != "work" else _for_model(self._shell(flow), flow, checkout),
             llm=self.backend().llm,
-            meter=self.ledger.meter(run.task.task_id, run.priority, run.spent, line.report),
+            meter=self.quota.meter(run.task.task_id, run.priority, run.spent, reporter.report),
             transcript=self.store.transcript(run.id),
-            ran=lambda command, output: line.commit(Ran(secrets.mask(command), masked(output))),
-            remark=line.report,
+            ran=lambda command, output: reporter.commit(Ran(secrets.mask(command), masked(output))),
+            remark=reporter.report,
         )
-        return self._with_model(job, step, line)
+        return self._with_model(job, step, reporter)
 
     def _shell(self, flow: Workflow, *, confined: bool = True) -> SystemShell:
         """Set-up installs into the checkout, so its tools come first wherever a workflow runs set-up."""
@@ -157,18 +157,23 @@ class Performer:
             return replace(shell, environment=replace(shell.environment, own_tools=True))
         return shell
 
-    def _with_model(self, job: Job, step: Step, line: Line) -> Ending:
+    def _with_model(self, job: StepJob, step: Step, reporter: Reporter) -> Ending:
         # The gates are imported when a workflow first uses them.
         match step.kind:
             case "plan":
                 remembers = job.settings.config.workspace.persist_context
-                return plan(job, self.post, self.store.history.runs(limit=_RECENT_TASKS) if remembers else [])
+                return plan(
+                    job, self.router, self.store.history.runs(limit=_RECENT_TASKS) if remembers else []
+                )
             case "work":
                 tools = TeamTools(
-                    self.post, line.current, lambda message: line.commit(Mailed(message)), line.no_slot
+                    self.router,
+                    reporter.current,
+                    lambda message: reporter.commit(Mailed(message)),
+                    reporter.no_slot,
                 )
                 coder, files = self.backend().coder, self.store.items
-                return work(job, coder, self.post, files, tools.offered(), lambda: line.current().told)
+                return work(job, coder, self.router, files, tools.offered(), lambda: reporter.current().told)
             case "gates":
                 from mailcrew.gates.completion import check_completion
 

@@ -7,22 +7,22 @@ from mailcrew.records.chat import Turn
 from mailcrew.records.errors import ModelError
 from mailcrew.records.message import PlannedItem
 from mailcrew.records.steps import Errored, Planned
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.steps import briefing
 from mailcrew.system.resources import render
 from mailcrew.text import cut
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow.verdicts import plans, replies
 
 _TRIES = 3
 _LAYOUT_LIMIT = 3000
 
 
-def plan(job: Job, post: Post, recent: Sequence[Summary]) -> Planned | Errored:
+def plan(job: StepJob, router: Router, recent: Sequence[Summary]) -> Planned | Errored:
     run, state, agent = job.run, job.state, job.settings.config.agent
     if run.given_items:
         return Planned(run.given_items)
-    task = briefing.task_text(job.flow, run, post)
+    task = briefing.task_text(job.flow, run, router)
     managing = run.policy.delegates and not run.plain
     request = render(
         "steps/prompts/manage.md" if managing else "steps/prompts/plan.md",
@@ -34,7 +34,7 @@ def plan(job: Job, post: Post, recent: Sequence[Summary]) -> Planned | Errored:
         guidance=[
             job.values.fill(text) for text in (state.decomposition_prompt, agent.decomposition_prompt) if text
         ],
-        team=briefing.delegates(job, post),
+        team=briefing.delegates(job, router),
         layout="" if managing else job.checkout.layout(_LAYOUT_LIMIT),
         recent=recent,
     )

@@ -7,7 +7,7 @@ from mailcrew.project.worktree import Worktree
 from mailcrew.records.change import CANDIDATE, Change
 from mailcrew.records.steps import Remarked, Worked
 from mailcrew.records.work import Finish
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.system import secrets
 from mailcrew.system.resources import render
 from mailcrew.text import fenced
@@ -17,7 +17,7 @@ _DIFF_BYTES = 60_000
 
 
 class Reviewing:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: StepJob) -> None:
         self._job = job
         self._tree = Worktree(job.checkout, job.shell, job.stop, job.run.policy.role)
         self._change = self._subject()

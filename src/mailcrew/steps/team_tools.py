@@ -20,7 +20,7 @@ from mailcrew.records.work import Tool
 from mailcrew.system import clock
 from mailcrew.text import cut, line
 from mailcrew.transports import mail_format
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import mail
 from mailcrew.workflow.reports import task_report
 
@@ -39,7 +39,7 @@ Answer = dict[str, object]
 class TeamTools:
     """A method's docstring and parameters are its tool's description and schema."""
 
-    post: Post
+    router: Router
     run: Callable[[], Run]
     commit: Callable[[Message], None]
     """Returns once the message is in the committed outbox."""
@@ -53,7 +53,7 @@ class TeamTools:
 
     def check_mailbox(self) -> Answer:
         """List waiting mail."""
-        waiting = self.post.folder.listing(self.run().policy.agent, "queue", _LISTED)
+        waiting = self.router.folder.listing(self.run().policy.agent, "queue", _LISTED)
         listed = [_heading(delivery) | {"preview": line(delivery.message.body)} for delivery in waiting]
         return {"hasNewMessages": bool(listed), "count": len(listed), "messages": listed}
 
@@ -78,8 +78,8 @@ class TeamTools:
         self, to_hostname: str, to_role: str, subject: str, content: str, priority: str = ""
     ) -> Answer:
         """Give an agent a task."""
-        run, backpressure = self.run(), self.post.settings.config.agent.backpressure
-        to = self.post.address(agent_id(to_hostname, to_role))
+        run, backpressure = self.run(), self.router.settings.config.agent.backpressure
+        to = self.router.address(agent_id(to_hostname, to_role))
         message = self._message(to, subject, content, priority)
         if message.id not in run.mailed and not mail.is_notice(message):
             if run.policy.delegates and to == run.policy.agent:
@@ -88,14 +88,14 @@ class TeamTools:
                 raise Refused(f"Not sent: {reason}. Finish this item; the next starts when a report is in.")
             if (
                 backpressure.enabled
-                and (depth := self.post.backlog(to)) >= backpressure.max_recipient_mailbox
+                and (depth := self.router.backlog(to)) >= backpressure.max_recipient_mailbox
             ):
                 raise Refused(f"Not sent: {to} has {depth} messages waiting. Choose another agent, or wait.")
         return self._send(message)
 
     def send_broadcast(self, subject: str, content: str, priority: str = "") -> Answer:
         """Write to all agents."""
-        if not self.post.settings.config.mailbox.support_broadcast:
+        if not self.router.settings.config.mailbox.support_broadcast:
             raise Refused("Broadcasts are switched off.")
         return self._send(self._message(EVERYONE, subject, content, priority))
 
@@ -119,8 +119,8 @@ class TeamTools:
 
     def get_team_roster(self) -> Answer:
         """List the team."""
-        roster, agents = self.post.settings.roster, self._agents(lambda member: True)
-        roles = sorted({member.role for member in self.post.members()})
+        roster, agents = self.router.settings.roster, self._agents(lambda member: True)
+        roles = sorted({member.role for member in self.router.members()})
         team = roster.team.name if roster else None
         return {"available": True, "team": team, "agentCount": len(agents), "agents": agents, "roles": roles}
 
@@ -143,12 +143,12 @@ class TeamTools:
         shown = {"hostname", "role", "responsibilities", "description", "capabilities", "skills"}
         return [
             {"id": member.address} | member.model_dump(include=shown, exclude_defaults=True)
-            for member in self.post.members()
+            for member in self.router.members()
             if wanted(member)
         ]
 
     def _find(self, filename: str) -> tuple[Delivery, bool]:
-        me, folder = self.run().policy.agent, self.post.folder
+        me, folder = self.run().policy.agent, self.router.folder
         for waiting in (True, False):
             for delivery in folder.listing(me, "queue" if waiting else "archive", 200):
                 if filename in (delivery.name, _filename(delivery)):
@@ -174,7 +174,7 @@ class TeamTools:
         )
 
     def _send(self, message: Message) -> Answer:
-        if message.hops > self.post.settings.config.agent.max_hops and not mail.is_notice(message):
+        if message.hops > self.router.settings.config.agent.max_hops and not mail.is_notice(message):
             raise Refused(
                 "Not sent: agents have answered each other too many times in a row. Finish without replying."
             )

@@ -11,21 +11,21 @@ from mailcrew.records.roles import BuildSystem
 from mailcrew.records.run import Item, Run
 from mailcrew.records.steps import Worked
 from mailcrew.records.work import Brief, Tool
-from mailcrew.step_job import Job
+from mailcrew.step_job import StepJob
 from mailcrew.steps import briefing
 from mailcrew.store.items import ItemFiles
 from mailcrew.system import secrets
 from mailcrew.system.decoding import decode
 from mailcrew.system.resources import render
 from mailcrew.text import line
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow.step_results import wanted_outputs
 
 
 def work(
-    job: Job,
+    job: StepJob,
     coder: Coder,
-    post: Post,
+    router: Router,
     files: ItemFiles,
     tools: Sequence[Tool],
     told: Callable[[], Sequence[Order]],
@@ -46,9 +46,9 @@ def work(
         task=render(
             "steps/prompts/work.md",
             run=run,
-            task=briefing.task_text(job.flow, run, post),
+            task=briefing.task_text(job.flow, run, router),
             planned=run.items[: run.planned],
-            team=briefing.delegates(job, post),
+            team=briefing.delegates(job, router),
         ),
         item=item.number,
         title=item.title,
@@ -68,7 +68,7 @@ def work(
         timeout_ms=int(config.agent.sdk_timeout_ms * stretch),
         permissions=_permissions(job),
         workspace=config.workspace.path,
-        readable=[path for name in run.origin.attachments if (path := briefing.attached(post, name))],
+        readable=[path for name in run.origin.attachments if (path := briefing.attached(router, name))],
         restricted_tools=state.restricted_tools,
         tools=tools,
         shell=job.shell,
@@ -85,7 +85,7 @@ def work(
     return Worked(finish, _for_review(config.agent.validation, run, item))
 
 
-def _permissions(job: Job) -> Permissions:
+def _permissions(job: StepJob) -> Permissions:
     """The allowlist takes the project's configured commands, which the prompt tells the model to run."""
     from mailcrew.shell.script import read_script
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import structlog
 
-from mailcrew.records.agent_state import Notebook
+from mailcrew.records.agent_state import AgentState
 from mailcrew.records.config.root import WorkspaceConfig
 from mailcrew.records.run import Origin, Run
 from mailcrew.records.workflow import Workflow
@@ -41,7 +41,7 @@ class Store:
     def open(self) -> None:
         """Raises `TooNew` before anything is written."""
         with suppress(Damaged):
-            formats.read(Notebook, self.root / "notebook.json")
+            formats.read(AgentState, self.root / "notebook.json")
         for run_id in self.live():
             with suppress(Damaged):
                 formats.read(Run, self.folder(run_id) / "run.json")
@@ -110,22 +110,22 @@ class Store:
     def origin(self, run_id: str) -> Origin:
         return formats.read(Origin, self._live / run_id)
 
-    def has_notebook(self) -> bool:
+    def has_agent_state(self) -> bool:
         """False in a workspace that mailcrew has never run in."""
         return (self.root / "notebook.json").exists()
 
-    def notebook(self) -> Notebook:
+    def agent_state(self) -> AgentState:
         path = self.root / "notebook.json"
         try:
-            return formats.read(Notebook, path) if path.exists() else Notebook()
+            return formats.read(AgentState, path) if path.exists() else AgentState()
         except Damaged as damage:
             log.warning(
                 "notebook_damaged", text=f"{damage} A pause and waiting orders are forgotten; no task is."
             )
-            return Notebook()
+            return AgentState()
 
-    def save_notebook(self, notebook: Notebook) -> None:
-        durable.write(self.root / "notebook.json", notebook.model_dump_json(indent=1))
+    def save_agent_state(self, agent_state: AgentState) -> None:
+        durable.write(self.root / "notebook.json", agent_state.model_dump_json(indent=1))
 
     def _retired(self) -> Iterator[Run]:
         live = set(self.live())

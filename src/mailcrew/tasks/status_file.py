@@ -20,7 +20,7 @@ from mailcrew.system import durable
 log = structlog.get_logger()
 
 
-class Ledger(Record):
+class Dispatches(Record):
     """`backlog.json`. A dispatch and its mail commit together here."""
 
     format_version: int = FORMAT_VERSION
@@ -48,11 +48,11 @@ class Ledger(Record):
 class StatusFile:
     def __init__(self, manifest: Path, workspace: Path) -> None:
         self.path = manifest.with_name(f"{manifest.name.removesuffix('.json')}.status.json")
-        self.ledger = Ledger(status_file=str(self.path))
+        self.ledger = Dispatches(status_file=str(self.path))
         self._ledger_path = workspace / "backlog.json"
         self._stamp: object = "unread"
         try:
-            kept = formats.read(Ledger, self._ledger_path) if self._ledger_path.exists() else None
+            kept = formats.read(Dispatches, self._ledger_path) if self._ledger_path.exists() else None
         except formats.Damaged as damage:
             log.warning("backlog_damaged", text=f"{damage} The backlog goes on from {self.path}.")
             kept = None

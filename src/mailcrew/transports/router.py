@@ -14,7 +14,7 @@ from mailcrew.system.extras import needing
 from mailcrew.transports.folder import FolderTransport
 
 
-class Post:
+class Router:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.folder = FolderTransport(settings.config)

@@ -36,7 +36,7 @@ _WHEREABOUTS = ("agent.hostname", "agent.role", "mailbox.repo_path", "workspace.
 _CLASHES = (Rule.SAME_IDENTITY.code, Rule.SAME_WORKSPACE.code)
 
 
-class Draft(Record):
+class EditorText(Record):
     file: Listed
     version: str
     """Of the file on disk. A save must name it."""
@@ -55,11 +55,11 @@ class Draft(Record):
     diagram: Element | None = None
 
 
-def examine(file: Editable, saved: Saved, edited: str | None = None) -> Draft:
+def examine(file: Editable, saved: Saved, edited: str | None = None) -> EditorText:
     """`edited` is the editor's text, in which secrets are hidden."""
     text = saved.text if edited is None else hiding.restore(edited, saved.text)
     shown = hiding.hide(text) if edited is None else edited
-    draft = Draft(file=file.listed, version=saved.version, text=shown)
+    draft = EditorText(file=file.listed, version=saved.version, text=shown)
     match file.listed.kind:
         case "config":
             _config(draft, file, text)
@@ -78,7 +78,7 @@ def examine(file: Editable, saved: Saved, edited: str | None = None) -> Draft:
     return draft
 
 
-def save(file: Editable, version: str, edited: str) -> Draft:
+def save(file: Editable, version: str, edited: str) -> EditorText:
     """Raises `Conflict` or `Invalid`, and then has written nothing."""
     saved = editable.unchanged(file, version)
     draft = examine(file, saved, edited)
@@ -90,7 +90,7 @@ def save(file: Editable, version: str, edited: str) -> Draft:
     return examine(file, editable.read(file))
 
 
-def _config(draft: Draft, file: Editable, text: str) -> None:
+def _config(draft: EditorText, file: Editable, text: str) -> None:
     valid, draft.findings = config_checks.examine(file.path, text)
     if valid:
         config = valid.config
@@ -110,7 +110,7 @@ def _config(draft: Draft, file: Editable, text: str) -> None:
         draft.needs_restart, draft.needs_stop = changed(NEEDS_RESTART), changed(_WHEREABOUTS)
 
 
-def _instructions(draft: Draft, file: Editable, text: str) -> None:
+def _instructions(draft: EditorText, file: Editable, text: str) -> None:
     document = Document(file.path, text)
     if custom := build(document, CustomInstructions):
         report_extras(document, custom, typos_only=True)
@@ -123,7 +123,7 @@ def _instructions(draft: Draft, file: Editable, text: str) -> None:
             draft.instructions[reader.config.agent_id] = markdown(secrets.mask(told))
 
 
-def _workflow(draft: Draft, file: Editable, text: str) -> None:
+def _workflow(draft: EditorText, file: Editable, text: str) -> None:
     draft.findings = check_workflow_text(text, str(file.path))
     document = Document(file.path, draft.text)
     with suppress(jsonc.Malformed):  # it is among the findings

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from mailcrew.records.errors import Refused
 from mailcrew.shell.programs import HOLE
-from mailcrew.shell.quoting import Hole, Malformed, Script
+from mailcrew.shell.quoting import Hole, Malformed, ParsedScript
 from mailcrew.text import line
 from mailcrew.workflow.templates import PLACEHOLDER, Values
 
@@ -38,7 +38,7 @@ def read(template: str) -> Reading:
     if _UNFIT.search(template):
         return Reading()
     try:
-        holes = Script(PLACEHOLDER.sub(HOLE, template)).holes
+        holes = ParsedScript(PLACEHOLDER.sub(HOLE, template)).holes
     except Malformed:
         return Reading()
 
@@ -62,7 +62,7 @@ def compose(template: str, values: Values) -> str:
         if not names:
             return text
         try:
-            script = Script(text)
+            script = ParsedScript(text)
         except Malformed as error:
             raise Refused(f"The command `{line(template)}` is not valid shell: {error}.") from error
         for index, hole in enumerate(script.holes):
@@ -95,7 +95,7 @@ def _problem(hole: Hole, value: str) -> str | None:
     return None
 
 
-def _assemble(text: str, script: Script, names: list[str], values: Values) -> str:
+def _assemble(text: str, script: ParsedScript, names: list[str], values: Values) -> str:
     variables = {name: f"_mailcrew_{number}" for number, name in enumerate(dict.fromkeys(names))}
     pieces = list(text)
     # Nothing expands in a quoted here-document, so it becomes an unquoted one with the same text.

@@ -134,7 +134,7 @@ def test_the_originals_dependency_sample_holds_back_a_task_sent_by_hand(office):
     office.start(office.hire(MANAGER, agent={"workflowFile": "../dep-gate-test.workflow.json"}))
     desk = office.daemons[MANAGER].desk
     office.send(MANAGER, "B", task_id="task-B", workflow=True)
-    office.until(lambda: any(p.detail == "it depends on task-A" for p in desk.post.presences().values()))
+    office.until(lambda: any(p.detail == "it depends on task-A" for p in desk.router.presences().values()))
     office.send(MANAGER, "A", task_id="task-A", workflow=True)
     summary(office, 2)
     assert [(run.task_id, run.outcome) for run in desk.store.history.runs()] == [
@@ -181,7 +181,7 @@ def test_a_task_waits_until_its_namesake_is_reported_on_or_expires(office, repor
     office.start(office.hire(MANAGER, [DEV], agent=own))
     for body in ("First.", "Second."):
         office.send(MANAGER, "Same", body, workflow=True, task_id="same")
-    post = office.daemons[MANAGER].desk.post
+    post = office.daemons[MANAGER].desk.router
     office.until(lambda: any("the same id" in seen.detail for seen in post.presences().values()))
     assert len(office.mail(DEV)) == 1
     if reported:

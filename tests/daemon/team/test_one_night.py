@@ -37,7 +37,9 @@ def told(office, task, standing, reader="p_owner", times=1):
 
 
 def heard_all(office):
-    office.until(lambda: not office.daemons[MANAGER].desk.post.folder.listing(MANAGER), "the manager to read")
+    office.until(
+        lambda: not office.daemons[MANAGER].desk.router.folder.listing(MANAGER), "the manager to read"
+    )
 
 
 def delegate(office, *sends, first=(), workflow=None):
@@ -88,7 +90,7 @@ def test_a_delegation_that_is_retried_counts_as_done_and_is_not_given_out_again(
     fails_once = {"purpose": "work", "anywhere": "Fragile", "times": 1, "replies": [FAILS]}
     delegate(office, [send(DEV, "Alpha", "Fragile"), send(QA, "Beta")])
     office.start(MANAGER, *[QA] * manager_has_ended)
-    office.until(lambda: [run for run in office.daemons[MANAGER].desk.board.runs if run.phase == "delegated"])
+    office.until(lambda: [run for run in office.daemons[MANAGER].desk.live.runs if run.phase == "delegated"])
     office.model.play([fails_once])
     office.start(DEV)
     told(office, "job" if manager_has_ended else "alpha", "failed", MANAGER)
@@ -164,14 +166,14 @@ def test_approved_work_that_no_longer_applies_is_held_until_a_person_has_settled
 
 def test_status_names_the_wait_that_holds_the_others_up(office):
     office.start(office.hire(DEV, quota={"perDay": {"tokens": 1}}))
-    board = office.daemons[DEV].desk.board
+    board = office.daemons[DEV].desk.live
     for name, priority in (("job", "NORMAL"), ("urgent", "HIGH")):
         office.send(DEV, name, priority=priority)
         office.until(lambda name=name: [r for r in board.runs if r.subject == name and r.delay])
     order(office, DEV, "retry", "job")
     desk = office.daemons[DEV].desk
-    office.until(lambda: not any(r.flight for r in desk.board.runs) and desk.post.presences()[DEV].until)
-    seen = desk.post.presences()[DEV]
+    office.until(lambda: not any(r.flight for r in desk.live.runs) and desk.router.presences()[DEV].until)
+    seen = desk.router.presences()[DEV]
     assert (seen.activity, seen.task) == ("waiting", "urgent")
     (agent,) = status.status(load(office.configs[DEV])).agents
     assert (agent.task, agent.until) == ("urgent", seen.until)

@@ -86,7 +86,7 @@ def test_a_manager_keeps_to_its_limit_and_hears_the_originals_reports_oldest_fir
     office.model.play(delegating([send(DEV, "One"), send(DEV, "Extra")], [send(DEV, "Two")]))
     office.start(office.hire(MANAGER, [DEV]))
     office.send(MANAGER, "Job")
-    post = office.daemons[MANAGER].desk.post
+    post = office.daemons[MANAGER].desk.router
     office.until(lambda: any("limit of 1" in seen.detail for seen in post.presences().values()))
     assert [m.subject for m in office.mail(DEV)] == ["One"]
     office.send_as_original(DEV, MANAGER, "Task Complete: One", "The model's own word ends nothing.")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mailcrew.coders.builtin.coder import BuiltinCoder
 from mailcrew.llm.local.attempt import read_attempt
 from mailcrew.llm.local.small import MAX_ITEMS, MAX_STEPS, SmallModel
-from mailcrew.llm.quota.spending import Ledger
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.llm.scripted.script import ScriptedLLM
 from mailcrew.records.chat import Request, Turn
 from mailcrew.records.config.root import Config
@@ -56,7 +56,7 @@ class Bench:
             instructions="Long instructions.",
             workspace=self.folder,
             shell=open_shell(self.config, self.folder / "config.json"),
-            meter=Ledger(self.config).meter("task", "NORMAL", Usage(), self.charges.append),
+            meter=Quota(self.config).meter("task", "NORMAL", Usage(), self.charges.append),
             transcript=FileTranscript(self.folder / "transcript.jsonl"),
             **fields | changes,
         )

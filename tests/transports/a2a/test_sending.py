@@ -10,7 +10,7 @@ from mailcrew.records.errors import MailcrewError, Refused
 from mailcrew.records.message import Order
 from mailcrew.settings.load import load
 from mailcrew.transports.a2a import in_transit, known_peers, probe, read_audit
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import mail
 from tests.support.helpers import until
 from tests.support.isolated import isolated
@@ -202,4 +202,4 @@ def test_mdns_finds_only_those_who_opt_in_and_an_open_address_needs_a_token(netw
 
 def test_a_members_uri_counts_however_its_scheme_is_spelt(crew):
     dev = crew.agent(teamMembers=[{"hostname": "qa", "role": "qa", "uri": "HTTP://127.0.0.1:1"}])
-    assert Post(load(dev.path)).transports[0].name == "a2a"
+    assert Router(load(dev.path)).transports[0].name == "a2a"

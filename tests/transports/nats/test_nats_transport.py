@@ -20,7 +20,7 @@ from mailcrew.records.team import Presence
 from mailcrew.settings.load import load
 from mailcrew.system import clock, secrets
 from mailcrew.transports.nats.names import word
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import admission, mail
 from tests.support.helpers import program, until
 from tests.support.jetstream import Cluster
@@ -40,7 +40,7 @@ class Peer:
             "communication": {"nats": nats},
         }
         (self.folder / "config.json").write_text(json.dumps(base | config))
-        self.post = Post(load(self.folder / "config.json"))
+        self.post = Router(load(self.folder / "config.json"))
         self.nats = self.post.transports[0]
 
     def start(self):

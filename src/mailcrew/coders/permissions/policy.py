@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from mailcrew.coders.permissions.allowlist import ALLOWED
-from mailcrew.shell.script import Script, read_script
+from mailcrew.shell.script import ScriptFacts, read_script
 from mailcrew.text import line
 
 if TYPE_CHECKING:  # validation needs only the tools' names, and must start quickly
@@ -102,7 +102,7 @@ class Policy:
             )
         return (self._unlisted(script) if permissions.shell == "allowlist" else None) or self._files(script)
 
-    def _unlisted(self, script: Script) -> str | None:
+    def _unlisted(self, script: ScriptFacts) -> str | None:
         if script.doubts:
             return (
                 f"Nothing was run: the shell allowlist cannot check {script.doubts[0]}. "
@@ -116,7 +116,7 @@ class Policy:
             )
         return None
 
-    def _files(self, script: Script) -> str | None:
+    def _files(self, script: ScriptFacts) -> str | None:
         """The read and write policies, for the files that a command line names outright."""
         if script.edits and (refusal := _switch("write", self.brief.permissions.write)):
             return f"Nothing was run: the command edits files. {refusal}"
@@ -128,7 +128,7 @@ class Policy:
                     return f"Nothing was run: the command would {access} {line(word.text)}. {refusal}"
         return None
 
-    def _places(self, name: str, script: Script) -> list[Path | None]:
+    def _places(self, name: str, script: ScriptFacts) -> list[Path | None]:
         """A `cd` may or may not have happened by then, so a relative name must be fine from each folder."""
         folders = [self.cwd]
         for word in script.folders if not name.startswith(("/", "~/")) else ():

@@ -26,7 +26,7 @@ _BOMS = {
 
 
 @dataclass(frozen=True)
-class Document:
+class TextFile:
     text: str
     encoding: str = "utf-8"
     bom: bytes = b""
@@ -47,7 +47,7 @@ class Document:
             raise Refused(f"The file is in {self.encoding}, which cannot hold {letter}.") from error
 
 
-def load(path: Path) -> Document:
+def load(path: Path) -> TextFile:
     """Raises `Refused` for anything but a text file of a sane size, and `OSError`."""
     status = _regular(path)
     if status.st_size > MAX_BYTES:
@@ -62,7 +62,7 @@ def load(path: Path) -> Document:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return Document(text, encoding, bom)
+            return TextFile(text, encoding, bom)
     raise Refused(f"{path} is a binary file of {count(len(data), 'byte')}.")
 
 
@@ -92,10 +92,10 @@ def write(path: Path, content: str) -> str:
     try:
         before = load(path)
     except (FileNotFoundError, Refused):
-        before = Document("")
+        before = TextFile("")
     text = content if "\r" in content else content.replace("\n", before.newline)
     _save(path, before.encode(text))
-    return f"Wrote {count(len(Document(content).lines), 'line')}."
+    return f"Wrote {count(len(TextFile(content).lines), 'line')}."
 
 
 def edit(path: Path, old: str, new: str, everywhere: bool) -> str:
@@ -127,7 +127,7 @@ def _line_of(match: re.Match[str]) -> str:
     return str(match.string.count("\n", 0, match.start()) + 1)
 
 
-def _nearest(document: Document, old: str, new: str) -> str:
+def _nearest(document: TextFile, old: str, new: str) -> str:
     """Each line of `old` votes for where the passage starts, so the search stays linear."""
     lines, wanted = document.lines[:100_000], old.strip("\n").split("\n")
     flat = [" ".join(row[:200].split()) for row in lines]

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from mailcrew.daemon.desk import Desk, Duty
+from mailcrew.daemon.desk import Desk, SideJob
 from mailcrew.daemon.jobs.retention import Retention
 from mailcrew.daemon.jobs.tidying import Tidying
 from mailcrew.records.message import Message
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from mailcrew.daemon.jobs.notify import Notifier
 
 
-def duties(desk: Desk, *, working: bool) -> list[Duty]:
-    found: list[Duty] = [_Notifications(desk)]
+def side_jobs(desk: Desk, *, working: bool) -> list[SideJob]:
+    found: list[SideJob] = [_Notifications(desk)]
     if working:
         found += [Retention(desk), Tidying()]
     if working and (metrics := desk.settings.config.metrics):
@@ -25,7 +25,7 @@ def duties(desk: Desk, *, working: bool) -> list[Duty]:
     return found
 
 
-class _Notifications(Duty):
+class _Notifications(SideJob):
     """Loads the notifier once the config asks for it, which a reload can bring about."""
 
     def __init__(self, desk: Desk) -> None:

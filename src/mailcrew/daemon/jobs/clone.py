@@ -29,7 +29,7 @@ class Work:
     """By the name that each gets in the bundle."""
 
 
-class Clone(Checkout):
+class TaskClone(Checkout):
     def unique_work(self, name: str) -> list[Work]:
         """`latest` names the folder as it is now."""
         own = _unpushed(self._repository(), self.keep(self.snapshot(), name))

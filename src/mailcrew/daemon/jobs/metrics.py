@@ -15,7 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from mailcrew.daemon.desk import FAULT, Desk, Duty
+from mailcrew.daemon.desk import FAULT, Desk, SideJob
 from mailcrew.records.errors import MailcrewError, Unavailable
 from mailcrew.records.run import Run
 
@@ -26,7 +26,7 @@ _OUTCOMES = ("done", "failed", "escalated", "cancelled", "handed_on")
 _STANDINGS = ("working", "waiting", "approval", "held")
 
 
-class Metrics(Duty, Collector):
+class Metrics(SideJob, Collector):
     def __init__(self, desk: Desk, port: int) -> None:
         self._desk = desk
         self._ticked = time.monotonic()
@@ -63,7 +63,7 @@ class Metrics(Duty, Collector):
         """A pause or a held task is a person's business, and no ill health."""
         if time.monotonic() - self._ticked > _STALLED_S:
             return "stalled"
-        return "faulted" if FAULT in self._desk.notebook.alerts else "ok"
+        return "faulted" if FAULT in self._desk.agent_state.alerts else "ok"
 
     def collect(self) -> Iterator[Metric]:
         desk = self._desk
@@ -71,19 +71,19 @@ class Metrics(Duty, Collector):
         for outcome in _OUTCOMES:
             ended.add_metric([outcome], self._ended[outcome])
         yield ended
-        standings = Counter(_standing(run) for run in desk.board.runs if run.phase != "ended")
+        standings = Counter(_standing(run) for run in desk.live.runs if run.phase != "ended")
         live = GaugeMetricFamily("mailcrew_runs", "Runs that have not ended.", labels=["status"])
         for standing in _STANDINGS:
             live.add_metric([standing], standings[standing])
         yield live
         with suppress(OSError, Unavailable):  # a queue is out of reach, and no number is better than part
-            queued = sum(each.backlog(desk.settings.config.agent_id) for each in desk.post.transports)
+            queued = sum(each.backlog(desk.settings.config.agent_id) for each in desk.router.transports)
             yield GaugeMetricFamily("mailcrew_queued_messages", "Messages waiting for this agent.", queued)
-        today = desk.ledger.today()
+        today = desk.quota.today()
         gauges = {
             "healthy": ("1 if /health says ok.", self.health() == "ok"),
-            "paused": ("1 if a person has paused the agent.", desk.notebook.paused is not None),
-            "alerts": ("Faults that have been reported and still last.", len(desk.notebook.alerts)),
+            "paused": ("1 if a person has paused the agent.", desk.agent_state.paused is not None),
+            "alerts": ("Faults that have been reported and still last.", len(desk.agent_state.alerts)),
             "today_requests": ("Model requests today.", today.requests),
             "today_tokens": ("Tokens in and out today.", today.tokens),
             "today_cost_usd": ("Cost today of the requests whose price is known.", today.usd),

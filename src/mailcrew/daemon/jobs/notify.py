@@ -58,7 +58,7 @@ class Notifier:
                 self._spool = formats.read(Spool, self._path)
         except formats.Damaged as damage:
             log.warning("notifications_lost", text=f"{damage} Its notifications went out as mail only.")
-        for alert in desk.notebook.unsent_alerts:
+        for alert in desk.agent_state.unsent_alerts:
             self.alerted(alert)
 
     def committed(self, run: Run) -> None:

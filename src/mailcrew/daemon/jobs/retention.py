@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from mailcrew.daemon.desk import Desk, Duty
+from mailcrew.daemon.desk import Desk, SideJob
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Step
@@ -18,7 +18,7 @@ _CLONE = "clone of "
 _MOST_ALERTS = 5  # one cause, such as a full disk, can hold up every clone
 
 
-class Retention(Duty):
+class Retention(SideJob):
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._last: float | None = None
@@ -57,7 +57,7 @@ class Retention(Duty):
 
     def _report(self, stuck: dict[str, str]) -> None:
         """Here and not in the sweep, since only the main thread may change the notebook."""
-        for about in list(self._desk.notebook.alerts):
+        for about in list(self._desk.agent_state.alerts):
             if about.startswith(_CLONE) and about.removeprefix(_CLONE) not in stuck:
                 self._desk.clear(about)
         for task, why in list(stuck.items())[:_MOST_ALERTS]:
@@ -66,7 +66,7 @@ class Retention(Duty):
     def _claim(self, task: str | None) -> bool:
         """The claim comes before the look: a run that is admitted after the look finds the claim."""
         self._claimed = task
-        if self._closing or any(run.task.task_id == task for run in self._desk.board.runs):
+        if self._closing or any(run.task.task_id == task for run in self._desk.live.runs):
             self._claimed = None
             return False
         return True

@@ -9,7 +9,7 @@ import structlog
 from pydantic import Field
 
 from mailcrew.daemon.desk import Desk
-from mailcrew.daemon.jobs.clone import BUNDLE, Clone, Work, rescue_command
+from mailcrew.daemon.jobs.clone import BUNDLE, TaskClone, Work, rescue_command
 from mailcrew.daemon.jobs.retention import LEDGER
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.project.snapshots.salvage import ref_name
@@ -47,10 +47,10 @@ class Sweep:
         """`claim` keeps a task's runs from starting until the next claim, or refuses."""
         self._desk, self._store, self._claim = desk, desk.store, claim
         self._now, self._before = now, now - retained
-        self._runs = desk.board.runs
+        self._runs = desk.live.runs
         own = desk.settings.config.agent_id
         elsewhere = (
-            task for agent, seen in desk.post.presences().items() if agent != own for task in seen.tasks
+            task for agent, seen in desk.router.presences().items() if agent != own for task in seen.tasks
         )
         self._alive = {*elsewhere, *(run.task.task_id for run in self._runs)}
         self.stuck: dict[str, str] = {}
@@ -102,7 +102,7 @@ class Sweep:
             if task in self._alive or not self._claim(task):
                 continue
             runs = self._store.history.runs(task=task)
-            clone = Clone(clones / task, internal)
+            clone = TaskClone(clones / task, internal)
             try:
                 if runs and self._spent(clone, runs[0]):
                     self._keep_work(clone, runs[0])
@@ -124,7 +124,7 @@ class Sweep:
 
     def _set_aside_pruned(self, folder: Path, task: str) -> bool:
         """Remove what a run moved out of the project folder. Its repositories are bundled first."""
-        aside = Clone(folder / SET_ASIDE, self._store.internal)
+        aside = TaskClone(folder / SET_ASIDE, self._store.internal)
         try:
             if aside.folder.is_dir():
                 self._bundle(aside, aside.nested_work(task), folder / f"{SET_ASIDE}.bundle", task)
@@ -134,7 +134,7 @@ class Sweep:
             return False
         return True
 
-    def _spent(self, clone: Clone, last: Summary) -> bool:
+    def _spent(self, clone: TaskClone, last: Summary) -> bool:
         """A failed task may be retried, so its clone stays for the whole period."""
         if last.ended_at < self._before:
             return True
@@ -147,7 +147,7 @@ class Sweep:
             return False
         return True
 
-    def _keep_work(self, clone: Clone, last: Summary) -> None:
+    def _keep_work(self, clone: TaskClone, last: Summary) -> None:
         task, bundle = last.task_id, self._store.folder(last.id) / BUNDLE
         self._bundle(clone, clone.unique_work(ref_name(last.id, task)), bundle, task)
         change = self._change(last)
@@ -163,7 +163,7 @@ class Sweep:
             return self._store.run(summary.id).change
         return None
 
-    def _bundle(self, clone: Clone, work: list[Work], bundle: Path, task: str) -> None:
+    def _bundle(self, clone: TaskClone, work: list[Work], bundle: Path, task: str) -> None:
         if work:
             clone.bundle(work, bundle)
             text = f"Work that is on no remote is kept; to get it back: {rescue_command(bundle, task)}"
@@ -184,7 +184,7 @@ class Sweep:
                 durable.write(self._store.folder(runs[0].id) / CHANGE_PATCH, secrets.mask_known(patch))
 
     def _a2a(self) -> int:
-        if not any(transport.name == "a2a" for transport in self._desk.post.transports):
+        if not any(transport.name == "a2a" for transport in self._desk.router.transports):
             return 0
         from mailcrew.transports import a2a
 

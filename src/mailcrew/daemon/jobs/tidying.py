@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from mailcrew.daemon.desk import Duty
+from mailcrew.daemon.desk import SideJob
 from mailcrew.records.message import Message
 from mailcrew.records.run import Run
 from mailcrew.system import memory
@@ -10,7 +10,7 @@ from mailcrew.system import memory
 GAP = timedelta(seconds=15)
 
 
-class Tidying(Duty):
+class Tidying(SideJob):
     def __init__(self) -> None:
         self._worked = False
         self._since: datetime | None = None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from mailcrew.daemon.desk import Desk, Duty
+from mailcrew.daemon.desk import Desk, SideJob
 from mailcrew.daemon.team.wip import NEEDS_A_PERSON
 from mailcrew.records.errors import Invalid, Refused, Unavailable
 from mailcrew.records.manifest import Manifest, ManifestTask
@@ -20,7 +20,7 @@ from mailcrew.tasks import dependencies as rules
 from mailcrew.tasks.status_file import StatusFile
 from mailcrew.text import line
 from mailcrew.transports import mail_format
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.workflow import admission, mail, outbox
 
 log = structlog.get_logger()
@@ -30,7 +30,7 @@ _SAVING_S = 2.0
 """A status file may be unreadable for this long, since an editor may be half-way through saving."""
 
 
-class Backlog(Duty):
+class Backlog(SideJob):
     """Raises `Invalid` for a status file that cannot be used."""
 
     def __init__(self, desk: Desk, *, working: bool) -> None:
@@ -100,7 +100,7 @@ class Backlog(Duty):
         settings = self._desk.settings
         if settings is not self._settings:
             path, manifest = settings.manifest_path, settings.manifest
-            if not (path and manifest and _dispatches(self._desk.post)):
+            if not (path and manifest and _dispatches(self._desk.router)):
                 self._file = None
             elif not (self._file and self._settings and self._settings.manifest_path == path):
                 self._file = StatusFile(path, self._desk.store.root)
@@ -184,10 +184,10 @@ class Backlog(Duty):
         desk = self._desk
         me = desk.policy.agent
         queued = (
-            delivery.message for delivery in (*desk.post.folder.listing(me), *desk.post.waiting(me, -1))
+            delivery.message for delivery in (*desk.router.folder.listing(me), *desk.router.waiting(me, -1))
         )
         return {task_named(message) for message in queued if not mail.is_notice(message)} | {
-            run.task.task_id for run in desk.board.runs if run.phase != "ended"
+            run.task.task_id for run in desk.live.runs if run.phase != "ended"
         }
 
     def _assignment(
@@ -234,7 +234,7 @@ class Backlog(Duty):
         unsent = file.ledger.unsent
         while unsent:
             try:
-                self._desk.post.send(unsent[0])
+                self._desk.router.send(unsent[0])
             except Unavailable:
                 return False
             except Refused as refusal:
@@ -254,9 +254,9 @@ def task_named(message: Message) -> str:
     return carried.task_id if isinstance(carried, Assignment) else admission.task_id_for(message)
 
 
-def _dispatches(post: Post) -> bool:
+def _dispatches(router: Router) -> bool:
     """The manager does. In a team without one, it is the agent that owns the initial state."""
-    settings = post.settings
+    settings = router.settings
     config, flow, roster = settings.config, settings.workflow, settings.roster
     if flow is None or config.is_manager:
         return flow is not None
@@ -264,7 +264,7 @@ def _dispatches(post: Post) -> bool:
     roles = {state.role for name, state in flow.states.items() if name not in flow.terminal_states}
     # The `manager` block does not count: it often names an inbox that only a person reads.
     roles |= {member.role for member in members}
-    roles |= {presence.role for presence in post.presences().values()}
+    roles |= {presence.role for presence in router.presences().values()}
     if "manager" in roles or flow.states[flow.initial_state].role != config.agent.role:
         return False
     peers = {config.agent_id, *(member.address for member in members if member.role == config.agent.role)}

@@ -4,8 +4,8 @@ import json
 import time
 from datetime import datetime
 
-from mailcrew.daemon.desk import FAULT, Desk, Duty
-from mailcrew.daemon.live_runs import Card
+from mailcrew.daemon.desk import FAULT, Desk, SideJob
+from mailcrew.daemon.live_runs import LiveRun
 from mailcrew.records.base import stamp
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Step, Wait
@@ -18,7 +18,7 @@ _LONGEST_RENEWAL_MS = 60_000
 _ORIGINAL_STATUS = {"working": "working", "waiting": "stuck", "held": "escalated"}
 
 
-class Heartbeat(Duty):
+class Heartbeat(SideJob):
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._last: Presence | None = None
@@ -53,22 +53,22 @@ class Heartbeat(Duty):
             state=run.state if run and not run.plain else None,
             items_done=sum(item.status == "done" for item in run.items) if run else 0,
             items_total=len(run.items) if run else 0,
-            tasks=[run.task.task_id for run in desk.board.runs],
-            spent_today=desk.ledger.today(),
+            tasks=[run.task.task_id for run in desk.live.runs],
+            spent_today=desk.quota.today(),
             seen_at=now,
             renew_ms=max(250, min(config.agent.stuck_timeout_ms // 6, _LONGEST_RENEWAL_MS)),
         )
 
     def _doing(self) -> tuple[Activity, str, datetime | None, Run | None]:
         desk = self._desk
-        cards = sorted(desk.board, key=_foremost)
-        first = cards[0] if cards else None
+        live_runs = sorted(desk.live, key=_foremost)
+        first = live_runs[0] if live_runs else None
         run = first.run if first else None
         if run and run.flight:
             return "working", run.flight.step, None, run
-        if paused := desk.notebook.paused:
+        if paused := desk.agent_state.paused:
             return "paused", f"by {paused.by}", None, run
-        if fault := desk.notebook.alerts.get(FAULT):
+        if fault := desk.agent_state.alerts.get(FAULT):
             return "waiting", fault.body, None, run
         if first is None or run is None:
             return "idle", "", None, None
@@ -81,15 +81,15 @@ class Heartbeat(Duty):
 
     def _publish(self, presence: Presence) -> None:
         self._last, self._published = presence, time.monotonic()
-        self._desk.post.announce(presence)
+        self._desk.router.announce(presence)
         store = self._desk.store
-        run = next((run for run in self._desk.board.runs if run.task.task_id == presence.task), None)
+        run = next((run for run in self._desk.live.runs if run.task.task_id == presence.task), None)
         view = {
             "agentId": presence.agent,
             "status": _ORIGINAL_STATUS.get(presence.activity, "idle"),
             "lastMailboxCheck": stamp(presence.seen_at),
             "workingDirectory": str(self._desk.settings.config.workspace.project),
-            "nextMessageSequence": int(store.next_id(self._desk.notebook.last_inherited)),
+            "nextMessageSequence": int(store.next_id(self._desk.agent_state.last_inherited)),
             "currentTask": run
             and {"messageId": run.origin.name, "subject": run.subject, "priority": run.priority},
             "presence": presence.model_dump(mode="json"),
@@ -100,7 +100,7 @@ class Heartbeat(Duty):
         draft.replace(store.root / "session_context.json")
 
 
-def _foremost(card: Card) -> tuple[bool, bool, bool]:
+def _foremost(live_run: LiveRun) -> tuple[bool, bool, bool]:
     """A run whose wait is over may stand behind one whose wait is not."""
-    run = card.run
-    return not run.flight, bool(run.hold), not (run.delay and isinstance(card.move(), Wait))
+    run = live_run.run
+    return not run.flight, bool(run.hold), not (run.delay and isinstance(live_run.move(), Wait))

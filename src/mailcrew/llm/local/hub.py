@@ -27,7 +27,7 @@ def bar(desc: str) -> Any:
     return tqdm(desc=desc, unit="B", unit_scale=True, disable=None)  # type: ignore[no-untyped-call]
 
 
-class Repository:
+class HubRepository:
     """One revision of a model's files, and the folder that they are fetched into."""
 
     def __init__(self, name: str, folder: Path) -> None:

@@ -105,16 +105,16 @@ def _build(target: Path, make: Callable[[Path], Path]) -> None:
 
 
 def _download(repo: str, file: str | None, staging: Path) -> Path:
-    from mailcrew.llm.local.hub import Repository
+    from mailcrew.llm.local.hub import HubRepository
 
     if file:
-        source = Repository(repo, staging)
+        source = HubRepository(repo, staging)
         _need_room(source.size([file]), repo)
         source.download([file])
         return staging / file
     from mailcrew.llm.local.convert import check
 
-    source = Repository(repo, staging)
+    source = HubRepository(repo, staging)
     settings, weights = source.safetensors()
     source.download(settings)
     check(staging, repo)

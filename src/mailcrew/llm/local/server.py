@@ -14,7 +14,7 @@ from mailcrew.llm.providers import loose
 from mailcrew.llm.providers.chat_reply import ChatDraft
 from mailcrew.llm.providers.client import Call
 from mailcrew.llm.providers.openai import OpenAILLM
-from mailcrew.llm.providers.partial_reply import Draft, Json
+from mailcrew.llm.providers.partial_reply import Json, PartialReply
 from mailcrew.records.config.models import Endpoint
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.stop import Stop
@@ -122,7 +122,7 @@ class Client(OpenAILLM):
     def headers(self, key: str) -> dict[str, str]:
         return super().headers(self._server_key)
 
-    def draft(self, call: Call) -> Draft:
+    def draft(self, call: Call) -> PartialReply:
         return _Reading()
 
 

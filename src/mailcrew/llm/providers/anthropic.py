@@ -5,7 +5,7 @@ import json
 from mailcrew.llm.faults import Fault
 from mailcrew.llm.providers import loose
 from mailcrew.llm.providers.client import Call, HttpLLM
-from mailcrew.llm.providers.partial_reply import MAX_PARTS, Draft, DraftCall, Json
+from mailcrew.llm.providers.partial_reply import MAX_PARTS, DraftCall, Json, PartialReply
 from mailcrew.llm.providers.stream import Garbage, TooLarge
 from mailcrew.records.chat import Turn
 from mailcrew.records.usage import Usage
@@ -54,7 +54,7 @@ class AnthropicLLM(HttpLLM):
             "messages": messages,
         }
 
-    def draft(self, call: Call) -> Draft:
+    def draft(self, call: Call) -> PartialReply:
         return MessagesDraft()
 
     def adapt(self, call: Call, complaint: str) -> bool:
@@ -99,7 +99,7 @@ class _Block:
         return "".join(self.pieces[name])
 
 
-class MessagesDraft(Draft):
+class MessagesDraft(PartialReply):
     def __init__(self) -> None:
         super().__init__()
         self._blocks: dict[int, _Block] = {}

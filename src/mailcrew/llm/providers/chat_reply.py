@@ -4,7 +4,7 @@ import json
 
 from mailcrew.llm.faults import Fault
 from mailcrew.llm.providers import loose
-from mailcrew.llm.providers.partial_reply import Draft, DraftCall, Json
+from mailcrew.llm.providers.partial_reply import DraftCall, Json, PartialReply
 from mailcrew.llm.providers.stream import DONE, Garbage
 from mailcrew.records.usage import Usage
 
@@ -12,7 +12,7 @@ REASONING = ("reasoning_content", "reasoning")
 DETAILS = "reasoning_details"
 
 
-class ChatDraft(Draft):
+class ChatDraft(PartialReply):
     def __init__(self) -> None:
         super().__init__()
         self._usage: Json = {}

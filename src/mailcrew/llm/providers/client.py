@@ -14,7 +14,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 from mailcrew.llm import history
 from mailcrew.llm.faults import Fault
 from mailcrew.llm.providers.exchange import Stalled, Wire
-from mailcrew.llm.providers.partial_reply import Draft, Json
+from mailcrew.llm.providers.partial_reply import Json, PartialReply
 from mailcrew.llm.providers.stream import Garbage, TooLarge
 from mailcrew.records.chat import Reply, Request, Turn
 from mailcrew.records.config.models import Endpoint
@@ -94,7 +94,7 @@ class HttpLLM(ABC):
     def body(self, call: Call) -> Json: ...
 
     @abstractmethod
-    def draft(self, call: Call) -> Draft: ...
+    def draft(self, call: Call) -> PartialReply: ...
 
     @abstractmethod
     def adapt(self, call: Call, complaint: str) -> bool:
@@ -155,7 +155,7 @@ class HttpLLM(ABC):
             return reply
         raise ModelError(f"{self._who} refused the request in {CHANGES} different forms.")
 
-    def _send(self, call: Call, draft: Draft, stop: Stop) -> None:
+    def _send(self, call: Call, draft: PartialReply, stop: Stop) -> None:
         headers = {
             "Content-Type": "application/json",
             "Accept-Encoding": "identity",
@@ -218,7 +218,7 @@ class HttpLLM(ABC):
             raise MailcrewError(f"{self.host} needs a key, and {self._key_env} is not set. Set it.")
         return key
 
-    def _check_prompt_was_read(self, call: Call, draft: Draft) -> None:
+    def _check_prompt_was_read(self, call: Call, draft: PartialReply) -> None:
         read, sent = draft.reported().input_tokens, history.estimate_tokens(call.turns)
         if sent > 2000 and 0 < read < sent / 2 and call.learn("warned of truncation"):
             log.warning(
@@ -230,7 +230,7 @@ class HttpLLM(ABC):
             )
 
 
-def _charge_for_part(call: Call, draft: Draft) -> None:
+def _charge_for_part(call: Call, draft: PartialReply) -> None:
     """A provider bills a reply that has begun. It counts in tokens, but not as an answered request."""
     if draft.size:
         usage = draft.usage(call.request).model_copy(update={"requests": 0})

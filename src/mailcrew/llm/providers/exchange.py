@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 from mailcrew.llm.faults import Fault
 from mailcrew.llm.providers import loose, stream
-from mailcrew.llm.providers.partial_reply import Draft
+from mailcrew.llm.providers.partial_reply import PartialReply
 from mailcrew.records.stop import Stop
 
 if TYPE_CHECKING:
@@ -41,7 +41,13 @@ class Wire:
         self._idle: list[_Connection] = []
 
     def post(
-        self, url: str, headers: Mapping[str, str], body: bytes, draft: Draft, stop: Stop, timeout_ms: int
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        draft: PartialReply,
+        stop: Stop,
+        timeout_ms: int,
     ) -> None:
         """Fill `draft`. Raises `Fault`, `Stalled`, `Garbage`, `TooLarge` or `Stopped`."""
         try:
@@ -121,7 +127,7 @@ def _tls(*, secure: bool) -> ssl.SSLContext:
 
 
 class _Exchange:
-    def __init__(self, connection: _Connection, draft: Draft) -> None:
+    def __init__(self, connection: _Connection, draft: PartialReply) -> None:
         self.settled = threading.Event()
         self.error: Exception | None = None
         self._connection = connection

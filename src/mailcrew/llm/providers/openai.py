@@ -6,7 +6,7 @@ import re
 from mailcrew.llm.providers import responses
 from mailcrew.llm.providers.chat_reply import DETAILS, REASONING, ChatDraft
 from mailcrew.llm.providers.client import Call, HttpLLM
-from mailcrew.llm.providers.partial_reply import Draft, Json
+from mailcrew.llm.providers.partial_reply import Json, PartialReply
 from mailcrew.records.chat import Turn
 
 _UNWANTED = r"unsupported|not supported|unknown|unrecognized|not permitted|not allowed|extra.forbidden"
@@ -59,7 +59,7 @@ class OpenAILLM(HttpLLM):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return body
 
-    def draft(self, call: Call) -> Draft:
+    def draft(self, call: Call) -> PartialReply:
         return responses.ResponsesDraft() if self._responds(call) else ChatDraft()
 
     def adapt(self, call: Call, complaint: str) -> bool:

@@ -41,7 +41,7 @@ class DraftCall:
     echo: Json = field(default_factory=dict)
 
 
-class Draft(ABC):
+class PartialReply(ABC):
     def __init__(self) -> None:
         self.size = 0
         """How much the model has said. Only its growth counts as progress."""

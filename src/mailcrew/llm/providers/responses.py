@@ -5,7 +5,7 @@ import json
 from mailcrew.llm.faults import Fault
 from mailcrew.llm.providers import loose
 from mailcrew.llm.providers.client import Call
-from mailcrew.llm.providers.partial_reply import Draft, DraftCall, Json
+from mailcrew.llm.providers.partial_reply import DraftCall, Json, PartialReply
 from mailcrew.llm.providers.stream import Garbage
 from mailcrew.records.chat import Turn
 from mailcrew.records.usage import Usage
@@ -44,7 +44,7 @@ def _items(turn: Turn) -> list[Json]:
     ]
 
 
-class ResponsesDraft(Draft):
+class ResponsesDraft(PartialReply):
     """Each item is sent again once it is whole, so its pieces count only as progress."""
 
     def __init__(self) -> None:

@@ -40,7 +40,7 @@ class Summary(Record):
     warnings: list[str]
 
 
-class Ledger:
+class Quota:
     def __init__(self, config: Config, clock: Callable[[], datetime] = now) -> None:
         self._clock = clock
         self._lock = threading.RLock()
@@ -197,7 +197,7 @@ class Ledger:
 class _Meter:
     def __init__(
         self,
-        ledger: Ledger,
+        ledger: Quota,
         task_id: str,
         priority: Priority,
         spent: Usage,

@@ -72,7 +72,7 @@ class Stored(Record):
         )
 
 
-class Inbox:
+class A2aInbox:
     """Only names and ranks stay in memory, so a long queue costs a `fetch` nothing."""
 
     def __init__(self, workspace: Path) -> None:

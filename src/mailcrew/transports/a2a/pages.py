@@ -16,7 +16,7 @@ from mailcrew.system import clock, secrets
 from mailcrew.text import cut
 from mailcrew.transports.a2a import access, inbox, peers
 from mailcrew.transports.a2a.card import card
-from mailcrew.transports.a2a.inbox import Inbox
+from mailcrew.transports.a2a.inbox import A2aInbox
 from mailcrew.transports.folder import FolderTransport
 
 _LISTED = 100
@@ -24,7 +24,7 @@ _LISTED = 100
 
 class Pages:
     def __init__(
-        self, settings: Callable[[], Settings], folder: FolderTransport, queue: Inbox, url: str
+        self, settings: Callable[[], Settings], folder: FolderTransport, queue: A2aInbox, url: str
     ) -> None:
         self._settings = settings
         self._folder = folder

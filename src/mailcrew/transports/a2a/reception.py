@@ -15,8 +15,8 @@ from mailcrew.records.run import Run
 from mailcrew.system import clock
 from mailcrew.text import line
 from mailcrew.transports.a2a import access, progress
-from mailcrew.transports.a2a.inbox import Inbox, task_id
-from mailcrew.transports.a2a.task_store import Ledger, Subscription, Ticket, Turn
+from mailcrew.transports.a2a.inbox import A2aInbox, task_id
+from mailcrew.transports.a2a.task_store import Subscription, TaskStore, Ticket, Turn
 from mailcrew.workflow import mail, outbox
 
 _CLIENT = "An A2A client"
@@ -30,9 +30,9 @@ class Reception:
         send: Callable[[Message], None],
         team: Callable[[], set[str]],
     ) -> None:
-        self.inbox = Inbox(config.workspace.path)
+        self.inbox = A2aInbox(config.workspace.path)
         self.inbox.scan()
-        self.ledger = Ledger(access.tasks_file(config))
+        self.ledger = TaskStore(access.tasks_file(config))
         self._agent = config.agent_id
         self._most = access.block(config).max_queued
         self._wake = wake

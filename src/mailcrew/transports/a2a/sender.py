@@ -38,7 +38,7 @@ class _Outage:
     """When the mail that waits was sent, on the wall clock, which outlives a restart."""
 
 
-class Courier:
+class Sender:
     def __init__(
         self, settings: Callable[[], Settings], folder: FolderTransport, directory: Directory
     ) -> None:

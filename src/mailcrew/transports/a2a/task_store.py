@@ -74,7 +74,7 @@ class Ticket(Record):
         return self.ended or self.state == "input_required"
 
 
-class Ledger:
+class TaskStore:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.RLock()

@@ -25,9 +25,9 @@ from mailcrew.transports import mail_format
 from mailcrew.transports.a2a import access, inbox, peers
 from mailcrew.transports.a2a.directory import Directory
 from mailcrew.transports.a2a.reception import Reception
-from mailcrew.transports.a2a.sender import Courier
+from mailcrew.transports.a2a.sender import Sender
 from mailcrew.transports.a2a.spool import Spool
-from mailcrew.transports.a2a.task_store import Ledger
+from mailcrew.transports.a2a.task_store import TaskStore
 from mailcrew.transports.folder import FolderTransport
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class A2aTransport(Transport):
         self._settings = settings
         self._folder = folder
         self._directory = Directory(settings, folder.addresses)
-        self._courier = Courier(settings, folder, self._directory)
+        self._sender = Sender(settings, folder, self._directory)
         self._nats = _nats(settings, folder)
         self._reception: Reception | None = None
         self._server: Server | None = None
@@ -64,14 +64,14 @@ class A2aTransport(Transport):
         if access.block(config).mdns:
             self._announce(config)
         self._directory.start()
-        self._courier.start(wake)
+        self._sender.start(wake)
 
     def close(self) -> None:
         try:
             self._started.close()
         finally:
             self._directory.close()
-            self._courier.close()
+            self._sender.close()
             if self._nats:
                 self._nats.close()
 
@@ -94,7 +94,7 @@ class A2aTransport(Transport):
         if not self.reaches(message.to or ""):
             raise Refused(f"{message.to} has no A2A address. Give it a uri in teamMembers.")
         mail_format.render(message)
-        self._courier.send(message if message.id else message.model_copy(update={"id": uuid.uuid4().hex}))
+        self._sender.send(message if message.id else message.model_copy(update={"id": uuid.uuid4().hex}))
 
     def reaches(self, address: str) -> bool:
         return address in self._directory.peers()
@@ -105,23 +105,23 @@ class A2aTransport(Transport):
     def backlog(self, address: str) -> int:
         if self._reception and address == self._settings().config.agent_id:
             return self._reception.inbox.depth
-        return self._courier.spool.backlog(address)
+        return self._sender.spool.backlog(address)
 
     def waiting(self, address: str, limit: int) -> list[Delivery]:
         """A look at this agent's own queue, or at the tasks that have yet to leave for a peer."""
         config = self._settings().config
         if address == config.agent_id:
-            return inbox.latest(inbox.Inbox(config.workspace.path).folder, limit)
-        return self._courier.spool.tasks(address, limit)
+            return inbox.latest(inbox.A2aInbox(config.workspace.path).folder, limit)
+        return self._sender.spool.tasks(address, limit)
 
     def settling(self) -> bool:
-        return self._courier.settling()
+        return self._sender.settling()
 
     def problem(self) -> str | None:
-        return (self._server.problem() if self._server else None) or self._courier.problem()
+        return (self._server.problem() if self._server else None) or self._sender.problem()
 
     def unpushed(self) -> str | None:
-        return self._courier.unpushed()
+        return self._sender.unpushed()
 
     def _serve(self, config: Config, reception: Reception) -> None:
         with needing("a2a"):
@@ -172,13 +172,13 @@ def in_transit(config: Config) -> tuple[bool, bool]:
     """From outside the daemon: whether mail waits in its inbox, and whether fresh mail is still leaving."""
     spool, fresh = Spool(config), clock.now().timestamp() - _FRESH_S
     leaving = any(sent > fresh for address in spool.addresses() for _, sent in spool.waiting(address))
-    return bool(inbox.latest(inbox.Inbox(config.workspace.path).folder, 1)), leaving
+    return bool(inbox.latest(inbox.A2aInbox(config.workspace.path).folder, 1)), leaving
 
 
 def prune(config: Config, before: datetime) -> int:
     """Drop the texts of tasks that ended before then, and say how many archived messages went."""
-    archive, removed = inbox.Inbox(config.workspace.path).archive, 0
-    with closing(Ledger(access.tasks_file(config))) as ledger:
+    archive, removed = inbox.A2aInbox(config.workspace.path).archive, 0
+    with closing(TaskStore(access.tasks_file(config))) as ledger:
         ledger.prune(before)
         for delivery in inbox.older(archive, before):
             ticket = ledger.find("key", delivery.key)

@@ -219,7 +219,8 @@ class Arrivals:
         if name in self._folders or name.endswith(("/archive", "/rejected")) or name in self._strange_folders:
             return
         self._strange_folders.add(name)
-        text = f"The folder {mail_files.shown(str(self._mailbox / name))} is not read. Move its tasks up a level."
+        folder = mail_files.shown(str(self._mailbox / name))
+        text = f"The folder {folder} is not read. Move its tasks up a level."
         log.warning("mail_folder_unknown", text=text)
 
     def _ring_at(self, moment: float) -> None:

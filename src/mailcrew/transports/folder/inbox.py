@@ -30,7 +30,7 @@ class _Entry(NamedTuple):
     signature: Signature
 
 
-class Inbox:
+class FolderInbox:
     """Not for several threads at once. `moved` is told of each change that it makes to the mailbox."""
 
     def __init__(

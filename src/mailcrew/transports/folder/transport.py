@@ -18,7 +18,7 @@ from mailcrew.records.team import Member, Presence
 from mailcrew.system import durable
 from mailcrew.transports import mail_format
 from mailcrew.transports.folder import attachments, mail_files, presences
-from mailcrew.transports.folder.inbox import Inbox
+from mailcrew.transports.folder.inbox import FolderInbox
 from mailcrew.transports.folder.listing import Box, list_box, mail_in, strays
 from mailcrew.transports.folder.mail_files import BROADCASTS, QUEUES
 
@@ -40,7 +40,7 @@ class FolderTransport(Transport):
         self._mailbox = config.mailbox.repo_path / "mailbox"
         self._attachments = config.mailbox.repo_path / "attachments"
         self._lock = threading.RLock()
-        self._inbox: Inbox | None = None
+        self._inbox: FolderInbox | None = None
         self._made = False
         self._pulled = False
         """A fetch has seen what the first pull brought."""
@@ -53,7 +53,7 @@ class FolderTransport(Transport):
         self.make()
         with self._lock, self._present():
             durable.make_folder(self._attachments)
-            self._inbox = Inbox(self._config, self._mailbox, wake, self._changed)
+            self._inbox = FolderInbox(self._config, self._mailbox, wake, self._changed)
             if not self._git:
                 self._inbox.join()
             self._inbox.start()
@@ -186,7 +186,7 @@ class FolderTransport(Transport):
             raise Refused("Broadcasts are off. Set mailbox.supportBroadcast to true, or name one agent.")
         return home
 
-    def _started(self) -> Inbox:
+    def _started(self) -> FolderInbox:
         if self._inbox is None:
             raise RuntimeError("The folder transport receives only after start().")
         return self._inbox

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 
 from mailcrew.records.base import Record
 from mailcrew.transports.nats import envelopes
-from mailcrew.transports.nats.envelopes import Parcel
+from mailcrew.transports.nats.envelopes import Envelope
 from mailcrew.transports.nats.link import Link
 
 MOST_DEATHS = 3
@@ -29,7 +29,7 @@ class Claim(Record):
     caution: str | None = None
     """Why it must not simply be run again."""
     ended: bool = False
-    result: list[Parcel] = Field(default_factory=list)
+    result: list[Envelope] = Field(default_factory=list)
     """Mail that may not have been sent yet."""
 
     def released(self, *, died: bool) -> "Claim":

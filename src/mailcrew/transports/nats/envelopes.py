@@ -18,7 +18,7 @@ _INLINE_BYTES = 128 * 1024
 _POINTER = re.compile(rb"@([0-9a-f]{32})")
 
 
-class Parcel(Record):
+class Envelope(Record):
     message: Message
     files: dict[str, str] = Field(default_factory=dict)
     """By attachment, its object."""
@@ -35,22 +35,22 @@ def unpack(link: Link, data: bytes) -> bytes:
     return (pointer and link.download(pointer[1].decode())) or data
 
 
-def wrap(link: Link, folder: FolderTransport, message: Message) -> Parcel:
+def wrap(link: Link, folder: FolderTransport, message: Message) -> Envelope:
     """An attachment that is not here travels as its name alone, and the receiver is warned."""
     # Half of a surrogate pair, from a model or a terminal, cannot be written as JSON.
     texts = {key: value.encode(errors="replace").decode() for key, value in message if isinstance(value, str)}
     files = {name: path for name in message.attachments if (path := _here(folder, name))}
-    return Parcel(
+    return Envelope(
         message=message.model_copy(update=texts),
         files={name: link.upload(path.read_bytes()) for name, path in files.items()},
     )
 
 
-def read(link: Link, entry: Entry) -> Parcel:
+def read(link: Link, entry: Entry) -> Envelope:
     """What cannot be read becomes a task that is held, so that a person is told."""
     data = unpack(link, entry.data)
     try:
-        return Parcel.model_validate_json(data)
+        return Envelope.model_validate_json(data)
     except ValidationError:
         why = f"has expired after {KEPT.days} days" if _POINTER.fullmatch(data) else "is not our mail"
         message = Message(
@@ -59,16 +59,16 @@ def read(link: Link, entry: Entry) -> Parcel:
             subject="Unreadable mail on NATS",
             body=data[:_INLINE_BYTES].decode(errors="replace"),
         )
-        return Parcel(
+        return Envelope(
             message=message, damage=f"What was at {entry.key} {why}. Cancel this, and send it again."
         )
 
 
-def unwrap(link: Link, folder: FolderTransport, mailbox: Path, parcel: Parcel) -> list[str]:
+def unwrap(link: Link, folder: FolderTransport, mailbox: Path, envelope: Envelope) -> list[str]:
     """Put the attachments where the folder keeps its own, replacing none. Returns warnings."""
     warnings = []
-    for name in parcel.message.attachments:
-        wanted, problem = parcel.files.get(name), None
+    for name in envelope.message.attachments:
+        wanted, problem = envelope.files.get(name), None
         if path := _here(folder, name):
             if wanted and digest(path.read_bytes()) != wanted:
                 problem = "differs from the file of that name here, which is used instead"

@@ -23,7 +23,7 @@ log = structlog.get_logger()
 _POLL_S, _PROBE_S = 5.0, 0.25
 
 
-class Keeper:
+class Failover:
     def __init__(self, queues: Queues, takeover: float, poll: Callable[[], None]) -> None:
         self.served: set[str] = set()
         """The pools that we have sent tasks to."""

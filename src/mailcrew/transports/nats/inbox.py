@@ -17,7 +17,7 @@ from mailcrew.records.run import Run
 from mailcrew.system import secrets
 from mailcrew.transports.nats import envelopes, orders
 from mailcrew.transports.nats.claims import Claim
-from mailcrew.transports.nats.envelopes import Parcel
+from mailcrew.transports.nats.envelopes import Envelope
 from mailcrew.transports.nats.link import Entry
 from mailcrew.transports.nats.names import DIRECT
 from mailcrew.transports.nats.queues import Queues, lane_of, token_of
@@ -34,20 +34,20 @@ class Offer:
     """Given while the task waited, and not acknowledged yet."""
 
 
-def delivery_for(entry: Entry, parcel: Parcel, claim: Claim) -> Delivery:
+def delivery_for(entry: Entry, envelope: Envelope, claim: Claim) -> Delivery:
     """A task that comes back to us gets a new key: the run that we lost must not count as this one."""
-    key = parcel.message.id or token_of(entry)
+    key = envelope.message.id or token_of(entry)
     return Delivery(
         transport=NAME,
         key=f"{key}~{claim.turn}" if claim.turn else key,
         name=f"{token_of(entry)}.{DIRECT if lane_of(entry) == DIRECT else claim.turn}",
-        message=parcel.message,
+        message=envelope.message,
         warnings=[f"It was taken over from {agent}, which went silent." for agent in claim.lost[-1:]],
-        hold=parcel.damage or claim.hold(),
+        hold=envelope.damage or claim.hold(),
     )
 
 
-class Inbox:
+class NatsInbox:
     def __init__(self, queues: Queues, agent: str, pool: str, takeover: float, wake: Callable[[], None]):
         self._queues, self._agent, self._pool, self._takeover, self._wake = (
             queues,
@@ -175,7 +175,7 @@ class Inbox:
         result = [self._queues.wrap(secrets.masked_message(each)) for each in run.outbox] if ended else []
         self._write(run.origin.name, ended=ended, result=result, caution=caution)
 
-    def _write(self, name: str, *, ended: bool, result: list[Parcel], caution: str | None) -> None:
+    def _write(self, name: str, *, ended: bool, result: list[Envelope], caution: str | None) -> None:
         token, _, turn = name.partition(".")
 
         def decide(claim: Claim | None) -> Claim:
@@ -259,9 +259,9 @@ class Inbox:
             self._own_task()  # finds the entry out of place, and moves it
 
     def _offer(self, entry: Entry, claim: Claim) -> Offer:
-        parcel = envelopes.read(self._queues.link, entry)
-        delivery = delivery_for(entry, parcel, claim)
-        delivery.warnings += self._queues.unwrap(parcel)
+        envelope = envelopes.read(self._queues.link, entry)
+        delivery = delivery_for(entry, envelope, claim)
+        delivery.warnings += self._queues.unwrap(envelope)
         return Offer(entry, delivery, [] if lane_of(entry) == DIRECT else self._orders(delivery, claim))
 
     def _orders(self, task: Delivery, claim: Claim) -> list[Delivery]:

@@ -8,18 +8,18 @@ from contextlib import suppress
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Message, Order
 from mailcrew.transports.nats import envelopes
-from mailcrew.transports.nats.envelopes import Parcel
+from mailcrew.transports.nats.envelopes import Envelope
 from mailcrew.transports.nats.link import Link
 from mailcrew.transports.nats.names import digest
 from mailcrew.workflow import admission, mail
 
 
-def keep(link: Link, parcel: Parcel) -> None:
-    order = _order(parcel.message)
+def keep(link: Link, envelope: Envelope) -> None:
+    order = _order(envelope.message)
     # A number is a run, which means something only to the agent that is addressed.
     if order and order.action in ("cancel", "tell") and order.task and not order.task.isdigit():
         key = f"{_folder(order.task)}.{digest(order.id.encode())}"
-        link.put(link.names.claims, key, envelopes.pack(link, parcel))
+        link.put(link.names.claims, key, envelopes.pack(link, envelope))
 
 
 def awaiting(link: Link, task: Message, *, moved: bool) -> list[Order]:

@@ -14,7 +14,7 @@ from mailcrew.records.message import EVERYONE, Message
 from mailcrew.transports.folder import FolderTransport
 from mailcrew.transports.nats import envelopes, orders
 from mailcrew.transports.nats.claims import Claim, Claims
-from mailcrew.transports.nats.envelopes import Parcel
+from mailcrew.transports.nats.envelopes import Envelope
 from mailcrew.transports.nats.link import Entry, Link
 from mailcrew.transports.nats.names import DIRECT, POOL, digest, word
 from mailcrew.transports.nats.roster import Roster
@@ -42,17 +42,17 @@ class Queues:
     def delete(self, entry: Entry) -> None:
         self.link.delete(self.link.names.mail, entry)
 
-    def wrap(self, message: Message) -> Parcel:
+    def wrap(self, message: Message) -> Envelope:
         return envelopes.wrap(self.link, self._folder, message)
 
-    def unwrap(self, parcel: Parcel) -> list[str]:
-        return envelopes.unwrap(self.link, self._folder, self._mailbox, parcel)
+    def unwrap(self, envelope: Envelope) -> list[str]:
+        return envelopes.unwrap(self.link, self._folder, self._mailbox, envelope)
 
-    def post(self, parcel: Parcel) -> None:
-        message, to = parcel.message, parcel.message.to or ""
+    def post(self, envelope: Envelope) -> None:
+        message, to = envelope.message, envelope.message.to or ""
         notice = mail.is_notice(message)
         if message.kind == "control":
-            orders.keep(self.link, parcel)
+            orders.keep(self.link, envelope)
         if to == EVERYONE:
             self._folder.send(message)  # for agents that are not on NATS; one that is on both reads it once
             readers = [agent for agent in self.roster.look(0) if agent != message.sender]
@@ -63,11 +63,11 @@ class Queues:
         if not readers and to.startswith(POOL) and message.kind == "control":
             return  # no agent reads a pool's folder, and the first to take the task finds the order
         if not readers and to != EVERYONE:
-            self.unwrap(parcel)
+            self.unwrap(envelope)
             self._folder.send(message)
             return
         personal = notice or to == EVERYONE or (message.kind == "oob" and not to.startswith(POOL))
-        data, token = envelopes.pack(self.link, parcel), digest(f"{to} {message.id}".encode())
+        data, token = envelopes.pack(self.link, envelope), digest(f"{to} {message.id}".encode())
         for reader in readers:
             self._put(reader, DIRECT if personal else message.priority, token, 0, data)
 
@@ -89,11 +89,11 @@ class Queues:
         self.link.ring(address)
 
     def _send_result(self, token: str, claim: Claim) -> None:
-        for parcel in claim.result:
+        for envelope in claim.result:
             try:
-                self.post(parcel)
+                self.post(envelope)
             except Refused as refusal:
-                log.warning("mail_refused", text=f"'{parcel.message.subject}' could not be sent: {refusal}")
+                log.warning("mail_refused", text=f"'{envelope.message.subject}' could not be sent: {refusal}")
         if claim.result:
             log.info("result_forwarded", text=f"Sent the result that {claim.holder} had left on the server.")
             sent = claim.model_copy(update={"result": []})

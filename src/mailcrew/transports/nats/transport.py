@@ -17,8 +17,8 @@ from mailcrew.transports import mail_format
 from mailcrew.transports.folder import FolderTransport
 from mailcrew.transports.nats import envelopes
 from mailcrew.transports.nats.claims import Claim
-from mailcrew.transports.nats.failover import Keeper
-from mailcrew.transports.nats.inbox import NAME, Inbox, delivery_for
+from mailcrew.transports.nats.failover import Failover
+from mailcrew.transports.nats.inbox import NAME, NatsInbox, delivery_for
 from mailcrew.transports.nats.link import Link
 from mailcrew.transports.nats.names import DIRECT, POOL, word
 from mailcrew.transports.nats.queues import Queues, token_of
@@ -38,8 +38,8 @@ class NatsTransport(Transport):
         self._link = Link(config.communication.nats, f"mailcrew {word(config.agent_id)}")
         self._queues = Queues(self._link, folder, config.mailbox.repo_path)
         self._roster = self._queues.roster
-        self._inbox: Inbox | None = None
-        self._keeper: Keeper | None = None
+        self._inbox: NatsInbox | None = None
+        self._failover: Failover | None = None
 
     def start(self, wake: Callable[[], None]) -> None:
         config = self._settings().config
@@ -52,14 +52,14 @@ class NatsTransport(Transport):
                     f"{config.agent_id} is already running in this NATS team, from another workspace. "
                     "Stop it, or give this one another agent.hostname."
                 )
-        self._inbox = Inbox(self._queues, config.agent_id, POOL + config.agent.role, self._takeover, wake)
+        self._inbox = NatsInbox(self._queues, config.agent_id, POOL + config.agent.role, self._takeover, wake)
         self._poll()
-        self._keeper = Keeper(self._queues, self._takeover, self._poll)
+        self._failover = Failover(self._queues, self._takeover, self._poll)
 
     def close(self) -> None:
-        if self._inbox and self._keeper:
+        if self._inbox and self._failover:
             self._inbox.close()
-            self._keeper.close()
+            self._failover.close()
         self._link.close()
 
     def fetch(self, *, free: bool) -> list[Delivery]:
@@ -77,8 +77,8 @@ class NatsTransport(Transport):
         mail_format.render(message)  # the same limit as on the folder
         named = message.model_copy(update={"id": message.id or uuid.uuid4().hex})
         self._queues.post(self._queues.wrap(named))
-        if self._keeper and message.to and message.to.startswith(POOL):
-            self._keeper.served = self._keeper.served | {message.to}
+        if self._failover and message.to and message.to.startswith(POOL):
+            self._failover.served = self._failover.served | {message.to}
 
     def settling(self) -> bool:
         return self._inbox is not None and self._inbox.behind() and not (self._outage() or self._link.full)
@@ -89,7 +89,7 @@ class NatsTransport(Transport):
                 f"Two daemons run as {self._settings().config.agent_id}, and neither takes a task from NATS. "
                 "Stop one, or give it another agent.hostname."
             )
-        if pool := not self._link.outage and self._keeper and self._keeper.unserved:
+        if pool := not self._link.outage and self._failover and self._failover.unserved:
             return f"Tasks wait for {pool}, and no agent of that role is running. Start one, and they go on."
         return self._outage() or next(iter(self._link.full.copy().values()), None)
 
@@ -142,8 +142,8 @@ class NatsTransport(Transport):
         return list(found.values())
 
     def announce(self, presence: Presence) -> None:
-        if self._keeper:
-            self._keeper.announce(presence)
+        if self._failover:
+            self._failover.announce(presence)
         else:
             self._roster.publish(presence)
 
@@ -162,7 +162,7 @@ class NatsTransport(Transport):
         self._started().poll()
 
     def _has_namesake(self) -> bool:
-        return self._keeper is not None and self._keeper.has_namesake()
+        return self._failover is not None and self._failover.has_namesake()
 
     def _has_run(self, role: str) -> bool:
         with suppress(Unavailable):
@@ -175,7 +175,7 @@ class NatsTransport(Transport):
         outage = self._link.outage
         return outage[1] if outage and self._link.away_for() > min(_BRIEF_S, self._takeover) else None
 
-    def _started(self) -> Inbox:
+    def _started(self) -> NatsInbox:
         if self._inbox is None:
             raise RuntimeError("The NATS transport receives only after start().")
         return self._inbox

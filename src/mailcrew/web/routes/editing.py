@@ -8,7 +8,7 @@ from pydantic import Field
 from mailcrew.records.finding import Finding
 from mailcrew.settings.reading import MAX_BYTES
 from mailcrew.web import drafts, editable, workflows
-from mailcrew.web.drafts import Draft
+from mailcrew.web.drafts import EditorText
 from mailcrew.web.edits import Edit, apply
 from mailcrew.web.requests import Body
 from mailcrew.web.routes import TheTeam
@@ -38,20 +38,20 @@ def list_files(team: TheTeam) -> list[editable.Listed]:
 
 
 @router.get("/files/{file}")
-def get_file(team: TheTeam, file: str) -> Draft:
+def get_file(team: TheTeam, file: str) -> EditorText:
     """Each secret in the text is replaced by a stand-in, which a save turns back."""
     found = editable.find(team, file)
     return drafts.examine(found, editable.read(found))
 
 
 @router.put("/files/{file}")
-def save_file(team: TheTeam, file: str, body: Text) -> Draft:
+def save_file(team: TheTeam, file: str, body: Text) -> EditorText:
     """Refused with 422 if the text has errors, and with 409 if the file has changed since `version`."""
     return drafts.save(editable.find(team, file), body.version, body.text)
 
 
 @router.post("/files/{file}/check")
-def check_file(team: TheTeam, file: str, body: Trial) -> Draft:
+def check_file(team: TheTeam, file: str, body: Trial) -> EditorText:
     """Saves nothing."""
     found = editable.find(team, file)
     return drafts.examine(

@@ -13,7 +13,7 @@ from mailcrew.ops.views import Mail, masked
 from mailcrew.records.base import Priority, Record
 from mailcrew.records.errors import Refused
 from mailcrew.text import line
-from mailcrew.transports.router import Post
+from mailcrew.transports.router import Router
 from mailcrew.web.errors import NotFound
 from mailcrew.web.markup import Element, markdown
 from mailcrew.web.routes import TheTeam
@@ -44,8 +44,8 @@ class Sent(Record):
 @router.get("/mailboxes")
 def list_mailboxes(team: TheTeam) -> list[str]:
     """Every address that mail can be sent to."""
-    with closing(Post(team.settings())) as post:
-        return sorted({*post.folder.addresses(), *(member.address for member in post.members())})
+    with closing(Router(team.settings())) as router:
+        return sorted({*router.folder.addresses(), *(member.address for member in router.members())})
 
 
 @router.get("/mailboxes/{agent}")

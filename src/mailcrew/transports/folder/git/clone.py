@@ -36,12 +36,12 @@ class Blob(NamedTuple):
     id: str
 
 
-class Change(NamedTuple):
+class TreeChange(NamedTuple):
     before: Blob | None
     after: Blob | None
 
 
-class Clone:
+class MailboxClone:
     """Paths are relative to the top of the clone, and None is the commit before the first."""
 
     def __init__(self, folder: Path, agent: str) -> None:
@@ -98,12 +98,12 @@ class Clone:
     def empty_tree(self) -> str:
         return self.run("hash-object", "-w", "-t", "tree", os.devnull)
 
-    def changes(self, before: str | None, after: str) -> dict[str, Change]:
+    def changes(self, before: str | None, after: str) -> dict[str, TreeChange]:
         found = {}
         records = self.records("diff-tree", "-r", "--no-renames", before or self.empty_tree(), after)
         for entry, path in zip(records[::2], records[1::2], strict=True):
             old_mode, new_mode, old, new, _ = entry.lstrip(":").split()
-            found[path] = Change(_blob(old_mode, old), _blob(new_mode, new))
+            found[path] = TreeChange(_blob(old_mode, old), _blob(new_mode, new))
         return found
 
     def load(self, commit: str | None) -> None:

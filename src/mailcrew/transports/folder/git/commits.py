@@ -11,7 +11,7 @@ import structlog
 
 from mailcrew.transports.folder import attachments, mail_files, presences
 from mailcrew.transports.folder.arrivals import SETTLE
-from mailcrew.transports.folder.git.clone import Blob, Change, Clone
+from mailcrew.transports.folder.git.clone import Blob, MailboxClone, TreeChange
 
 log = structlog.get_logger()
 
@@ -26,7 +26,7 @@ class _Patch(NamedTuple):
     author: dict[str, str]
 
 
-def commit_mail(clone: Clone, message: str, logs: Sequence[Path]) -> bool:
+def commit_mail(clone: MailboxClone, message: str, logs: Sequence[Path]) -> bool:
     """Commit `mailbox/`, `attachments/` and `logs` as on disk. False if a file is still being written."""
     folder = (clone.top / clone.mailbox).stat()
     waiting = [path for path in changed(clone) if _travels(clone, path)] + _grown(clone, logs)
@@ -46,7 +46,7 @@ def commit_mail(clone: Clone, message: str, logs: Sequence[Path]) -> bool:
     return len(paths) == len(waiting)
 
 
-def replay(clone: Clone, head: str | None, remote: str, home: str) -> str:
+def replay(clone: MailboxClone, head: str | None, remote: str, home: str) -> str:
     """What `head` has and `remote` lacks, on top of `remote`. In a conflict both versions are kept."""
     if head is None:
         return remote
@@ -80,7 +80,9 @@ def report_conflict(path: str, outcome: str) -> None:
     log.warning("git_conflict", text=text, file=mail_files.shown(path))
 
 
-def _keep_both(path: str, ours: Change, theirs: Change, *, ours_stays: bool) -> dict[str, Blob | None]:
+def _keep_both(
+    path: str, ours: TreeChange, theirs: TreeChange, *, ours_stays: bool
+) -> dict[str, Blob | None]:
     """In our own inbox our version keeps the name, because the daemon may have read it already."""
     if ours.after is None or theirs.after is None:
         report_conflict(path, "One side removed it; the changed version is kept.")
@@ -90,7 +92,7 @@ def _keep_both(path: str, ours: Change, theirs: Change, *, ours_stays: bool) -> 
     return {path: first, beside(path, second): second}
 
 
-def _patches(clone: Clone, head: str, remote: str) -> list[_Patch]:
+def _patches(clone: MailboxClone, head: str, remote: str) -> list[_Patch]:
     """A person's commits one by one; a row of ours as one, so that a long outage is one replay."""
     if clone.run("merge-base", head, remote, check=False) == remote:
         return [_Patch(remote, head, "", {})]
@@ -113,25 +115,25 @@ def _patches(clone: Clone, head: str, remote: str) -> list[_Patch]:
     return patches
 
 
-def changed(clone: Clone) -> list[str]:
+def changed(clone: MailboxClone) -> list[str]:
     """Ignore rules do not count: a person's `*.log` would silently hold back an attachment."""
     return _status(clone, "--ignored=traditional", "--", clone.mailbox, clone.attachments)
 
 
-def _status(clone: Clone, *args: str) -> list[str]:
+def _status(clone: MailboxClone, *args: str) -> list[str]:
     lines = clone.records("status", "--porcelain=v2", "--no-renames", "--untracked-files=all", *args)
     columns = {"1": 8, "?": 1, "!": 1}
     return sorted({line.split(" ", columns[line[0]])[-1] for line in lines if line[0] in columns})
 
 
-def _grown(clone: Clone, logs: Sequence[Path]) -> list[str]:
+def _grown(clone: MailboxClone, logs: Sequence[Path]) -> list[str]:
     """Here ignore rules do count: they are how a team keeps its logs out of git."""
     top, found = clone.top.resolve(), (path.resolve() for path in logs if path.is_file())
     inside = [str(path.relative_to(top)) for path in found if path.is_relative_to(top)]
     return _status(clone, "--", *inside) if inside else []
 
 
-def _travels(clone: Clone, path: str) -> bool:
+def _travels(clone: MailboxClone, path: str) -> bool:
     in_mailbox = path.startswith(f"{clone.mailbox}/")
     parts = path.removeprefix(clone.mailbox if in_mailbox else clone.attachments).split("/")[1:]
     if not parts or any(part[:1] in ("", ".") for part in parts):
@@ -147,7 +149,7 @@ def _travels(clone: Clone, path: str) -> bool:
         return True
 
 
-def _is_whole(clone: Clone, path: str) -> bool:
+def _is_whole(clone: MailboxClone, path: str) -> bool:
     file = clone.top / path
     if _WRITTEN_WHOLE.search(path) or not path.startswith(f"{clone.mailbox}/"):
         return True

@@ -8,21 +8,21 @@ from pydantic import ValidationError
 from mailcrew.records.stop import Stop
 from mailcrew.records.team import Presence
 from mailcrew.transports.folder import presences
-from mailcrew.transports.folder.git.clone import Clone
+from mailcrew.transports.folder.git.clone import MailboxClone
 
 log = structlog.get_logger()
 
 REFS = "refs/mailcrew/presence"
 
 
-def publish(clone: Clone, presence: Presence, stop: Stop, timeout_ms: int) -> None:
+def publish(clone: MailboxClone, presence: Presence, stop: Stop, timeout_ms: int) -> None:
     """The record is the message of a commit with no parent and no files."""
     commit = clone.commit(clone.empty_tree(), None, presence.model_dump_json())
     refspec = f"+{commit}:{REFS}/{_name(presence.agent)}"
     clone.run_slow("push", "--quiet", "origin", refspec, stop=stop, timeout_ms=timeout_ms)
 
 
-def collect(clone: Clone, delay_ms: int, known: dict[str, Presence]) -> None:
+def collect(clone: MailboxClone, delay_ms: int, known: dict[str, Presence]) -> None:
     """Store the fetched records that are news. Each may be `delay_ms` old before we fetch the next."""
     for record in clone.run("for-each-ref", "--format=%(contents)", REFS).split("\n"):
         if not record:

@@ -20,7 +20,7 @@ from mailcrew.system.git import GitError
 from mailcrew.text import line
 from mailcrew.transports.audit_files import audit_files
 from mailcrew.transports.folder.git import commits, presence_refs, worktree
-from mailcrew.transports.folder.git.clone import Clone
+from mailcrew.transports.folder.git.clone import MailboxClone
 from mailcrew.transports.folder.git.trim import trim_archive
 
 log = structlog.get_logger()
@@ -48,7 +48,7 @@ class GitSync:
         self.tried = False
         """The first pull has finished or failed."""
         self._config = config
-        self._clone = Clone(config.mailbox.repo_path, config.agent_id)
+        self._clone = MailboxClone(config.mailbox.repo_path, config.agent_id)
         self._interval = config.agent.check_interval_ms / 1000
         self._gap = min(self._interval, PRESENCE_GAP)
         self._changed = threading.Condition()

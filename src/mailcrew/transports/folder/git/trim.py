@@ -1,10 +1,10 @@
 """Keeps a synced archive short. Every git command reads the whole tree, so a long one slows all mail."""
 
 from mailcrew.transports.folder.git import commits
-from mailcrew.transports.folder.git.clone import Clone
+from mailcrew.transports.folder.git.clone import MailboxClone
 
 
-def trim_archive(clone: Clone, agent: str, keep: int) -> int:
+def trim_archive(clone: MailboxClone, agent: str, keep: int) -> int:
     """Remove the agent's oldest archived mail, and return how much. HEAD must be on the remote.
 
     Only a file that HEAD holds as it is goes, so the remote's history has each of them.

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from mailcrew.system import durable
 from mailcrew.transports.folder import mail_files
-from mailcrew.transports.folder.git.clone import Blob, Change, Clone
+from mailcrew.transports.folder.git.clone import Blob, MailboxClone, TreeChange
 from mailcrew.transports.folder.git.commits import beside, report_conflict
 
 _SUBMODULE, _LINK = "160000", "120000"
 
 
-def advance(clone: Clone, old: str | None, new: str) -> None:
+def advance(clone: MailboxClone, old: str | None, new: str) -> None:
     clone.run("update-index", "--force-write-index")  # if a person holds the index, fail before any change
     changes = clone.changes(old, new)
     incoming = {
@@ -40,7 +40,7 @@ def advance(clone: Clone, old: str | None, new: str) -> None:
     _carry_out(clone, old, new, changes)
 
 
-def resume(clone: Clone) -> None:
+def resume(clone: MailboxClone) -> None:
     """Finish an advance that was cut short. It must come before any commit of what is on disk."""
     staging = _staging(clone)
     if (staging / "plan.json").exists():
@@ -51,12 +51,12 @@ def resume(clone: Clone) -> None:
         shutil.rmtree(staging)
 
 
-def _staging(clone: Clone) -> Path:
+def _staging(clone: MailboxClone) -> Path:
     """In the mailbox, so that it is on the same file system."""
     return clone.top / clone.mailbox / ".incoming"
 
 
-def _carry_out(clone: Clone, old: str | None, new: str, changes: dict[str, Change]) -> None:
+def _carry_out(clone: MailboxClone, old: str | None, new: str, changes: dict[str, TreeChange]) -> None:
     on_disk = _blobs_on_disk(clone, changes)
     for path in sorted(changes, key=lambda path: _turn(clone, path, changes[path])):
         try:
@@ -72,7 +72,7 @@ def _carry_out(clone: Clone, old: str | None, new: str, changes: dict[str, Chang
     shutil.rmtree(_staging(clone))
 
 
-def _turn(clone: Clone, path: str, change: Change) -> int:
+def _turn(clone: MailboxClone, path: str, change: TreeChange) -> int:
     """Attachments come before their message, urgent mail before other, and a move's new name first."""
     in_mailbox = path.startswith(f"{clone.mailbox}/")
     if change.after is None:
@@ -84,7 +84,9 @@ def _turn(clone: Clone, path: str, change: Change) -> int:
     return 1 if not in_mailbox else 2 if "/priority/" in path else 3
 
 
-def _blobs_on_disk(clone: Clone, changes: dict[str, Change]) -> dict[str, tuple[str, mail_files.Signature]]:
+def _blobs_on_disk(
+    clone: MailboxClone, changes: dict[str, TreeChange]
+) -> dict[str, tuple[str, mail_files.Signature]]:
     found = {}
     for path in changes:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -94,7 +96,9 @@ def _blobs_on_disk(clone: Clone, changes: dict[str, Change]) -> dict[str, tuple[
     return {path: (blob, found[path]) for path, blob in zip(found, hashes, strict=True)}
 
 
-def _place(clone: Clone, path: str, change: Change, seen: tuple[str, mail_files.Signature] | None) -> None:
+def _place(
+    clone: MailboxClone, path: str, change: TreeChange, seen: tuple[str, mail_files.Signature] | None
+) -> None:
     target, unpacked = clone.top / path, _staging(clone) / "files" / path
     if change.after and not os.path.lexists(unpacked):
         return  # placed before a crash
@@ -134,7 +138,7 @@ def _link_id(link: Path, digits: int) -> str:
     return hashlib.new("sha1" if digits == 40 else "sha256", b"blob %d\0%s" % (len(text), text)).hexdigest()
 
 
-def _drop_empty_folders(clone: Clone, removed: Path) -> None:
+def _drop_empty_folders(clone: MailboxClone, removed: Path) -> None:
     """As git would, except in the mailbox, whose folders are being watched."""
     if removed.is_relative_to(clone.top / clone.mailbox):
         return
