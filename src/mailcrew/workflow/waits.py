@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from mailcrew.records.backoff import backoff
 from mailcrew.records.run import Delay, Run
 from mailcrew.records.steps import Deferred, Wait
 from mailcrew.workflow import outbox
@@ -17,16 +18,14 @@ def defer(draft: Draft, deferred: Deferred) -> None:
     last = run.delay
     needs_person = deferred.cause in _NEEDS_A_PERSON
     tries = last.tries + 1 if last else 1
-    backoff = timedelta(
-        seconds=min(2 ** min(tries - 1, 20) * (30 if needs_person else 1), _LONGEST_BACKOFF_S)
-    )
+    pause = backoff(tries, first=30 if needs_person else 1, longest=_LONGEST_BACKOFF_S)
     changed = not last or last.cause != deferred.cause
     run.delay = Delay(
         cause=deferred.cause,
         reason=deferred.reason,
         since=last.since if last else now,
         tried_at=now,
-        until=deferred.until if deferred.until and deferred.until > now else now + backoff,
+        until=deferred.until if deferred.until and deferred.until > now else now + timedelta(seconds=pause),
         tries=tries,
         escalated=bool(last and last.escalated and not (changed and needs_person)),
     )

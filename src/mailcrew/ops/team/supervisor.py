@@ -14,6 +14,7 @@ from pathlib import Path
 
 from mailcrew.ops.team import agents
 from mailcrew.ops.team.idleness import Idleness
+from mailcrew.records.backoff import backoff
 from mailcrew.records.errors import MailcrewError, Refused
 from mailcrew.records.settings import Settings
 from mailcrew.store import lock
@@ -98,7 +99,7 @@ class Supervisor:
                     f"{child.name} {ending} after {self._most} restarts, so the team has been stopped. "
                     f"No task is lost. See the lines above, and {child.settings.config.logging.path}."
                 )
-            pause = _FIRST_PAUSE_S * 2**child.restarts
+            pause = backoff(child.restarts + 1, first=_FIRST_PAUSE_S, longest=_HEALTHY_S)
             child.restarts, child.due = child.restarts + 1, time.monotonic() + pause
             self._show(child.name, f"It {ending}. Restart {child.restarts} of {self._most} in {pause:g} s.")
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import structlog
 from pydantic_core import to_json
 
+from mailcrew.records.backoff import backoff
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Member
 from mailcrew.system import durable
@@ -66,10 +67,11 @@ class Directory:
 
     def _keep_fresh(self) -> None:
         self._known()
-        pause, retry = 0.0, _RETRY_S
+        pause, failures = 0.0, 0
         while not self._closed.wait(pause):
             self._read(peers.known_urls(self._settings().config))
-            pause, retry = (retry, min(retry * 2, _REFRESH_S)) if self._silent else (_REFRESH_S, _RETRY_S)
+            failures = failures + 1 if self._silent else 0
+            pause = backoff(failures, first=_RETRY_S, longest=_REFRESH_S) if failures else _REFRESH_S
 
     def _read(self, urls: list[str]) -> None:
         async def look_at_all() -> list[Probe]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 
+from mailcrew.records.backoff import backoff
 from mailcrew.records.base import stamp
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError, Stopped
@@ -126,8 +127,8 @@ class GitSync:
                 log.info("git_sync_back", text="Git sync works again.")
             self.problem = None
         except (MailcrewError, OSError) as error:
-            pause = min(self._interval, _MAX_BACKOFF, 2 ** min(self._failures, 5))
             self._failures += 1
+            pause = backoff(self._failures, longest=min(self._interval, _MAX_BACKOFF))
             problem = f"Git sync of {self._clone.top} failed: {line(str(error), 600)}"
             if not self.problem:
                 log.warning("git_sync_failed", text=f"{problem} Work goes on, and mail waits in the clone.")
@@ -212,7 +213,7 @@ class GitSync:
             except GitError as error:
                 refusal = error
                 refused_at.append(remote)
-                self._stop.sleep(random.uniform(0, 0.05 * 2 ** min(attempt, 4)))
+                self._stop.sleep(random.uniform(0, backoff(attempt + 1, first=0.05, longest=0.8)))
         if not self._closing:
             self._keep_house()
         return whole
