@@ -1,4 +1,4 @@
-"""Tool calls as models really write them: with odd arguments, or as text in place of a call."""
+"""Reads tool calls leniently: models send malformed arguments, or write a call as plain text."""
 
 import json
 import re

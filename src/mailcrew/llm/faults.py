@@ -31,7 +31,7 @@ _NO_TOOLS = re.compile(
     r"|(tools?|tool use|function calling) (is|are) not (supported|enabled)"
     r"|no endpoints found that support tool"
 )
-# From here on an error quotes the request or the model, whose words say nothing about the server.
+# Marks where an error starts to quote the request or the model. Quoted text must not decide its kind.
 _QUOTATION = re.compile(r"""(['"]input['"]:|input_value=|raw=| at pos \d).*""")
 _STATUS_BY_TYPE = {
     "invalid_request_error": 400,
@@ -63,7 +63,7 @@ class Fault(Exception):
 
     @classmethod
     def read(cls, status: int, body: object, headers: Mapping[str, str] | None = None) -> "Fault":
-        """From any of the usual shapes of error. One that came under 200 goes by its type or code."""
+        """Read any usual shape of error. One sent with status 200 is classified by its type or code."""
         outer = next(iter(loose.mappings(body)), {})
         inner = loose.mapping(outer.get("error")) or outer
         places = [inner.get("message"), outer.get("error"), outer.get("detail"), body]
@@ -83,7 +83,7 @@ class Fault(Exception):
         return bool(_TOOL_PARSER.search(self.words))
 
     def error(self, who: str, key_advice: str = "Check its API key.") -> MailcrewError:
-        """A wait opens with its cause, because `agent status` has room for only a few words."""
+        """The error to raise. Its cause comes first, because `agent status` shows only a few words."""
         if not self.status:
             return Unavailable("outage", f"Outage. {who} cannot be reached: {self.message}")
         said = f"HTTP {self.status}: {self.message}" if self.message else f"HTTP {self.status}"

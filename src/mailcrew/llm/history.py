@@ -67,7 +67,7 @@ def _result(call: ToolCall, results: list[Turn]) -> Turn:
 
 
 def adopt(turns: Sequence[Turn], origin: str) -> list[Turn]:
-    """A repaired history for one model: ids and echoes that another one issued mean nothing to it."""
+    """Repair a history for one model, without the ids and echoed data that another model issued."""
     adopted: list[Turn] = []
     unanswered: list[str] = []
     used: set[str] = set()

@@ -39,7 +39,7 @@ class Seen:
     size: int
     """Of the body, in bytes."""
     request: Request
-    """The body, in no provider's dialect."""
+    """The body as a provider-neutral request."""
 
     @property
     def purpose(self) -> str:

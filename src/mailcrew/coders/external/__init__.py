@@ -1,1 +1,1 @@
-"""What Copilot and ACP agents have in common: another program owns the loop, and we own the rules."""
+"""Copilot and ACP agents as coders: they run the tool loop, and we enforce permissions and limits."""

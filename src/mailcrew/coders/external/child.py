@@ -1,7 +1,7 @@
 """A long-lived program that an SDK starts for us.
 
 The SDKs hide its process id and share our terminal's process group with it. So they are given a
-launcher, which takes a session of its own, notes its id and becomes the program.
+launcher, which starts a new session, records its id and then executes the program.
 """
 
 import os
@@ -34,7 +34,7 @@ os.execv(argv[0], argv)
 
 
 def _interpreter(program: str) -> list[str]:
-    """What `#!/usr/bin/env node` means on our `PATH`. The child's may start with a project's own tools."""
+    """Resolve `#!/usr/bin/env node` on our `PATH`, since the child's may start with a project's tools."""
     with suppress(OSError), Path(program).open("rb") as file:
         named = re.fullmatch(rb"#! ?/usr/bin/env +(\w[\w.-]*)\s*", file.readline(200))
         if named and (found := shutil.which(named[1].decode())):
@@ -55,14 +55,14 @@ class Child:
         self.argv = [*launcher, *_interpreter(program), str(Path(program).absolute()), *command[1:]]
 
     def adopt(self) -> None:
-        """Once it runs: note it, so that the next daemon ends it if this one is killed."""
+        """Record the running process, so that the next daemon ends it if this one is killed."""
         if self._process is None:
             with suppress(FileNotFoundError, psutil.NoSuchProcess):
                 self._process = psutil.Process(int((self._folder / "pid").readlink().name))
                 children.adopt(self._process.pid)
 
     def alive(self) -> bool:
-        """Asked before each use, so this is also where its log is kept short."""
+        """Whether it still runs. This is called before each use, so it also trims the log."""
         process = self._process
         with suppress(psutil.NoSuchProcess, FileNotFoundError):
             if process and process.is_running() and process.status() != psutil.STATUS_ZOMBIE:

@@ -1,4 +1,4 @@
-"""An agent as the coder: it runs the loop, while our tools, permissions and meter act on the step's thread.
+"""An external agent as the coder. It runs the loop; tools, permissions and metering run on our thread.
 
 The transcript is kept in the built-in coder's form, so either can take a conversation over from the other.
 """
@@ -45,7 +45,7 @@ class _Loop(Attempt):
         self.session: str | None = None
         self.open_calls: list[ToolCall] = []
         self.telling: list[Order] = []
-        """Sent, but counted as heard only once the model has replied."""
+        """Orders that were sent to the agent. They count as delivered only once the model has replied."""
 
     def run(self, driver: Driver) -> Finish:
         brief, conversation = self.brief, self.conversation
@@ -68,7 +68,7 @@ class _Loop(Attempt):
             if fresh := talk.id != setup.resume:
                 self.add(Turn(role="system", text=setup.instructions), Marks(opens=task))
                 texts.append(self.say(prompting.task_prompt(brief)))
-            # Said again when the attempt goes on: the agent may have been killed before it saved it.
+            # A resumed attempt repeats its prompt: the agent may have been killed before it saved it.
             begins = Marks(attempt=None if conversation.attempt.key == key else key)
             texts.append(self.say(prompting.item_prompt(brief, recap=fresh), begins))
             if brief.resumed:
@@ -99,7 +99,7 @@ class _Loop(Attempt):
             reminded, texts = True, [self.say(note(miss))]
 
     def follow(self, talk: Talk, text: str) -> Finish | None:
-        """The agent cannot call its model again before we answer, so that is when limits are checked."""
+        """Send a prompt and handle its events. Limits are checked while the agent waits for an answer."""
         waiting: Call | None = None
         for event in talk.prompt(text):
             if self.accepted:

@@ -38,7 +38,7 @@ TIDY_SECONDS = 10
 
 
 class Driver:
-    """One agent on its private loop. It serves one step at a time."""
+    """Runs one agent on an event loop of its own, for one step at a time."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
@@ -52,7 +52,7 @@ class Driver:
     def talk(
         self, setup: Setup, stop: Stop, timeout_ms: int, note: Callable[[Event], object]
     ) -> Iterator["Talk"]:
-        """`note` gets each report, also those that come while the agent is being aborted."""
+        """Open a conversation. `note` gets each report, even those that arrive during an abort."""
         stop.check()
         try:
             with self.translating():
@@ -72,7 +72,7 @@ class Driver:
 
     @contextmanager
     def translating(self) -> Iterator[None]:
-        """The SDKs raise anything at all when their program dies or misbehaves."""
+        """Turn any exception into one of ours: the SDKs raise many kinds when their program fails."""
         try:
             yield
         except (MailcrewError, Stopped):
@@ -113,7 +113,7 @@ class Talk:
         self._requests: list[Call | Ask] = []
 
     def prompt(self, text: str) -> Iterator[Event]:
-        """The agent's events until it stops working. The clock does not run while the caller does."""
+        """Yield the agent's events until it stops. Time spent in the caller does not count as its time."""
         self._turn = turn = self._driver.loop.submit(self._session.prompt(text))
         turn.add_done_callback(lambda _: self._events.put(None))
         trouble: MailcrewError | None = None

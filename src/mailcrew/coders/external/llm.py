@@ -38,7 +38,7 @@ class AgentLLM:
             for part in spent:
                 request.charge(part.model, part.usage)
             raise
-        # What the model said on its way to a tool call is not its answer.
+        # Text that comes with a tool call is not the model's answer.
         turn = replies[-1] if replies and not replies[-1].calls else Turn(role="assistant")
         usage = sum((part.usage for part in spent), Usage()) if spent else estimate_usage(request, turn)
         model = spent[-1].model if spent else request.model or self._driver.agent.model or "unknown"
@@ -53,7 +53,7 @@ class AgentLLM:
         schema = request.answer_schema and json.dumps(request.answer_schema)
         instructions = render(f"{_PROMPTS}/answer.md", system=system, schema=schema)
         attempts = 0
-        # An empty folder: whatever an agent reads without asking, it finds nothing.
+        # The folder is empty, so an agent that reads files without asking finds nothing.
         with tempfile.TemporaryDirectory(prefix="mailcrew-", ignore_cleanup_errors=True) as folder:
             setup = Setup(
                 purpose=request.purpose, cwd=Path(folder), instructions=instructions, model=request.model

@@ -120,17 +120,17 @@ class Session(Protocol):
 
 class Agent(Protocol):
     name: str
-    """For messages."""
+    """The agent's name in error messages."""
     model: str | None
     """The configured model."""
 
     async def start(self) -> None:
-        """Nothing if it is running. Raises `MailcrewError`."""
+        """Start the agent unless it is running. Raises `MailcrewError`."""
 
     async def open(self, setup: Setup) -> Session: ...
 
     async def end(self) -> None:
-        """At once, with all that it started. It may be started again."""
+        """End the agent at once, with all that it started. It may be started again."""
 
 
 def first_refusal(*refusals: str | None) -> str | None:

@@ -17,7 +17,7 @@ from mailcrew.records.work import Brief, Finish
 
 @dataclass(frozen=True)
 class _Down:
-    """Stands where the primary model would, so that the usual rules for fallbacks apply."""
+    """A primary model that is always down, so that the usual rules for fallbacks apply."""
 
     problem: str
 
@@ -45,7 +45,7 @@ class WithStandby:
         rest_until = (
             self._agent_due if time.monotonic() < self._agent_due else time.monotonic() + REST_SECONDS
         )
-        # Unless a fallback gets through, the agent is tried first again.
+        # If no fallback answers either, the next step tries the agent first.
         self._agent_due = 0.0
         llm = Fallbacks([_Down(self._problem), *self._fallbacks])
         finish = BuiltinCoder(llm, self._config).work(brief, cwd, stop)

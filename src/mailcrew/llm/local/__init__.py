@@ -26,7 +26,7 @@ def load(endpoint: Endpoint) -> tuple[LLM, dict[str, int]]:
 
     It is downloaded and loaded now, so that neither counts against a step's time.
     """
-    with needing("local"):  # found, not imported: it belongs in the child
+    with needing("local"):  # only the child process imports it
         if not find_spec("xllamacpp"):
             raise ModuleNotFoundError(name="xllamacpp")
     options = dict(endpoint.options)
@@ -41,7 +41,7 @@ def load(endpoint: Endpoint) -> tuple[LLM, dict[str, int]]:
     log.info("local_model_loading", text=text, model=name, path=str(path), threads=threads)
     window = endpoint.context_window or (8192 if small else 16_384)
     cap = endpoint.max_tokens or (1024 if small else 8192)
-    # A small model does best with its likeliest words. A larger one keeps the server's default.
+    # A small model does best at temperature 0. A larger one keeps the server's default.
     temperature = 0 if small and endpoint.temperature is None else endpoint.temperature
     ours = {"model": PREFIX + name, "options": options, "max_tokens": cap, "temperature": temperature}
     sizes = {"context_window": window, "max_tokens": cap}

@@ -1,4 +1,4 @@
-"""The coder's conversation, read back as what a small model needs: one item, and what was tried on it."""
+"""Extracts from the coder's conversation what a small model needs: one item, and what was tried on it."""
 
 import re
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ class Attempt:
 
     @property
     def doubt(self) -> str | None:
-        """Why "done" would not be true. Only a command that works makes up for one that failed."""
+        """Why "done" would not be true, if so. A failed command counts until a later command succeeds."""
         steps = [step for step in self.steps if step.call.name != "finish"]
         commands = [step for step in steps if step.call.name == "shell"]
         actions = [step for step in steps if step.acts]

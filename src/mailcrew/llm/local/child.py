@@ -15,7 +15,7 @@ def main() -> None:
     orphaned = threading.Thread(target=_end_with_parent, daemon=True)
     orphaned.start()
     answer = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # whatever llama.cpp prints is log
+    os.dup2(2, 1)  # send llama.cpp's output to the log
 
     import xllamacpp
 
@@ -34,7 +34,7 @@ def main() -> None:
     params.n_batch = params.n_ubatch = 64
     # Holds a conversation's cache while a question with another prompt is answered.
     params.cache_ram_mib = 1024
-    # At a CPU's few tokens a second, thinking aloud would take minutes a turn.
+    # At a CPU's few tokens a second, reasoning would take minutes a turn.
     params.enable_reasoning = 0
     for pool in params.cpuparams, params.cpuparams_batch:
         pool.n_threads = settings["threads"]

@@ -9,7 +9,7 @@ _SAMPLE_S = 0.2
 
 
 def threads() -> int:
-    """The cores that we may use and that are idle now; at least half of them, since a busy spell passes."""
+    """The number of idle cores that we may use, but at least half of all: the load may be brief."""
     busy = psutil.cpu_percent(_SAMPLE_S, percpu=True)
     ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(busy))
     cores = min(len(ours), psutil.cpu_count(logical=False) or len(ours), *quotas(Path("/")))

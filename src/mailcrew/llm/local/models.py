@@ -1,4 +1,4 @@
-"""From a model's name or path to a GGUF file on this machine.
+"""Turns a model's name or path into a GGUF file on this machine, downloading it if necessary.
 
 A file gets its final name in the cache only when it is whole, so one that is there needs neither
 the network nor the lock.

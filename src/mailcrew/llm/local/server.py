@@ -27,7 +27,7 @@ _LOG_PREFIX = re.compile(r"^[\d.]+ E ", re.MULTILINE)
 
 
 class Server:
-    """Ready on return. The process lives for as long as we hold its stdin open."""
+    """The child process, ready once constructed. It lives for as long as we hold its stdin open."""
 
     def __init__(self, path: Path, window: int, threads: int, stop: Stop) -> None:
         self.key = secrets.token_urlsafe(24)
@@ -86,7 +86,7 @@ class Server:
                 file.close()
 
     def _complaint(self, which: int) -> str:
-        """How it ended, and one of its last errors: of a failed load, the first names the cause."""
+        """How the process ended, with one of its last errors. After a failed load, the first is the cause."""
         self._log.seek(max(0, self._log.seek(0, 2) - 20_000))
         errors = _LOG_PREFIX.split(self._log.read().decode(errors="replace"))
         said = [line(error, 600).rstrip(".") for error in errors if error.strip()]
@@ -97,7 +97,7 @@ class Server:
         return f"{ending} ({said[which]})" if said else ending
 
     def _greet(self, settings: dict[str, Any]) -> str:
-        """The server's address, or nothing if it failed."""
+        """Send the settings and return the server's address, which is empty if it failed to start."""
         tell, hear = self._process.stdin, self._process.stdout
         assert tell and hear
         try:
@@ -110,7 +110,7 @@ class Server:
 
 
 class Client(OpenAILLM):
-    """The OpenAI client, with a key that is in no variable, and patience for a prompt that is being read."""
+    """The OpenAI client for the embedded server: its key is passed directly, and slow prompts get time."""
 
     def __init__(self, endpoint: Endpoint, url: str, key: str) -> None:
         options = {**endpoint.options, "return_progress": True}

@@ -1,4 +1,4 @@
-"""Gets tiny tasks out of a model too small for the coder's prompt, and keeps its "done" true.
+"""Lets a model that is too small for the coder's prompt do tiny tasks, without a false "done".
 
 The model sees a short prompt, one example conversation and one item. Its schema is narrowed to the
 actions that make sense now. This layer may end an item as failed; only the model can say done.
@@ -30,7 +30,7 @@ ONE_ITEM = 600
 _RESULT_LIMIT = 2000
 _NOTE_LIMIT = 600
 _LOOK = "look"
-"""Starts the id of a read that this layer put before the model's write."""
+"""The id prefix of a read that this layer inserted before the model's write."""
 _TEXT = {"type": "string"}
 _PART = r'\.?[^"\\/.~ \x00-\x1f][^"\\/\x00-\x1f]*'
 _PATH = {"type": "string", "pattern": f"^({_PART}/)*{_PART}$"}
@@ -90,7 +90,7 @@ class SmallModel:
         tools = [name for name in _ACTIONS if name in offered]
         reply = self._choose(request, attempt, tools, stop)
         if any(attempt.repeats(call) for call in reply.turn.calls):
-            # It has run out of ideas. If all went well, what is left to say is how it ended.
+            # The model is repeating itself. Offer it other tools after a failure, and else only `finish`.
             others = [name for name in tools if name != reply.turn.calls[0].name] if attempt.doubt else []
             spent = reply.usage
             reply = self._choose(request, attempt, others, stop)
@@ -115,7 +115,7 @@ class SmallModel:
         return reply.model_copy(update={"turn": _calling(_call(action, attempt))})
 
     def _looking_first(self, call: ToolCall, attempt: Attempt) -> ToolCall:
-        """A small model overwrites files that it never read, so a write waits for a look at its path."""
+        """A small model overwrites files that it never read, so a write is preceded by a read."""
         if call.name != "write_file" or attempt.knows(call.arguments["path"]):
             return call
         path = call.arguments["path"]
@@ -132,7 +132,7 @@ class SmallModel:
 
 
 def _found_nothing(step: Step) -> bool:
-    """Such a look is hidden from the model, unless it was told something meanwhile."""
+    """An inserted read that found no file. It is hidden from the model, unless a note followed it."""
     return step.call.id.startswith(_LOOK) and step.result.startswith("Error: [Errno 2]") and not step.notes
 
 
@@ -163,7 +163,7 @@ def _call(action: dict[str, Any], attempt: Attempt) -> ToolCall:
         # Lines, because a small model garbles the words that follow an escaped line end.
         action["content"] = "".join(f"{row}\n" for row in action.pop("lines"))
     elif name == "finish" and attempt.doubt:
-        # The model may have meant "done", so what was seen comes before its words.
+        # The model's summary may claim success, so the observed failure comes first.
         action["summary"] = f"{line(attempt.doubt, 300)} (The model said: {action['summary']})"
     return ToolCall(id=call_id(), name=name, arguments=action)
 
@@ -186,7 +186,7 @@ def _assignment(task: str, background: str = "", notes: Sequence[str] = ()) -> T
 
 
 def _history(attempt: Attempt) -> list[Turn]:
-    # A bare title says too little by itself; beside a full item, the whole task distracts all but a reviewer.
+    # Add the whole task only for a bare title or a review. Otherwise it distracts the model from its item.
     background = attempt.task if attempt.title and (attempt.review or not attempt.content) else ""
     notes = [cut(note, _NOTE_LIMIT) for note in attempt.notes]
     turns = [_assignment(attempt.content or attempt.title or attempt.task, background, notes)]

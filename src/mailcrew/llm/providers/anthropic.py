@@ -61,7 +61,7 @@ class AnthropicLLM(HttpLLM):
         if "cache_control" in complaint:
             return call.learn("no cache_control")
         if "signature" in complaint and any(turn.echo.get("layout") for turn in call.turns):
-            # These blocks are no longer valid, as after compaction. Later ones will be, so nothing is noted.
+            # These blocks are invalid, as after compaction. Later ones will be valid, so record no lesson.
             call.turns = [turn.model_copy(update={"echo": {}}) for turn in call.turns]
             return True
         return False

@@ -1,4 +1,4 @@
-"""Reads a reply in OpenAI's chat format, with the habits of the servers that copy it."""
+"""Reads a reply in OpenAI's chat format, including the quirks of compatible servers."""
 
 import json
 
@@ -106,7 +106,7 @@ class ChatDraft(PartialReply):
         )
 
     def echo(self) -> Json:
-        """One of the two names for reasoning, since a server may send both and refuse both."""
+        """The reasoning under one field name only: a server may send two, but refuse to get both back."""
         texts = {name: "".join(pieces) for name, pieces in self._reasoning.items()}
         name = max(texts, key=lambda name: len(texts[name]), default=None)
         echo: Json = {name: texts[name]} if name else {}

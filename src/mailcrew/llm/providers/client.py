@@ -60,7 +60,7 @@ class Call:
 
 
 class HttpLLM(ABC):
-    """An `LLM` behind a URL. A subclass supplies the dialect."""
+    """An `LLM` behind a URL. A subclass supplies the request and reply format."""
 
     default_url: ClassVar[str]
     default_model: ClassVar[str]
@@ -98,7 +98,7 @@ class HttpLLM(ABC):
 
     @abstractmethod
     def adapt(self, call: Call, complaint: str) -> bool:
-        """Note a lesson that answers the server's complaint. False if there is no new one."""
+        """Add to `call.lessons` what the server's error says to change. False if that is nothing new."""
 
     def complete(self, request: Request, stop: Stop) -> Reply:
         stop.check()
@@ -248,5 +248,5 @@ def _ask_again(call: Call) -> bool:
 
 
 def _is_passing(error: BaseException) -> bool:
-    """A wait with a stated end is the daemon's to keep, where people can see it."""
+    """Whether to retry here. A wait with a stated end is left to the daemon, which shows it to people."""
     return isinstance(error, Unavailable) and error.cause in ("outage", "rate_limit") and not error.until

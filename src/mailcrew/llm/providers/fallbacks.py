@@ -18,14 +18,14 @@ REST_SECONDS = 300
 
 
 def with_fallbacks(llm: LLM, config: Config) -> LLM:
-    """They are opened now, so that a mistake in one shows at the start and not in an outage."""
+    """Open the fallbacks now, so that a mistake in one shows at the start and not in an outage."""
     if not config.llm.fallbacks:
         return llm
     return Fallbacks([llm, *(open_llm(endpoint, config) for endpoint in config.llm.fallbacks)])
 
 
 class Fallbacks:
-    """The first is the primary. Its refused key, spent credit or rate limit is a wait, not an outage."""
+    """Tries each model in order. A refused key, spent credit or rate limit on the first is waited for."""
 
     def __init__(self, llms: Sequence[LLM], rest_seconds: float = REST_SECONDS) -> None:
         self._llms = llms

@@ -50,7 +50,7 @@ def number(value: object) -> int:
 
 
 def is_shallow(value: object) -> bool:
-    """A transcript cannot store a value that is nested without end."""
+    """Whether the value is nested shallowly enough for a transcript to store it."""
     level = [value]
     for _ in range(MAX_DEPTH):
         nested = [

@@ -1,4 +1,4 @@
-"""A reply while it arrives, and the checks that turn it into one that can be trusted."""
+"""Collects a reply as it arrives, and checks that it is complete."""
 
 import json
 from abc import ABC, abstractmethod
@@ -69,7 +69,7 @@ class PartialReply(ABC):
         """What the server wants back with this turn."""
 
     def count(self, value: object) -> str:
-        """Whatever is kept passes through here, so that a reply without end is cut off."""
+        """Add text to the reply's size. All kept text passes here, so an endless reply is cut off."""
         text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
         self.size += len(text)
         if self.size > MAX_CHARACTERS or len(self.calls) > MAX_PARTS:

@@ -43,7 +43,7 @@ class QuotaState(Record):
         return cls(day=Period(name=f"{moment:%Y-%m-%d}"), month=Period(name=f"{moment:%Y-%m}"))
 
     def at(self, moment: datetime) -> "QuotaState":
-        """Rolled over. A clock set back a day gives no budget back; a date far ahead is a mistake."""
+        """The counters at `moment`. Setting the clock back frees no budget; a date far ahead is reset."""
         today = moment.date()
         if today.isoformat() <= self.day.name <= (today + timedelta(days=1)).isoformat():
             return self

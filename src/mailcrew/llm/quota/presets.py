@@ -15,7 +15,7 @@ BUILT_IN = Path(__file__).with_name("presets.json")
 
 
 def load_preset(config: QuotaConfig) -> Preset:
-    """With its overrides. While `quota.enabled` is off it is one without limits, and no file is read."""
+    """The preset with its overrides. While `quota.enabled` is off it has no limits, and no file is read."""
     if not config.enabled:
         return Preset()
     path = config.presets_file

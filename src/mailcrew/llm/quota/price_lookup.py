@@ -16,7 +16,7 @@ FIELDS = {
 
 
 def tiers(model: str, url: str | None) -> list[dict[str, float]] | None:
-    """The rates from each size of prompt on. The server's own price list is asked first."""
+    """The rates by prompt size. The price list of the server at `url` is tried first."""
     from genai_prices import Usage, calc_price
 
     for name, where in [(model, url), (model, None), (model.rpartition("/")[2], None)]:

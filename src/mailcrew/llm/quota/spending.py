@@ -182,7 +182,7 @@ class Quota:
 
     def _save(self) -> None:
         if self._damaged and self._path.exists():
-            # A copy, not a move: a crash before the next write must not leave a clean slate.
+            # Copy, not move: a crash before the next write must not reset the counters unnoticed.
             durable.write(self._damaged_copy, self._path.read_bytes())
             self._state.notice = (
                 f"{FILE_NAME} was damaged and is kept as {self._damaged_copy}. "
@@ -190,7 +190,7 @@ class Quota:
             )
             log.error("quota_state_damaged", text=self._state.notice)
         self._damaged = False
-        # One fsync, as this is on every call's path. Only a power cut can take the last charges back.
+        # Only one fsync, as every call waits for it. Only a power cut can lose the last charges.
         durable.swap(self._path, self._state.model_dump_json(indent=1))
 
 

@@ -156,7 +156,7 @@ class Rule(Closed):
             return None
         said = [turn for turn in turns[marks[-1] if marks else 0 :] if turn.role == "assistant"]
         finish = offered("finish", request)
-        # Another agent's loop goes on after `finish`, until a reply has no call.
+        # An external agent's loop goes on after `finish`, until a reply has no call.
         just_finished = bool(said) and turns[-1].role == "tool" and finish in [c.name for c in said[-1].calls]
         if len(said) >= len(self.replies) and just_finished:
             return Answer(text="Finished.")

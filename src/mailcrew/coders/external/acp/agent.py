@@ -80,7 +80,7 @@ class AcpAgent:
             )
         self._lending = Lending()
         if not self._checked:
-            # An agent tells of a missing login only when a conversation is opened.
+            # An agent reports a missing login only when a conversation is opened.
             with tempfile.TemporaryDirectory(prefix="mailcrew-", ignore_cleanup_errors=True) as folder:
                 await self._release(
                     await self._open(Setup(purpose="plan", cwd=Path(folder), instructions="", model=None))
@@ -98,7 +98,7 @@ class AcpAgent:
         return await self._open(setup)
 
     async def _match_environment(self, wanted: Mapping[str, str]) -> None:
-        """Its commands inherit its environment, and ACP cannot set one for a conversation."""
+        """Give the agent this environment, which its commands inherit. ACP has none per conversation."""
         ours = secrets.environment()
         overrides = {
             name: wanted.get(name) for name in {*ours, *wanted} if wanted.get(name) != ours.get(name)
@@ -180,7 +180,7 @@ class AcpAgent:
         if child:
             child.end()
         if process:
-            # For one that was ended before its launcher could note it.
+            # The process may have been ended before its launcher recorded its id.
             with suppress(ProcessLookupError):
                 process.kill()
             await process.wait()

@@ -1,4 +1,4 @@
-"""Lends our tools to an ACP agent: an MCP server on loopback, with a secret token for each conversation."""
+"""Offers our tools to an ACP agent, through an MCP server on loopback with a token for each conversation."""
 
 import asyncio
 import secrets
@@ -29,7 +29,7 @@ class Borrower(Protocol):
 
 
 class Lending:
-    """Made on the running loop."""
+    """The MCP server. It must be created inside the running event loop."""
 
     def __init__(self) -> None:
         self._borrowers: dict[str, Borrower] = {}
@@ -44,7 +44,7 @@ class Lending:
         self._serving = asyncio.create_task(self._server.serve([listener]))
 
     def lend(self, borrower: Borrower) -> HttpMcpServer:
-        """To one conversation at a time."""
+        """Offer the tools to this conversation. Only one conversation has them at a time."""
         token = f"Bearer {secrets.token_urlsafe(32)}"
         self._borrowers = {token: borrower}
         return HttpMcpServer(

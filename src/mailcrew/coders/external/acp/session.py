@@ -1,4 +1,4 @@
-"""One conversation with an ACP agent: its updates and requests, in our terms.
+"""One conversation with an ACP agent: translates its updates and requests into our events.
 
 ACP has no way to give a reason for a refusal or to speak in the middle of a turn. For both, the turn is
 ended and the agent is prompted again, so that one of our prompts may be several of the agent's.
@@ -43,7 +43,7 @@ _STATUS_BY_WORDS = {"rate limit": 429, "too many requests": 429, "unauthorized":
 
 
 def failure(name: str, message: str, code: int | None = None) -> MailcrewError:
-    """Agents pass their provider's errors on as prose. One that shows no cause counts as an outage."""
+    """Classify a provider's error, which agents pass on as prose. An unknown cause counts as an outage."""
     message = secrets.mask(message[:4000])
     if code == AUTH_REQUIRED:
         return Unavailable("credentials", f"{name} is not logged in: {line(message)}. {KEY_ADVICE}")
@@ -142,7 +142,7 @@ class AcpSession:
         self._report_reply()
         result = await self.setup.events.call(name, arguments)
         if name == "finish" and not result.failed:
-            # An answer would cost one more call of the model, and let it act after its last word.
+            # Answering would cost one more model call, and let the model act after it has finished.
             await self.abort()
             self.unsaid = [remark("finish_recorded")]
             await self._rested.wait()
@@ -169,7 +169,7 @@ class AcpSession:
         return schema.AllowedOutcome(option_id=chosen) if chosen else schema.DeniedOutcome()
 
     async def _ask(self, decide: Callable[[Policy], str | None]) -> str | None:
-        """An agent that waits for an answer cannot end its turn, so an abort ends the wait."""
+        """Ask the step for permission. An abort ends the wait, or the agent could never end its turn."""
         answer = asyncio.ensure_future(self.setup.events.ask(decide))
         aborted = asyncio.ensure_future(self._aborted.wait())
         try:
@@ -235,7 +235,7 @@ class AcpSession:
         return use
 
     def _report_reply(self) -> None:
-        """ACP marks no end of a reply. It is over when one of its calls is about to run."""
+        """ACP does not mark a reply's end, so it counts as over when one of its calls is about to run."""
         text, uses, self._chunks, self._unreported = "".join(self._chunks), self._unreported, [], []
         if text or uses:
             calls = [ToolCall(id=use.id, name=use.name, arguments=use.arguments) for use in uses]

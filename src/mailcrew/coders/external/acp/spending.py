@@ -9,7 +9,7 @@ _COUNTS = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens
 
 
 class Spending:
-    """One conversation's account. `exact`: the agent is known to report running totals of every call."""
+    """One conversation's usage. `exact`: the agent is known to report running totals of every call."""
 
     def __init__(self, *, exact: bool) -> None:
         self.usd = 0.0
@@ -23,7 +23,7 @@ class Spending:
 
     @property
     def replies(self) -> int:
-        """Since the last settlement."""
+        """The number of replies since `settle` was last called."""
         return self._seen.requests
 
     def sent(self, text: str) -> None:
@@ -39,7 +39,7 @@ class Spending:
         self._reported.usd = self.usd
 
     def settle(self, report: schema.Usage | None) -> Usage:
-        """The growth of the agent's totals, but no less than the text that we saw go by."""
+        """The usage since the last call: the growth of the agent's totals, or our estimate if higher."""
         seen, before = self._seen, self._reported
         total = _read(report) if report else before.model_copy()
         total.usd = self.usd
@@ -54,7 +54,7 @@ class Spending:
 
 
 def _read(report: schema.Usage) -> Usage:
-    """Some leave cached tokens out of the input, but never out of the total."""
+    """Some agents leave cached tokens out of the input count, but none leaves them out of the total."""
     rest = report.total_tokens - report.output_tokens - (report.thought_tokens or 0)
     read = max(report.input_tokens, rest)
     return Usage(

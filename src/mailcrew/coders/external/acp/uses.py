@@ -14,7 +14,7 @@ from mailcrew.coders.permissions.policy import Policy
 from mailcrew.llm.providers import loose
 from mailcrew.records.work import Output
 
-# Each agent has its own way to put a server's name on a tool's.
+# Each agent combines the server's name and the tool's name in its own way.
 _LENT = re.compile(rf"(?:mcp[_.]{{1,2}})?{SERVER}[-_./]{{1,2}}([\w-]+)|([\w-]+) \({SERVER} MCP Server\)")
 _PATH_KEYS = ("path", "file_path", "filePath", "filepath", "fileName")
 
@@ -59,7 +59,7 @@ class Use:
 
     @property
     def is_ours(self) -> bool:
-        """A title alone proves nothing, as the model may write it: the agent's own tools have a kind."""
+        """The model may write the title, so the kind is checked too: the agent's own tools have one."""
         return self.lent is not None and self.kind == "other"
 
     @property

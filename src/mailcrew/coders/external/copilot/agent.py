@@ -30,7 +30,7 @@ REPLACED = [
     "local_shell",
     "ask_user",
 ]
-"""Our `shell` stands in for Copilot's: it hides keys, obeys the sandbox and leaves no process behind."""
+"""Our `shell` replaces Copilot's, because it hides keys, obeys the sandbox and leaves no process behind."""
 
 
 class CopilotAgent:
@@ -52,7 +52,7 @@ class CopilotAgent:
         # With COPILOT_ALLOW_ALL the CLI would not ask for permission.
         variables = {name: value for name, value in os.environ.items() if name != "COPILOT_ALLOW_ALL"}
         if self._provider and self.model:
-            variables["COPILOT_MODEL"] = self.model  # beside its provider variables, it starts only with this
+            variables["COPILOT_MODEL"] = self.model  # the CLI requires it when provider variables are set
         self._client = client = CopilotClient(connection=connection, env=variables if self._child else None)
         try:
             await client.start()
@@ -116,7 +116,7 @@ class CopilotAgent:
         }
 
     def _own_tools(self, setup: Setup) -> list[str]:
-        """None under the sandbox, which cannot confine what runs inside the CLI."""
+        """Copilot's own tools to allow. With the sandbox on there are none: it cannot confine the CLI."""
         if setup.policy is None or self._config.sandbox.mode != "none":
             return []
         allowed = self._config.copilot.allowed_tools
@@ -133,7 +133,7 @@ class CopilotAgent:
 
 
 def _with_cli_variables(endpoint: Endpoint, model: str) -> Endpoint:
-    """The CLI reads its own provider from these in a terminal, but not when it is run by the SDK."""
+    """Apply the CLI's provider variables, which it reads in a terminal but ignores under the SDK."""
     if endpoint.base_url or not (url := os.environ.get("COPILOT_PROVIDER_BASE_URL")):
         return endpoint
     named = {"type": "COPILOT_PROVIDER_TYPE", "wire_api": "COPILOT_PROVIDER_WIRE_API"}

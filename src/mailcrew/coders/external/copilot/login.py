@@ -16,7 +16,7 @@ def installed_cli() -> str | None:
 
 
 def has_login() -> bool:
-    """A sign that only Copilot leaves. The CLI has the last word, once it is started."""
+    """Whether there is a login meant for Copilot. Only starting the CLI shows whether it works."""
     if any(map(os.environ.get, ("COPILOT_CLI_URL", "COPILOT_GITHUB_TOKEN", "COPILOT_PROVIDER_BASE_URL"))):
         return True
     home = Path(os.environ.get("COPILOT_HOME") or Path.home() / ".copilot")
@@ -26,7 +26,7 @@ def has_login() -> bool:
 
 
 def has_github_login() -> bool:
-    """A login that the CLI would use, but which many have without Copilot."""
+    """Whether there is a GitHub login. The CLI would use it, but it may not include Copilot."""
     folder = Path(os.environ.get("GH_CONFIG_DIR") or Path.home() / ".config" / "gh")
     has_token = any(map(os.environ.get, ("GH_TOKEN", "GITHUB_TOKEN")))
     return bool(installed_cli()) and (has_token or (folder / "hosts.yml").is_file())

@@ -1,4 +1,4 @@
-"""One conversation in the Copilot CLI: its events and requests, in our terms."""
+"""One conversation in the Copilot CLI: translates its events and requests into our events."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -133,7 +133,7 @@ class CopilotSession:
         return PermissionDecisionReject(feedback=refusal) if refusal else PermissionDecisionApproveOnce()
 
     def _hear(self, event: wire.SessionEvent) -> None:
-        """A sub-agent's calls are paid for, but its words are not the conversation's."""
+        """Handle one SDK event. A sub-agent's usage is counted, but its text is left out."""
         put, is_main = self._events.put, event.agent_id is None
         match data := event.data:
             case wire.AssistantUsageData():
