@@ -24,7 +24,8 @@ def _locks(repository: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(repository):
         if "HEAD" in files and "objects" in folders:  # the repository's own folder, or a submodule's
             folders[:] = [name for name in folders if name in ("refs", "logs", "modules", "reftable")]
-        yield from (Path(parent, name) for name in files if name.endswith(".lock"))
+        # git treats packed-refs.new as it does a lock: it refuses to go on while one exists.
+        yield from (Path(parent, name) for name in files if name.endswith((".lock", "packed-refs.new")))
 
 
 def _in_use(folder: Path, locks: set[str]) -> bool:
