@@ -3,12 +3,16 @@
 The product has no hook for this. Python's audit events and SQLite's trace show each write, so one that
 is added to the product is found unasked. A point is named by what happens there and by how often that has
 happened, such as `rename workspace/runs/001/run.json #4`, which holds however the threads interleave.
+
+With `watch_git`, the end of each git command that writes is a point too, and so are places inside git and
+the project's commands: see `inside_git/`. A kill there ends the child as well, so its lock files stay.
 """
 
 import importlib
 import json
 import os
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -25,10 +29,15 @@ HUNG_AFTER_S = 120
 NOT_DURABLE = re.compile(
     r"\.tmp$|__pycache__|/children/|/presence/|session_context\.json$|/\.mailcrew/\w+/index"
 )
+INSIDE_GIT = Path(__file__).with_name("inside_git")
+GIT_THAT_WRITES = re.compile(
+    r"\bgit (?:-c \S+ |-c '[^']*' )*(clone|init|fetch|push|checkout|merge|add|reset|commit|commit-tree|clean|branch"
+    r"|update-ref|read-tree|symbolic-ref(?! -q))\s"
+)
 PRELOADED = (
     "httpx", "psutil", "mailcrew.cli.start", "mailcrew.cli.control", "mailcrew.coders.backends",
     "mailcrew.coders.builtin.coder", "mailcrew.llm.providers.openai", "mailcrew.gates.evaluation",
-    "mailcrew.transports.folder.watch", "mailcrew.cli.main",
+    "mailcrew.transports.folder.watch", "mailcrew.steps.git_step", "mailcrew.cli.main",
 )  # fmt: skip
 
 
@@ -49,8 +58,13 @@ class Launcher:
             [sys.executable, "-m", __name__], cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
 
-    def run(self, agent, *arguments, kill_at=None):
-        order = {"folder": str(agent.folder), "arguments": arguments, "kill_at": kill_at}
+    def run(self, agent, *arguments, kill_at=None, watch_git=False):
+        order = {
+            "folder": str(agent.folder),
+            "arguments": arguments,
+            "kill_at": kill_at,
+            "watch_git": watch_git,
+        }
         self._parent.stdin.write(f"{json.dumps(order)}\n".encode())
         self._parent.stdin.flush()
         code = int(self._parent.stdout.readline())
@@ -59,8 +73,8 @@ class Launcher:
         assert not any(sign in output for sign in ("Traceback", "Unexpected error", "is a bug")), output
         return Life(code, points.splitlines(), output)
 
-    def once(self, agent, code=0):
-        life = self.run(agent, "start", "--once")
+    def once(self, agent, code=0, **options):
+        life = self.run(agent, "start", "--once", **options)
         assert life.code == code, f"{agent.id} exited {life.code}\n{life.output}"
         return life
 
@@ -71,7 +85,7 @@ class Launcher:
 class Tripwire:
     def __init__(self, kill_at):
         self._kill_at, self._seen, self._lock = kill_at, Counter(), threading.Lock()
-        self._list = os.open("points.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        self._list = os.open("points.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
 
     def lay(self):
         fsync, connect = os.fsync, sqlite3.connect
@@ -87,6 +101,24 @@ class Tripwire:
 
         os.fsync, sqlite3.connect = watched_fsync, watched_connect
         sys.addaudithook(self._event)
+
+    def lay_in_git(self):
+        wait = subprocess.Popen.wait
+
+        def watched_wait(process, timeout=None):
+            code = wait(process, timeout)
+            if command := GIT_THAT_WRITES.search(" ".join(map(str, process.args))):
+                self._reach(f"after git {command[1]}")
+            return code
+
+        subprocess.Popen.wait = watched_wait
+        os.environ.update(
+            CRASH_AGENT=str(os.getpid()),
+            CRASH_AT=self._kill_at or "",
+            CRASH_POINTS=str(Path("points.txt").absolute()),
+            CRASH_REAL_GIT=shutil.which("git"),
+            PATH=f"{INSIDE_GIT}{os.pathsep}{os.environ['PATH']}",
+        )
 
     def _event(self, event, arguments):
         if event == "os.rename":
@@ -112,7 +144,7 @@ class Tripwire:
                 os.kill(os.getpid(), signal.SIGKILL)
 
 
-def live(folder, arguments, kill_at):
+def live(folder, arguments, kill_at, watch_git):
     from mailcrew.cli.main import main
 
     os.chdir(folder)
@@ -120,7 +152,10 @@ def live(folder, arguments, kill_at):
     os.dup2(os.open("output.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
     os.dup2(1, 2)
     signal.alarm(HUNG_AFTER_S)
-    Tripwire(kill_at).lay()
+    tripwire = Tripwire(kill_at)
+    tripwire.lay()
+    if watch_git:
+        tripwire.lay_in_git()
     sys.argv = ["agent", *arguments]
     try:
         main()

@@ -1,4 +1,4 @@
-"""The crash matrix: kill an agent at one write, start it again, and compare with an undisturbed run."""
+"""The crash matrix: kill an agent at one write or inside git, start it again, and compare with an undisturbed run."""
 
 import argparse
 import os
@@ -14,9 +14,12 @@ from functools import partial
 from pathlib import Path
 
 from mailcrew.llm.scripted_server import ScriptedServer
+from tests.proof.delivery import Merge, Squash, git_locks
 from tests.proof.launcher import Launcher
-from tests.proof.scenarios import PUBLISHED, SCENARIOS
+from tests.proof.scenarios import PUBLISHED, Cancel, Inherited, Mail, Rework
 from tests.support.agents import Crew
+
+SCENARIOS = {kind.__name__.lower(): kind for kind in (Rework, Mail, Cancel, Inherited, Merge, Squash)}
 
 
 class Matrix:
@@ -27,10 +30,11 @@ class Matrix:
         self.crew = Crew(folder / "stage", model)
         self.scenario = SCENARIOS[name](self.crew)
         self.scenario.journal.touch()
-        self.points = []
+        self.points, self.locks_after_kill = [], []
         for turn, agent in enumerate(self.scenario.turns):
             shutil.copytree(self.crew.folder, folder / str(turn))
-            self.points += [(turn, point) for point in launcher.once(agent).points]
+            life = launcher.once(agent, watch_git=self.scenario.watches_git)
+            self.points += [(turn, point) for point in self.scenario.worth_a_kill(turn, life.points)]
         self.expected, self.steps = self.outcome(), self.journal()
 
     def kill_at(self, turn, point):
@@ -39,10 +43,13 @@ class Matrix:
         shutil.rmtree(self.crew.folder)
         shutil.copytree(self.folder / str(turn), self.crew.folder)
         victim, *later = self.scenario.turns[turn:]
-        life = self.launcher.run(victim, "start", "--once", kill_at=point)
+        life = self.launcher.run(
+            victim, "start", "--once", kill_at=point, watch_git=self.scenario.watches_git
+        )
         if not life.killed:
             assert life.code == 0, life.output
             return False
+        self.locks_after_kill = git_locks(self.crew.folder)
         flight = next((run.flight for run in victim.runs() if run.flight), None)
         held = bool(flight and flight.side_effect)
         self.launcher.once(victim, code=int(held))
@@ -59,7 +66,10 @@ class Matrix:
         assert not self.steps - steps, f"never done: {self.steps - steps}"
         for line, times in (steps - self.steps).items():
             in_flight = flight and line.partition("|")[0] in flight.step
-            assert in_flight and times == 1 and line != PUBLISHED, f"repeated: {line}; in flight: {flight}"
+            assert in_flight and times == 1 and line != self.scenario.once_only, (
+                f"repeated: {line}; in flight: {flight}"
+            )
+        self.scenario.carry_on(self.launcher)
         return True
 
     def decide(self, agent):

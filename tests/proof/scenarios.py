@@ -35,6 +35,10 @@ def noted(name, command="true", **fields):
 class Scenario:
     """`plans` maps a text in the task to item titles, and `calls` a title to the one call that does it."""
 
+    watches_git = False
+    once_only = PUBLISHED
+    """The journal line that no kill may cause twice."""
+
     def __init__(self, crew):
         self.crew, self.journal = crew, crew.folder / "journal"
         self.plans, self.calls = {}, {}
@@ -44,6 +48,12 @@ class Scenario:
 
     def arrange(self):
         raise NotImplementedError
+
+    def worth_a_kill(self, turn, points):
+        return points
+
+    def carry_on(self, launcher):
+        """Check that the agents can do more work afterwards."""
 
     def product(self):
         """What the task was for."""
@@ -189,6 +199,3 @@ def leave(agent, files, archived=None):
         for name, text in texts.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
-
-
-SCENARIOS = {kind.__name__.lower(): kind for kind in (Rework, Mail, Cancel, Inherited)}

@@ -1,5 +1,7 @@
 """A seeded sample of the crash matrix. `scripts/crash-matrix` runs all of it."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.proof.matrix import Matrix
@@ -22,6 +24,25 @@ def test_a_kill_at_a_write_loses_nothing_and_repeats_no_committed_step(name, tmp
         assert matrix.kill_at(*next(point for point in matrix.points if text in point[1]))
     reached = [matrix.kill_at(*point) for point in matrix.sample(size, seed=1)]
     assert any(reached)
+
+
+# By scenario: the size of the sample, and points of a turn with the lock file that a kill there leaves.
+GIT_CASES = {
+    "merge": (2, [(0, "inside git add, index locked #1", "index.lock"), (1, "inside the push of main, post-receive #1", None)]),
+    "squash": (1, [(1, "inside git push, refs locked #2", "high.lock")]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", GIT_CASES)
+def test_after_a_kill_inside_git_the_task_is_merged_once_and_the_next_one_works(
+    name, tmp_path, crew, launcher
+):
+    matrix, (size, wanted) = Matrix(name, tmp_path, crew.model, launcher), GIT_CASES[name]
+    for turn, point, lock in wanted:
+        assert matrix.kill_at(turn, point)
+        assert lock is None or lock in [Path(path).name for path in matrix.locks_after_kill]
+    for point in matrix.sample(size, seed=1):
+        matrix.kill_at(*point)
 
 
 def test_the_matrix_notices_a_step_that_is_repeated(tmp_path, crew, launcher):
