@@ -184,7 +184,9 @@ class Remark(Record):
     level: Literal["info", "warning"] = "info"
 
 
-class Run(Record):
+class Admission(Record):
+    """What the run was made from."""
+
     format_version: int = FORMAT_VERSION
     id: str
     """Its number in this workspace, such as `007`."""
@@ -205,6 +207,10 @@ class Run(Record):
     created_at: Moment
     updated_at: Moment
 
+
+class Position(Record):
+    """Where the run stands, and what people have told it."""
+
     phase: Phase = "approval"
     index: int = 0
     """The next entry or exit command."""
@@ -223,6 +229,10 @@ class Run(Record):
     answered_at: Moment | None = None
     """When a person last let the run go on. Checks that failed before then are run again."""
 
+
+class FolderState(Record):
+    """The run in the project folder. `workflow/folder_use.py` says who may use that."""
+
     folder: str | None = None
     baseline: Snapshot | None = None
     """The folder when this run last took it over."""
@@ -234,12 +244,15 @@ class Run(Record):
     """Another workflow run has used the folder since this one was parked."""
     folder_notes: list[str] = Field(default_factory=list)
     """What the model should know about the folder that it finds."""
-
     own_change: Change | None = None
     """The task's change, once this run has altered it. Read `change`."""
     editing: Editing | None = None
     commit_message: str = ""
     """The latest that the model gave."""
+
+
+class WorkLog(Record):
+    """What has been planned, run, judged and spent."""
 
     given_items: list[PlannedItem] | None = None
     """Items that came with the message, in place of a plan."""
@@ -279,6 +292,10 @@ class Run(Record):
     """One has been started."""
     remarks: list[Remark] = Field(default_factory=list)
 
+
+class Conclusion(Record):
+    """What the run has told others, and how it ended."""
+
     outbox: list[Message] = Field(default_factory=list)
     """Unsent mail. It commits together with whatever caused it."""
     mailed: list[str] = Field(default_factory=list)
@@ -294,6 +311,10 @@ class Run(Record):
     report: str = ""
     """The latest report, escalation or approval request."""
     ended_at: Moment | None = None
+
+
+class Run(Conclusion, WorkLog, FolderState, Position, Admission):
+    """Stored as one flat object, in which the fields of the last base class come first."""
 
     @property
     def state(self) -> str:
