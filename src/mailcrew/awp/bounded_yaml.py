@@ -1,4 +1,4 @@
-"""YAML as plain data, with the line of each key. It is measured, aliases expanded, before it is built."""
+"""Parses YAML into plain data and line numbers, after checking its size with aliases expanded."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -57,7 +57,7 @@ def parse(text: str) -> tuple[Any, dict[KeyPath, int]]:
 
 
 def _hint(text: str, mark: Any) -> str:
-    """The usual causes cannot be seen, and the parser does not name them."""
+    """Advice on the usual causes of a syntax error, which are invisible and which PyYAML does not name."""
     at = mark.line if mark else 0
     nearby = "\n".join(text.split("\n", at + 1)[max(0, at - 1) : at + 1])
     return "".join(hint for sign, hint in _HINTS.items() if sign in nearby)

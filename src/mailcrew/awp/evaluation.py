@@ -1,4 +1,4 @@
-"""An AWP evaluation as an `eval` gate."""
+"""Converts an AWP evaluation into an `eval` gate."""
 
 import ast
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from mailcrew.workflow import expressions
 
 
 class Rewriter(ast.NodeTransformer):
-    """AWP keeps each agent's result under its id. Here the last is `result`, and the rest are in `state`."""
+    """Rewrites expressions: AWP keys results by agent id, we use `result` (last agent) and `state`."""
 
     def __init__(self, agents: Collection[str], last: str) -> None:
         self._agents, self._last = agents, last

@@ -157,7 +157,7 @@ class _Conversion:
             retries = max(0, node.retry.max_attempts - 1)
         if retries is None:
             retries = defaults.max_retries if defaults.max_retries is not None else 2 * (policy == "retry")
-        # A state either repeats or moves on after a failure, and a failed last state is never "done".
+        # After a failure a state can repeat or move on, not both. A failed last state must not reach DONE.
         moves_on = policy in ("continue", "skip") and not retries and following != _DONE
         if moves_on:
             self._defaults |= {
@@ -221,7 +221,7 @@ class _Conversion:
 
 
 def _state_name(agent: str) -> str:
-    """Ids are lower case, so the suffix in lower case cannot meet another agent's state."""
+    """Agent ids become upper case, so a name with a lower-case suffix cannot clash with another."""
     name = agent.upper()
     return f"{name}_agent" if name in (_DONE, *FAILING_TERMINALS) else name
 

@@ -1,4 +1,4 @@
-"""What a package declares that a workflow cannot say. Every key that the import does not read is named."""
+"""Lists what an AWP package declares that the import cannot carry over, including every unread key."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ PERMISSIONS = {
 _WITH_COUNTERPART = {
     tool for kind in ("shell", "read", "write", "custom-tool") for tool in PERMISSIONS[kind][1]
 }
-# They describe the package, or restate what the import takes from the standard files.
+# Keys not worth listing: they describe the package, or repeat what its standard files say.
 _DESCRIPTIVE = {
     "awp_agent", "workflow.author", "workflow.tags", "workflow.license", "identity.version",
     "prompt.system", "prompt.user_template", "output.format", "output.schema", "output.contract",

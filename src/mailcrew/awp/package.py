@@ -57,14 +57,14 @@ class Package:
     source: Source
     manifest: Manifest
     agents: dict[str, Agent] = field(default_factory=dict)
-    """By the id in the graph. Several ids may share one."""
+    """By the id in the graph. Several ids may share one folder."""
     manager: Agent | None = None
     tools: list[str] = field(default_factory=lambda: list(STANDARD_TOOLS))
     tool_files: list[str] = field(default_factory=list)
 
     @property
     def delegation(self) -> Delegation | None:
-        """The loop, if that is what runs."""
+        """The delegation loop, if the manifest chooses that engine."""
         orchestration = self.manifest.orchestration
         return orchestration.delegation_loop if orchestration.engine == "delegation_loop" else None
 

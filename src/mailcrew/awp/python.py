@@ -1,4 +1,4 @@
-"""What a package's Python says about itself, read from its syntax tree."""
+"""Reads an AWP package's agent class and tools from its Python syntax tree, without running it."""
 
 import ast
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""AWP's two YAML files. A value that a numbered rule judges is typed loosely, so that the rule gets to."""
+"""Models of AWP's two YAML files. Values that a numbered rule checks are `Any`, so that rule reports them."""
 
 from typing import Annotated, Any
 

@@ -26,7 +26,7 @@ _MOST_SHAPE_FINDINGS = 50
 
 @dataclass
 class Source:
-    """One file. `text` is None if it cannot be read; why has then been reported."""
+    """One file. `text` is None if it cannot be read, and the reason has then been reported."""
 
     path: Path
     text: str | None
@@ -118,7 +118,7 @@ class Folder:
             path = Path(os.path.realpath(self.real / name))
             if not path.is_relative_to(self.real):
                 return "leads outside the package"
-            # A named pipe is no file: opening it would wait for ever.
+            # A named pipe does not count as a file, since opening it would wait for ever.
             if path.is_file() if kind == "file" else path.is_dir():
                 return None
             return f"is not a {kind}" if path.exists() else "is missing"

@@ -30,7 +30,7 @@ class _Command(NamedTuple):
     path: KeyPath
     template: str
     script: str
-    """With a plain word for each placeholder."""
+    """The template with a plain word in place of each placeholder."""
     tree: Node
     may_fail: bool
 
@@ -62,7 +62,7 @@ def _listed(flow: Workflow) -> Iterator[_Command]:
 
 
 def _syntax(listed: list[_Command]) -> Iterator[Fault]:
-    """/bin/sh has the last word. It reads all scripts at once, and one by one only those in doubt."""
+    """/bin/sh decides. It checks all scripts in one call, and singly those that tree-sitter rejects."""
     doubted = {command.script for command in listed if command.tree.has_error}
     trusted = {command.script for command in listed} - doubted
     suspects = chain(((script, _complaint(script)) for script in sorted(doubted)), _refused(sorted(trusted)))
@@ -87,7 +87,7 @@ def _refused(scripts: list[str]) -> Iterator[tuple[str, str | None]]:
 
 
 def _complaint(script: str) -> str | None:
-    """`-n` runs nothing, so this does without `system.process` and its slow imports."""
+    """The shell's syntax error, if any. `-n` runs nothing, so `system.process` is not needed."""
     try:
         read = subprocess.run(
             ["/bin/sh", "-n"], input=script.encode(), capture_output=True, env={}, timeout=10

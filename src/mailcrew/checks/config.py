@@ -24,7 +24,7 @@ def check_config_text(text: str | None, path: Path) -> tuple[Settings | None, li
 
 
 def examine(path: Path, text: str | None = None) -> tuple[Files | None, list[Finding]]:
-    """The same verdict, without the time that rendering the instructions takes."""
+    """Like `check_config`, but faster, as it does not render the instructions."""
     document = open_config(path, text)
     config = read_config(document)
     if config is None:
@@ -40,7 +40,7 @@ def examine(path: Path, text: str | None = None) -> tuple[Files | None, list[Fin
 
 
 def _check_workflow(files: Files) -> None:
-    # These bring a shell parser, which an agent with no workflow does not need at start.
+    # Imported here because they load a shell parser, which an agent with no workflow does not need.
     from mailcrew.checks.team import check_roles
     from mailcrew.checks.variables import BUILD_COMMANDS
     from mailcrew.checks.workflow import apply_manifest_rules, apply_workflow_rules

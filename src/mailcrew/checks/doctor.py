@@ -1,4 +1,4 @@
-"""Tries what an agent depends on, and says how to mend what does not work. It leaves nothing behind."""
+"""The checks of `agent doctor`: tries what an agent depends on, and says how to fix what fails."""
 
 import os
 import shutil

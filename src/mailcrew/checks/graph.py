@@ -1,4 +1,4 @@
-"""Rules about where a task can go."""
+"""Rules about a workflow's transitions: unreachable states, dead ends and endless loops."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

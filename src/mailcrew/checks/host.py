@@ -137,7 +137,7 @@ def check_project(document: Document, config: Config, flow: Workflow) -> None:
 
 
 def _contents(config: Config) -> Iterator[Fault]:
-    """Files that are there, and that start-up would refuse."""
+    """Files that exist, but whose content start-up would refuse."""
     for path, endpoint in endpoints(config):
         if provider_of(endpoint) == "scripted" and _is_file(endpoint.script):
             from mailcrew.llm.scripted.script import Script
@@ -209,7 +209,7 @@ def _installed(config: Config) -> Iterator[Fault]:
 
 def _providers(document: Document, config: Config) -> Iterator[Fault]:
     for path, endpoint in endpoints(config):
-        # The usual names are settled here, as importing the providers is slow.
+        # Skip the usual names, as importing the providers is slow.
         if endpoint.provider in ("auto", "openai", "anthropic", "copilot", "local"):
             continue
         from mailcrew.llm.providers.choose import provider_names

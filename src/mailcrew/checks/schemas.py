@@ -34,7 +34,7 @@ class _Generator(GenerateJsonSchema):
 
 @cache
 def describe(model: type[BaseModel]) -> None:
-    """Make the line under each field its description, here and in the records within.
+    """Make each field's docstring its description, in this record and in the nested ones.
 
     pydantic can do this as each class is defined, but every command would pay for that at start.
     """

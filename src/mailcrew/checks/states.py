@@ -1,4 +1,4 @@
-"""Rules that look at one state at a time: outputs, evaluations, tools, actions, gates and idle fields."""
+"""Rules about one state at a time: outputs, evaluations, tools, actions, gates and unused fields."""
 
 import json
 import re

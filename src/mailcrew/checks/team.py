@@ -13,7 +13,7 @@ from mailcrew.settings.rules import Rule
 
 
 def check_team(team: Sequence[Files], *, complete: bool = True) -> list[Finding]:
-    """`complete` is false when some configs could not be loaded, so that nobody can be called missing."""
+    """`complete` is false if some configs could not be loaded. Missing agents are then not reported."""
     before = [len(agent.document.findings) for agent in team]
     _check_clashes(team)
     lead = next((agent for agent in team if agent.workflow), None)

@@ -1,4 +1,4 @@
-"""Tries the project as a task would, with the steps' own code, in a scratch folder that it removes."""
+"""For `agent doctor`: clones, sets up and tests the project as a task would, in a scratch folder."""
 
 import os
 import tempfile
@@ -32,12 +32,12 @@ _TAKES_PUSH_ANYWAY = ("ignore", "warn", "false", "no", "off", "0", "updateinstea
 
 @dataclass
 class Trials:
-    """The trials of one `agent doctor`. Agents that would do just the same share one."""
+    """The project trials of one `agent doctor`. Agents with the same settings share a trial."""
 
     limit_s: int = 600
     """For each trial as a whole."""
     waiting: Callable[[str], object] = lambda what: None
-    """Told of each part that can take long, as it begins."""
+    """Called with a description of each slow part, as it begins."""
     _done_for: dict[str, str] = field(default_factory=dict)
 
     def run(self, settings: Settings, url: str) -> Iterator[Diagnosis]:
@@ -72,7 +72,7 @@ class _Trial:
             for stage, name in VARIABLES.items()
         }
         self.fault: Result = "error" if flow else "warning"
-        """A plain task goes on in spite of what would stop a workflow."""
+        """The severity of a failure: it would stop a workflow, but not a plain task."""
         self.current = "clone"
 
     def key(self) -> str:
@@ -192,7 +192,7 @@ class _Trial:
         except GitError as error:
             fix = "Give this user's key or credential helper the right to push."
             return Diagnosis(check="push", result="error", detail=f"A dry run fails: {error.said}", fix=fix)
-        # A dry run writes nothing, so it cannot find out whether it may.
+        # A dry run writes nothing, so it does not notice a missing write permission.
         if (folder := self._local()) and (objects := _objects_of(folder)) and not os.access(objects, os.W_OK):
             detail, fix = f"{objects} cannot be written.", "Give this user the right to write there."
             return Diagnosis(check="push", result="error", detail=detail, fix=fix)

@@ -38,7 +38,7 @@ class Use(NamedTuple):
 
 
 def uses(state: State) -> Iterator[Use]:
-    """In the order in which a run meets them."""
+    """The state's templates, in the order in which a run fills them."""
     yield from _actions("entryActions", state.entry_actions)
     if state.approval:
         yield Use(("approval", "prompt"), state.approval.prompt)

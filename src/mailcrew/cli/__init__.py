@@ -1,1 +1,1 @@
-"""The commands, and the only place where parts are wired together."""
+"""The `agent` command line."""

@@ -47,7 +47,7 @@ def _say_waiting(what: str) -> None:
 
 
 def _print(diagnosis: Diagnosis, *, apart: bool) -> None:
-    """Each as it comes, since a remote or a model can take a while."""
+    """Print and flush one result at once, since the next check may be slow."""
     page = Page()
     if apart:
         page.line()

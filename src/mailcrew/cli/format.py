@@ -1,4 +1,4 @@
-"""Lays text out for a terminal. All that it is given stays text: it knows no markup."""
+"""Lays text out for a terminal. No markup is interpreted, so any text is safe to pass in."""
 
 import os
 import shlex
@@ -96,7 +96,7 @@ class Page:
         self._lines += [" " * indent + self._styled(each, style) for each in printable(text).split("\n")]
 
     def command(self, command: str, indent: int) -> None:
-        """Never wrapped or cut, so that it can be pasted."""
+        """A command to paste, so never wrapped or cut. Its `-c` is dropped where it is implied."""
         short, _, config = command.rpartition(" -c ")
         if self._implied and (
             not short.startswith(("agent start", "agent resume", "agent check-mailbox"))

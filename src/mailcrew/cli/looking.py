@@ -135,5 +135,5 @@ def report(
 
 
 def _page(settings: Settings, config: Path, whole: bool) -> Page:
-    """The commands that it suggests need no `-c` where this one needed none."""
+    """If this command ran without `-c`, the commands that the page suggests omit it too."""
     return Page(implied=settings.path if config == DEFAULT_CONFIG else None, team=whole)

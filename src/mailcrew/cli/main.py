@@ -63,7 +63,7 @@ def validate_config_main() -> None:
 
 
 def _travel_light() -> None:
-    """Importing makes no garbage, and we use no pydantic plug-in. Looking for either slows each start."""
+    """Skip garbage collection during imports, and the search for pydantic plug-ins: we use none."""
     gc.disable()
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 

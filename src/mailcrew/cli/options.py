@@ -12,7 +12,7 @@ DEFAULT_CONFIG = Path("config.json")
 
 
 def config_in(path: Path) -> Path:
-    """An agent's folder stands for its config."""
+    """Given an agent's folder, its config file; any other path unchanged."""
     return path / DEFAULT_CONFIG if os.path.lexists(path / DEFAULT_CONFIG) else path
 
 
@@ -25,7 +25,7 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first."
 
 
 def configs_meant(config: Path) -> list[Path]:
-    """The config, or those of the team that it stands for."""
+    """The config itself, or all of a team's configs if the path names a team."""
     if os.path.isfile(config):  # noqa: PTH113 (never raises)
         return [config]
     from mailcrew.ops import discovery

@@ -54,9 +54,9 @@ def test_workflow(
         raise Invalid(errors)
     logs.configure(None, console=verbose)
     flow = load_workflow(file)
-    # Typed by the person at the keyboard, so these are local values, as in `globalContext`.
+    # The user typed these values, so they are trusted like those in `globalContext`.
     flow.global_context |= pairs(values, "--set")
-    # Only for its model does a rehearsal turn to a team that nobody named.
+    # Look for a team's config only if the user named its folder, or --live needs its model.
     config = configs_meant(config)[0] if live or config.is_dir() else config
     base = load(config) if live or config.exists() else None
     model = _model(base if live else None, script)

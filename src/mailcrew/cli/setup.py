@@ -140,7 +140,7 @@ def _inbox(config: Config) -> Path:
 
 
 def _own_things(config: Config) -> list[Path]:
-    """Named one by one: the workspace and the log's folder may hold other things."""
+    """The paths to remove, listed singly: the workspace and the log's folder may hold the user's files."""
     workspace, log = config.workspace, config.logging.path
     tasks = workspace.path / workspace.tasks_folder
     things = [path for pattern in _STATE for path in workspace.path.glob(pattern)]

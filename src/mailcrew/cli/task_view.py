@@ -137,7 +137,7 @@ def _visit(page: Page, visit: Visit, *, files: bool) -> None:
 
 
 def _timeline(page: Page, visit: Visit) -> None:
-    """Of a long run, the model's last commands stand for all of them."""
+    """A run's commands and remarks in time order. Only the model's last commands are listed."""
     by_model = [record for record in visit.commands if record.source == "model"]
     commands = [record for record in visit.commands if record.source != "model"] + by_model[-_MOST_COMMANDS:]
     events: list[tuple[datetime, Cell]] = [(record.at, _command(record)) for record in commands]

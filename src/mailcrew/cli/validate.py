@@ -177,7 +177,7 @@ def _workflows_in(folder: Path) -> list[Path]:
 
 
 def _meant_by(path: Path) -> list[Path]:
-    """A folder that is no AWP package stands for the workflows in it."""
+    """The workflows in a folder. A file or an AWP package is returned as it is."""
     if not os.path.isdir(path) or os.path.lexists(path / "workflow.awp.yaml"):  # noqa: PTH112 (never raises)
         return [path]
     return _workflows_in(path) or [path]
@@ -220,7 +220,7 @@ def _report(files: Sequence[Path], findings: "list[Finding]", style: Format, str
     findings = list({str(finding): finding for finding in findings}.values())
     errors = sum(finding.severity == "error" for finding in findings)
     warnings = len(findings) - errors
-    # A file that has not changed must not begin to fail because a newer one ships.
+    # Even with --strict, an unchanged file must not start to fail because a newer workflow ships.
     valid = not errors and not (strict and any(each.code != Rule.OUTDATED_COPY.code for each in findings))
     if style is Format.JSON:
         print_json({"valid": valid, "errors": errors, "warnings": warnings, "findings": findings})

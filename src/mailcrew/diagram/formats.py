@@ -114,7 +114,7 @@ class _Canvas:
         return self.x[self.grid.column[name]]
 
     def _ports(self) -> dict[tuple[Edge, str], float]:
-        """Where each edge meets a state: in the order of where they go, so that they do not cross there."""
+        """The x at which each edge meets a state, sorted by direction so that edges do not cross there."""
         grid = self.grid
         sides: dict[tuple[str, bool], dict[tuple[float, int, str], list[Edge]]] = defaultdict(dict)
         for edge in grid.edges:
@@ -211,6 +211,6 @@ class _Canvas:
 
 
 def _bend(x0: float, y0: float, x1: float, y1: float, short: float | None = None) -> str:
-    """It may end `short`, at an arrow's base, and still run parallel to the edge that comes back."""
+    """A curve. With `short` it ends early, at the arrowhead, but stays parallel to the opposite edge."""
     middle = (y0 + y1) / 2
     return f"C{x0:g} {middle:g} {x1:g} {middle:g} {x1:g} {short or y1:g}"

@@ -1,4 +1,4 @@
-"""Place a workflow's states on a grid: rows follow the transitions, and a run of successes keeps its column.
+"""Places a workflow's states on a grid: rows follow the transitions, and successes stay in one column.
 
 An edge that spans rows gets a free column for the rows between, so it never passes through a state.
 """

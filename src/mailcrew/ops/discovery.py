@@ -26,7 +26,7 @@ def team_configs(config: Path) -> list[Path]:
 
 
 def team_meant(config: Path) -> list[Path]:
-    """The same, but the folder in which `agent team init` was run stands for the team that it made."""
+    """Like `team_configs`, but also finds the `team/` that `agent team init` made in that folder."""
     if (paths := team_configs(config)) or not (folder := _without_config(config)):
         return paths
     paths = _below(folder / _TEAM)
@@ -58,9 +58,9 @@ def local_agents(settings: Settings) -> list[Settings]:
 
 
 def mailbox_away(settings: Settings) -> str | None:
-    """What to say if a mailbox that has been in use is gone. One in git is restored by whoever sends.
+    """The error to show if a mailbox that was in use is gone. Sending restores one that is in git.
 
-    Send nothing then: that would make a new one, which takes the reports and vanishes under the real one.
+    Nothing may be sent then: it would create a new mailbox, which is hidden once the real one is back.
     """
     mailbox = settings.config.mailbox
     folder = mailbox.repo_path / "mailbox"
@@ -102,7 +102,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def _loaded(paths: list[Path]) -> list[Settings]:
-    """An agent whose config is broken is still seen through its presence, as one on another machine is."""
+    """Skip broken configs. Such an agent is still seen through its presence, like a remote one."""
     agents = []
     for path in paths:
         try:

@@ -1,4 +1,4 @@
-"""Looks into inboxes, remembered until the files change: the dashboard looks again and again.
+"""Caches inbox listings and parsed mail until the files change, because the dashboard polls them.
 
 A manager who is a person never empties their inbox, so it may hold a report for every task there has been.
 """
@@ -15,7 +15,7 @@ from mailcrew.transports.folder import mail_files
 from mailcrew.transports.folder.listing import mail_in
 
 _TICK_NS = 2 * 10**9
-"""A second change within one tick of a coarse file system's clock leaves the same time behind."""
+"""Newer files are not cached: with coarse timestamps, a second change could go unnoticed."""
 _SMALL = 20_000
 
 
@@ -27,7 +27,7 @@ def waiting(home: Path) -> list[tuple[float, str]]:
 
 
 def letter(mailbox: Path, path: str, *, priorities: bool) -> Delivery | None:
-    """None if its owner will set it aside, or has just taken it. It is shared: do not change it."""
+    """The parsed mail, or None if it is unreadable or gone. It is cached, so do not change it."""
     with suppress(Refused, FileNotFoundError):
         stamp = _stamp(status := os.lstat(path))
         read = _letter if stamp and status.st_size <= _SMALL else _letter.__wrapped__
@@ -36,7 +36,7 @@ def letter(mailbox: Path, path: str, *, priorities: bool) -> Delivery | None:
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int] | None:
-    """None while it is too fresh to go by."""
+    """A cache key for the file. None if it changed too recently for its timestamp to be trusted."""
     return (status.st_ino, status.st_ctime_ns) if time.time_ns() - status.st_ctime_ns > _TICK_NS else None
 
 

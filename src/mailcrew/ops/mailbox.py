@@ -1,4 +1,4 @@
-"""A look into an agent's inbox, which takes nothing out of it."""
+"""Lists the mail in an agent's inbox, without taking any of it."""
 
 from contextlib import closing, suppress
 
@@ -27,7 +27,7 @@ def check_mailbox(settings: Settings, agent: str | None = None, limit: int | Non
 
 
 def check_address(settings: Settings, agent: str) -> None:
-    """Raises `Refused` with the known agents, or a misspelt name would pass for an empty inbox."""
+    """Raises `Refused` for an unknown agent, so that a misspelt name does not look like an empty inbox."""
     if agent not in (each.config.agent_id for each in local_agents(settings)):
         with closing(Router(settings)) as router:
             router.address(agent)

@@ -73,7 +73,7 @@ def uncommitted(runs: list[tuple[Site, Run]], change: Change, limit: int) -> Pat
             text = checkout.diff(start, tree, limit)
             patch = Patch(kind="uncommitted", agent=site.id, run=run.id, state=run.state, text=text)
             return patch if text else None
-    # What was kept of a pruned clone is all that the run did, so it may repeat what the run committed.
+    # The saved patch of a pruned clone covers the whole run, so it may include committed work.
     return of_run(site, run, limit).model_copy(update={"kind": "uncommitted"})
 
 

@@ -154,7 +154,7 @@ class Rehearsal:
         return really(flow, run, step, to)
 
     def _adapted(self) -> Workflow:
-        """With the failures that were asked for. The stand-in writes no tests, so no proof is asked of it."""
+        """The workflow with the --fail states rigged, and no proof of tests if the model is scripted."""
         flow = self.flow.model_copy(deep=True)
         if self.model is None and not self.dry_run:
             for command in (command for state in flow.states.values() for command in state.commands):
@@ -195,7 +195,7 @@ class Rehearsal:
 
 
 def _leave_files(flow: Workflow, run: Run, project: Path) -> None:
-    """Stand-ins for the deliverables, so that later commands have something to commit."""
+    """Write placeholder deliverables, so that later commands have something to commit."""
     state, given = flow.states[run.state], templates.values(flow, run)
     gates, target = state.completion_gates, state.score.target if state.score else None
     named = list(gates.deliverables) if gates and isinstance(gates.deliverables, list) else []

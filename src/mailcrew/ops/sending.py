@@ -1,4 +1,4 @@
-"""Sends a task, as a person does."""
+"""Composes and sends a task for a person: `agent send` and the dashboard."""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -94,7 +94,7 @@ def _starting(router: Router, flow: Workflow, message: Message, letter: Letter) 
 
 
 def _fresh_id(settings: Settings, wanted: str) -> str:
-    """A task that shared an earlier one's id would also share its branch. A manifest's ids are meant."""
+    """An unused id, since a reused one would share a branch. A manifest's ids are kept as they are."""
     if settings.manifest and any(task.task_id == wanted for task in settings.manifest.tasks):
         return wanted
     with surveying(settings) as survey:

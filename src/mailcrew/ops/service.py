@@ -1,4 +1,4 @@
-"""The file that has systemd or launchd keep an agent running. It runs as the user, and holds no key."""
+"""Writes a systemd unit or launchd plist for an agent. It runs as the user, and holds no key."""
 
 import os
 import plistlib
@@ -49,7 +49,7 @@ class Service:
     commands: list[str]
     """What starts it, now and after a reboot."""
     mark: str
-    """What only a file for the same config holds."""
+    """Text found only in a service file for the same config, which may therefore be overwritten."""
 
 
 def describe(settings: Settings, manager: Manager, name: str | None = None) -> Service:

@@ -1,4 +1,4 @@
-"""Points a change at a commit: its files, with the figures that `git diff --numstat` gives."""
+"""Fills in a `Change` for a commit: its files, with the line counts of `git diff --numstat`."""
 
 from mailcrew.project.problems import StepFailed, readable, short
 from mailcrew.project.worktree import Worktree
@@ -8,11 +8,11 @@ _STATUSES: dict[str, FileStatus] = {"A": "added", "D": "deleted", "R": "renamed"
 
 
 _MOST_FILES = 2000
-"""A change travels in one message."""
+"""A change is sent in one message, so its list of files is limited."""
 
 
 def describe(tree: Worktree, change: Change, commit: str, base: str) -> None:
-    """Point the change at a commit. Checks stay as long as the files do."""
+    """Point the change at a commit. Its checks are kept if the commit has the same content."""
     start = tree.merge_base(base, commit)
     if start is None:
         problem = f"The commit {short(commit)} has no history in common with {change.target}"

@@ -19,13 +19,13 @@ def write_instructions(settings: Settings, project: Path) -> Path:
     free = _is_free(project)
     if not target.parent.is_symlink():
         durable.sweep(target.parent)  # or a workflow's `git add -A` would commit it
-    # A clone needs the folder free of all but the instructions, which it takes over and hides.
+    # Cloning needs an empty folder. It allows only the instructions, which it carries over and ignores.
     awaits_clone = workspace.project_repo and not (project / ".git").exists()
     if not free or awaits_clone:
         if _content(ignore) == _IGNORE:
             durable.remove(ignore)
     elif not ignore.exists() and not _is_tracked(ignore, project):
-        # It hides itself too, holds even before a `git init`, and can be taken back without a trace.
+        # This .gitignore ignores itself, works before a `git init`, and can be removed without a trace.
         durable.write(ignore, _IGNORE)
     elif _content(ignore) != _IGNORE:
         Checkout(project, workspace.internal).exclude(TARGET)

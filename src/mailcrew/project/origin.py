@@ -1,4 +1,4 @@
-"""Keeps a clone with `workspace.projectRepo`, for every kind of task."""
+"""Keeps the project clone's origin at `workspace.projectRepo`, and brings the clone up to date."""
 
 from pathlib import Path
 

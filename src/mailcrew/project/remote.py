@@ -44,7 +44,7 @@ class Remote:
         raise self._lacks("no default branch")
 
     def name_target(self, target: str) -> None:
-        """Models and people write `origin/HEAD` for the branch that the work is for."""
+        """Point `origin/HEAD` at the target, since models and people use that name for it."""
         self._tree.git("symbolic-ref", f"{_TRACKING}/HEAD", f"{_TRACKING}/{target}")
 
     def push(self, commit: str, branch: str, stop: Stop | None = None) -> None:
@@ -54,7 +54,8 @@ class Remote:
             try:
                 self._git(*args, stop=stop)
             except GitError:
-                # An outage and a refusal end alike. A remote that answers now, and fails again, refuses.
+                # git fails alike for an outage and a refusal. It is a refusal if the remote answers and a
+                # second push fails too.
                 self._reach("ls-remote", "origin", "HEAD", stop=stop)
                 try:
                     self._git(*args, stop=stop)

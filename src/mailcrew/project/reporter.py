@@ -26,7 +26,7 @@ class Reporter(Protocol):
 
 
 def masked(output: Output) -> Output:
-    """As a command's output may be recorded."""
+    """A command's output with secrets masked, ready to be recorded."""
     return output.model_copy(
         update={"stdout": secrets.mask_known(output.stdout), "stderr": secrets.mask(output.stderr)}
     )

@@ -42,7 +42,7 @@ def update(tree: Worktree, commit: str, remove: Callable[[list[str]], None]) -> 
 
 
 def edited(tree: Worktree, paths: list[str]) -> list[str]:
-    """Those with files that none of their commits has."""
+    """The submodules that have uncommitted files."""
 
     def has_edits(path: str) -> bool:
         if not (tree.folder / path / ".git").exists():
@@ -55,7 +55,7 @@ def edited(tree: Worktree, paths: list[str]) -> list[str]:
 
 
 def unpublished(tree: Worktree, paths: list[str], commit: str) -> list[str]:
-    """Those that have been moved to a commit which their own remote lacks."""
+    """The submodules that are at a commit which their own remote lacks."""
 
     def is_local(path: str) -> bool:
         only_here = ("rev-list", "-1", "HEAD", "--not", "--remotes", "--tags")

@@ -52,14 +52,14 @@ _STALE_COPIES = ("__pycache__", "build", "dist")
 
 
 class Outcome(Record):
-    """Of one command on one tree."""
+    """The result of one command on one tree."""
 
     passed: bool
     stage: Stage
     """The command that failed, which may be one that has to run first."""
     ending: str = ""
     output: str = ""
-    """The end of it."""
+    """The end of the command's output."""
     flaky: bool = False
     tests: dict[str, bool] | None = None
     """From the test report: by test, whether it passed."""
@@ -120,7 +120,7 @@ class Verification:
         # A linter that mends files must not leave the tests running on code that is in no commit.
         if stage == "lint" and self.tree.paths("ls-files", "-z", "--modified"):
             self.forget_checkout()
-        # Set-up depends on the network, so how it went says little about the tree.
+        # A set-up result is not cached: it depends on the network, not only on the tree.
         if outcome.stage != "setup":
             durable.swap(file, outcome.model_dump_json())
             for old in sorted(self._outcomes.iterdir(), key=lambda each: each.stat().st_mtime)[
@@ -191,7 +191,7 @@ class Verification:
             layout = self.source.git("rev-parse", "--show-object-format")
             git(folder, "init", "-q", f"--object-format={layout}")
         clear_stale_locks(folder)
-        # Submodules and LFS files are found from it.
+        # Submodules and LFS files are fetched through the origin's URL.
         url = self.source.git("config", "--get", "remote.origin.url")
         if self.tree.git("config", "--get", "remote.origin.url", check=False) != url:
             self.tree.git("config", "remote.origin.url", url)

@@ -1,4 +1,4 @@
-"""Git in one checkout. What the project can program, such as hooks and filters, runs in the sandbox."""
+"""Runs git in one checkout. Commands that may run the project's hooks or filters go through the sandbox."""
 
 import os
 import re
@@ -43,7 +43,7 @@ class Memo(Record):
     installed: list[str] = Field(default_factory=list)
     """Untracked files and folders that set-up or `copyFiles` put there."""
     adjusted: dict[str, str] = Field(default_factory=dict)
-    """Files that they wrote although git tracks them, each with a digest of what they wrote."""
+    """Tracked files that set-up or `copyFiles` changed, each with a digest of the new content."""
     ignored: list[str] = Field(default_factory=list)
     """What git ignored when the work began."""
     task: str = ""
@@ -90,7 +90,7 @@ class Worktree:
         return self.repository.names(*args)
 
     def commit_id(self, name: str) -> str | None:
-        """The name may come from mail."""
+        """The commit that a name resolves to. It is safe with a name that comes from mail."""
         verified = ("rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}")
         return self.git(*verified, check=False) or None
 
@@ -146,7 +146,7 @@ class Worktree:
         return output
 
     def script(self, *args: str) -> str:
-        """git is named by its path, since the checkout's own tools come first on `PATH`."""
+        """A git command line. It has git's full path, since the checkout's tools come first on `PATH`."""
         settings = {"gc.auto": "0", "maintenance.auto": "false", **self._missing_identity}
         options = [part for key, value in settings.items() for part in ("-c", f"{key}={value}")]
         return shlex.join([shutil.which("git") or "git", *options, *args])

@@ -1,4 +1,4 @@
-"""A conversation with a model, in no provider's dialect."""
+"""A conversation with a model, in a form that is the same for every provider."""
 
 from collections.abc import Callable
 from typing import Any, Literal

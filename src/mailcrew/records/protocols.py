@@ -1,4 +1,4 @@
-"""The seams between the daemon and the outside world."""
+"""The interfaces that models, coders, shells, transcripts and transports implement."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ class LLM(Protocol):
 
 
 class Meter(Protocol):
-    """One task's account with the quota."""
+    """Checks one task's model calls against the quota, and counts them."""
 
     @property
     def capped(self) -> bool:
@@ -67,7 +67,7 @@ class Transport(Protocol):
 
     name: str
     serving: bool = True
-    """False: a one-off command stands in for the daemon, so `start` opens no port."""
+    """False when a one-off command uses it without a daemon, so that `start` opens no port."""
 
     def fetch(self, *, free: bool) -> list[Delivery]:
         """Every waiting notice, and at least the most urgent task; each again until it is acked.
@@ -77,7 +77,7 @@ class Transport(Protocol):
         """
 
     def ack(self, delivery: Delivery) -> None:
-        """The message is safe with us: archive it. Harmless when repeated."""
+        """The message has been stored in a run: archive it. Harmless when repeated."""
 
     def send(self, message: Message) -> None:
         """Durable on return, or raises: `Refused` for good, `Unavailable` or `OSError` for now."""

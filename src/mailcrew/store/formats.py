@@ -21,7 +21,7 @@ class TooNew(MailcrewError):
 
 
 def read(shape: type[_Stored], path: Path) -> _Stored:
-    """Zeros after the end, which a power cut can leave, are no damage."""
+    """Raises `Damaged` or `TooNew`. Trailing zero bytes, which a power cut can leave, are ignored."""
     try:
         data = from_json(path.read_bytes().rstrip(b"\0"))
         version = data.get("formatVersion") if isinstance(data, dict) else None

@@ -1,4 +1,4 @@
-"""Reads a workspace that the original left: its session context, and its work item files."""
+"""Reads a workspace of the original TypeScript program: its session context and work item files."""
 
 import re
 from collections.abc import Iterator

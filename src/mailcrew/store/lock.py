@@ -24,7 +24,7 @@ def locked(config: Config) -> Iterator[None]:
     workspace = config.workspace.path
     inbox = config.mailbox.repo_path / "mailbox" / f"to_{config.agent_id}"
     if (workspace / "notebook.json").exists() and not inbox.parent.is_dir():
-        # A new one would swallow the reports, and vanish under the real one when that is back.
+        # A new mailbox would receive the reports, and be hidden once the real one is mounted again.
         raise MailcrewError(
             f"The mailbox {inbox.parent} is not there, though this agent has run before. "
             "Mount it or put it back. To begin a new one, make that folder."

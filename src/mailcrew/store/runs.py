@@ -91,7 +91,7 @@ class Store:
         self.items.place(run)
 
     def retire(self, run: Run) -> None:
-        """The history first: the run must at all times be known by its marker or by its row."""
+        """Move an ended run to the history. The marker goes last, so that a kill cannot lose the run."""
         self.history.add(run)
         durable.remove(self._live / run.id)
         self.items.forget(run)

@@ -1,4 +1,4 @@
-"""The REST API and the page, put together, and how errors are answered."""
+"""Builds the FastAPI app from the routes and the static page, and turns errors into responses."""
 
 from collections.abc import Callable
 from importlib.metadata import version

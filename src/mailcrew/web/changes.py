@@ -1,4 +1,4 @@
-"""The live stream. It says only what kind of thing has changed, which it learns from `stat` alone."""
+"""The live event stream. It polls with `stat`, and tells the page which kinds of data to fetch again."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from mailcrew.web.team import Team
 
 _LOOK_S = 0.5
 _ANYWAY_S = 15.0
-"""Time alone changes some things, such as a presence that is overdue, and networks leave no file to watch."""
+"""Refresh this often regardless: a presence can expire, and network mail changes no file."""
 _BOXES = (".", *mail_files.QUEUES.values(), "control", "archive", "rejected")
 
 

@@ -31,7 +31,7 @@ from mailcrew.web.editable import Editable, Listed, Saved
 from mailcrew.web.errors import Conflict
 from mailcrew.web.markup import Element, drawing, markdown
 
-# A running agent is found by these, so it could be neither seen nor stopped once they had changed.
+# These keys locate a running agent. If they changed, it could be neither seen nor stopped.
 _WHEREABOUTS = ("agent.hostname", "agent.role", "mailbox.repo_path", "workspace.path")
 _CLASHES = (Rule.SAME_IDENTITY.code, Rule.SAME_WORKSPACE.code)
 
@@ -39,7 +39,7 @@ _CLASHES = (Rule.SAME_IDENTITY.code, Rule.SAME_WORKSPACE.code)
 class EditorText(Record):
     file: Listed
     version: str
-    """Of the file on disk. A save must name it."""
+    """The version of the file on disk. A save must send it back."""
     text: str
     findings: list[Finding] = Field(default_factory=list)
     instructions: dict[str, Element] = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The files that can be edited: a known set, checked before saving, and never saved over a newer edit."""
+"""Lists, reads and writes the files that the dashboard may edit. A save never overwrites a newer edit."""
 
 import codecs
 import hashlib
@@ -41,7 +41,7 @@ class Editable:
     listed: Listed
     path: Path
     readers: list[Files] = field(default_factory=list)
-    """The configs that name it, or that it is."""
+    """The configs that refer to this file. For a config, that config itself."""
     others: list[Files] = field(default_factory=list)
     """For a config, those of the rest of the team."""
 
@@ -93,7 +93,7 @@ def editables(team: Team) -> dict[str, Editable]:
 
 
 def broken(team: Team) -> list[Listed]:
-    """The files whose errors keep an agent on this machine out of sight."""
+    """The files whose errors keep an agent on this machine from being loaded."""
     seen = {agent.path.resolve() for agent in team.usable_agents()}
     faulty = set()
     for path in team.config_paths():

@@ -4,8 +4,8 @@ from mailcrew.records.errors import MailcrewError
 
 
 class NotFound(MailcrewError):
-    """A name that is not in the known set."""
+    """The request names an agent, file or other thing that the team does not have."""
 
 
 class Conflict(MailcrewError):
-    """Things are no longer as the request took them to be."""
+    """The request conflicts with the current state, such as a file that has changed meanwhile."""

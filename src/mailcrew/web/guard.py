@@ -1,4 +1,4 @@
-"""What every request passes first: its Host, its Origin, its token and its size."""
+"""Middleware that checks each request's Host, Origin, token and size, and adds the security headers."""
 
 import hmac
 import ipaddress
@@ -26,7 +26,7 @@ _HEADERS = {
 
 
 class Guard:
-    """Only the page's own files and the health check are open. They hold nothing about the team."""
+    """Only the static files and the health check need no token. They hold nothing about the team."""
 
     def __init__(self, app: ASGIApp, token: str, host: str) -> None:
         self._app = app
@@ -71,7 +71,7 @@ class Guard:
         return None
 
     def _is_ours(self, host: str) -> bool:
-        """Any port will do, for tunnels. DNS rebinding needs a name, so a bare address is no threat."""
+        """Any port is accepted, for tunnels. DNS rebinding needs a name, so an IP address is safe."""
         if not (match := _HOST.fullmatch(host)):
             return False
         name = match[1] or match[2]

@@ -1,7 +1,7 @@
 """Takes the secrets out of a file's text for the editor, and puts them back into what it saves.
 
-It goes by the text and not by the parsed file, so it also covers a broken file and a key in a comment.
-A stand-in names the place of its secret in the saved text, and so says nothing about the secret.
+It scans the text, not the parsed file, so it also covers a broken file and a key in a comment.
+Each secret is replaced by a stand-in that holds only its offset in the saved text.
 """
 
 import re
@@ -37,7 +37,7 @@ def hide(text: str) -> str:
 
 
 def hidden(text: str) -> dict[int, str]:
-    """The secrets, by their places."""
+    """The secrets, by their offsets in the text."""
     return {start: text[start:end] for start, end in _secrets(text, 0, len(text))}
 
 
@@ -56,7 +56,7 @@ def restore(edited: str, saved: str) -> str:
 
 
 def discreet(finding: Finding, known: Collection[str]) -> Finding:
-    """Findings quote their file, and a config that is broken has not taught `secrets` what is in it."""
+    """Mask secrets that a finding quotes. `secrets.mask` does not know those of a broken config."""
     problem, fix = _SYNTAX_QUOTE.sub(r"\1.", finding.problem) if known else finding.problem, finding.fix
     for secret in (secret[:60] for secret in known if len(secret) >= 8):
         problem, fix = problem.replace(secret, secrets.MASK), fix.replace(secret, secrets.MASK)

@@ -46,7 +46,7 @@ def markdown(text: str) -> Element:
 
 
 def drawing(svg: str) -> Element:
-    """For our own diagrams."""
+    """Convert an SVG that we generated. It is not sanitised, so never pass one from outside."""
     return _element(ElementTree.fromstring(svg))
 
 

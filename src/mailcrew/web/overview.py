@@ -1,4 +1,4 @@
-"""The first page, from one look at the team."""
+"""The data of the overview page: what needs a person, the agents, and open and recent tasks."""
 
 from mailcrew.ops import status, tasks
 from mailcrew.ops.survey import GLANCE, surveying
@@ -19,7 +19,7 @@ class Overview(Record):
     needs: list[Need]
     agents: list[Agent]
     columns: list[Column]
-    """The states of the team's workflows in which a task can stand."""
+    """The non-terminal states of the team's workflows."""
     tasks: list[Task]
     """Those that have not ended."""
     ended: list[Task]

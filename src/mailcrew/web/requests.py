@@ -1,4 +1,4 @@
-"""What request bodies share."""
+"""The base class of request bodies."""
 
 from pydantic import ConfigDict
 
@@ -6,6 +6,6 @@ from mailcrew.records.base import Closed
 
 
 class Body(Closed):
-    """Built at once: FastAPI prints a warning on the first use of a body whose build was put off."""
+    """Its validator is built at import, since FastAPI warns about a body whose build was deferred."""
 
     model_config = ConfigDict(defer_build=False)

@@ -45,7 +45,7 @@ def serve(config: Path, host: str, port: int, say: Callable[[str], None]) -> Non
         address = ipaddress.ip_address(bound)
         name = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host
         link = f"http://{name}:{port}/"
-        # A key that outlives this process stays out of its output, which is often a journal.
+        # API_KEY outlives this process, so it is not printed: the output often goes to a journal.
         say(
             f"Dashboard: {link} (sign in with API_KEY)"
             if given

@@ -33,7 +33,7 @@ def story(agents: list[Settings], name: str) -> Story:
 
 
 def _workflow(agents: list[Settings], found: Detail) -> Workflow | None:
-    """As the task's latest run here had it, since the file may have been edited since."""
+    """The workflow as the task's latest local run saved it, since the file may have changed."""
     workspaces = {agent.config.agent_id: agent.config.workspace for agent in agents}
     for visit in reversed(found.visits):
         if visit.run and visit.state and visit.agent in workspaces:

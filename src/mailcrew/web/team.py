@@ -38,7 +38,7 @@ class Team:
         if not (self._config.exists() or (self._config.name == _NAME and self._config.parent.is_dir())):
             raise MailcrewError(f"{config} does not exist. Name a config, or a team's folder.")
         self.new_folder = self._config.parent / Plan.folder
-        """Where the wizard lays a team out: the place of `agent team init`."""
+        """Where the wizard creates a team: the default folder of `agent team init`."""
         self._known: tuple[list[Path], list[Stamp], list[Settings]] = ([], [], [])
 
     def entry(self) -> Path | None:
@@ -52,7 +52,7 @@ class Team:
         return (self.entry() or self._config).parent
 
     def agents(self) -> list[Settings]:
-        """Those on this machine, the one that the dashboard acts as first. Raises `Invalid`, `Conflict`."""
+        """The local agents; the dashboard acts as the first. Raises `Invalid` or `Conflict`."""
         if (entry := self.entry()) is None:
             raise Conflict("There is no team yet. Set one up first.")
         sources, seen, agents = self._known
@@ -71,7 +71,7 @@ class Team:
         return agents
 
     def usable_agents(self) -> list[Settings]:
-        """For what has to work with no team, or a broken one."""
+        """Like `agents`, but empty if there is no team or it cannot be loaded."""
         with suppress(Invalid, Conflict):
             return self.agents()
         return []
@@ -85,12 +85,12 @@ class Team:
         raise NotFound(f"There is no agent {line(name)!r} on this machine.")
 
     def has_room(self) -> bool:
-        """For another agent's folder. What lies around a lone agent's folder is not ours to write in."""
+        """Whether an agent's folder can be added. We may not write beside a lone agent's folder."""
         entry = self.entry()
         return bool(entry and discovery.team_configs(entry)) or len(self.usable_agents()) > 1
 
     def config_paths(self) -> list[Path]:
-        """Broken ones too, since those are the ones that need an editor."""
+        """The team's configs, including broken ones, since those need an editor most."""
         if (entry := self.entry()) is None:
             return []
         return discovery.team_configs(entry) or [agent.path for agent in self.usable_agents()] or [entry]

@@ -17,7 +17,7 @@ from mailcrew.web.team import Team
 
 _Line = Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000, pattern=r"^[^\x00-\x1f]*$")]
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,99}")
-# git would take the first for an option, and the second for a program to run.
+# git would read a leading `-` as an option, and `name::` as a helper program to run.
 _NO_REPOSITORY = re.compile(r"-|[\w+.-]+::")
 
 

@@ -1,4 +1,4 @@
-"""The shipped workflows as starting points, and making one of the team's own the one that it follows."""
+"""Lists the shipped workflows, copies one for the team, and makes the team's agents follow one."""
 
 import os
 import re

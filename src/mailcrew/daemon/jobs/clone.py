@@ -1,4 +1,4 @@
-"""A task's clone at the end of its life. The work that only it holds outlives it as a git bundle."""
+"""Removes a finished task's clone, after saving any unpushed work in it as a git bundle."""
 
 import os
 import re
@@ -31,12 +31,12 @@ class Work:
 
 class TaskClone(Checkout):
     def unique_work(self, name: str) -> list[Work]:
-        """`latest` names the folder as it is now."""
+        """All work that no remote has. The folder's current content gets the label `latest`."""
         own = _unpushed(self._repository(), self.keep(self.snapshot(), name))
         return [*own, *self.nested_work(name)]
 
     def nested_work(self, name: str) -> list[Work]:
-        """That of submodules and of other repositories inside the folder, in ignored folders too."""
+        """The unpushed work of submodules and other repositories inside the folder, even ignored ones."""
         outer = self._repository()
         found: dict[Path, tuple[Repository, str | None]] = {}
         for folder in _nested(outer.folder):
@@ -106,7 +106,7 @@ class TaskClone(Checkout):
         return _lfs_folder(bundle) if files else None
 
     def discard(self, trash: Path) -> None:
-        """By a rename, so that a kill never leaves half a clone to be bundled or worked in."""
+        """Rename the clone away first, so that a kill never leaves half of one to be bundled or used."""
         durable.move(self.folder, trash / uuid.uuid4().hex)
         self.remove()
 

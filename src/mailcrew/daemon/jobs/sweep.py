@@ -34,10 +34,10 @@ _PATCH_BYTES = 1_000_000
 class Progress(Record):
     format_version: int = FORMAT_VERSION
     next_run: int = 1
-    """Runs before this one have been pruned, but for those in `spared`."""
+    """Runs before this one have been pruned, except those in `spared`."""
     spared: list[int] = Field(default_factory=list)
     unique: dict[str, str] = Field(default_factory=dict)
-    """By task whose clone holds work that is nowhere else, the run after which that was found."""
+    """For each task whose clone holds unpushed work, the id of its last run when that was found."""
 
 
 class Sweep:
@@ -135,7 +135,7 @@ class Sweep:
         return True
 
     def _spent(self, clone: TaskClone, last: Summary) -> bool:
-        """A failed task may be retried, so its clone stays for the whole period."""
+        """Whether the clone can go. A failed task may be retried, so its clone stays the whole period."""
         if last.ended_at < self._before:
             return True
         if last.outcome not in (None, "done") or self._now - last.ended_at < _GRACE:
@@ -170,7 +170,7 @@ class Sweep:
             log.info("work_bundled", text=text, task=task)
 
     def _keep_patches(self, checkout: Checkout, runs: list[Summary]) -> None:
-        """So that `agent show --diff` outlives the clone."""
+        """Save the runs' diffs, so that `agent show --diff` works after the clone is gone."""
         for summary in runs:
             if summary.changes and summary.ended_at >= self._before:
                 with suppress(MailcrewError):  # an earlier clone's snapshots; its patch was kept then

@@ -1,4 +1,4 @@
-"""One agent on this machine, as a process that outlives its caller."""
+"""Starts and stops one agent on this machine, as a process that outlives its caller."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from mailcrew.store import lock
 from mailcrew.system import durable
 
 STOP_S = 30.0
-"""An agent gives its step 10 s, and its last push 8."""
+"""Longer than an agent's shutdown: up to 10 s for its step, and 8 s for its last push."""
 _START_S = 30.0
 _POLL_S = 0.05
 

@@ -1,4 +1,4 @@
-"""Tells from outside whether a team has nothing left to do, and how its tasks went."""
+"""For `agent team start --once`: finds out whether a team has nothing left to do, and how it did."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -21,12 +21,12 @@ _QUIET = timedelta(seconds=0.5)
 _QUIET_ON_A_NETWORK = timedelta(seconds=3)
 _SYNC_GAP = timedelta(seconds=1)
 _SYNC_PATIENCE = timedelta(seconds=90)
-"""For a clone that is behind or ahead of its remote. It outlasts the default checkIntervalMs."""
+"""How long to wait for a mailbox clone to match its remote. Longer than the default checkIntervalMs."""
 _BRIEF_WAIT = timedelta(seconds=20)
 
 
 class Idleness:
-    """Work is at all times in a queue or in a run, but may move between two looks: so nothing may change."""
+    """Work can move from a queue to a run between two checks, so idle means unchanged for a while."""
 
     def __init__(self, configs: Sequence[Config]) -> None:
         self._configs = configs
@@ -39,13 +39,13 @@ class Idleness:
         self._unsynced: set[Path] = set()
 
     def reached(self, started: Sequence[datetime]) -> bool:
-        """`started`: when each agent's present process was."""
+        """Whether the team is idle. `started` has the start time of each agent's current process."""
         # The clones first, so that mail which they have just taken in is seen below.
         rested = clock.now() - self._since
         synced = rested >= self._quiet and (self._synced() or rested >= _SYNC_PATIENCE)
         try:
             seen = [_at_rest(*agent) for agent in zip(self._configs, started, strict=True)]
-        except (OSError, MailcrewError):  # a file on the move; a lasting fault is the agent's to report
+        except (OSError, MailcrewError):  # a file was being moved; the agent reports a lasting fault
             seen = [None]
         if None in seen or seen != self._seen:
             self._seen, self._since = seen, clock.now()

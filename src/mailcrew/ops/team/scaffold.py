@@ -171,7 +171,7 @@ def _roles(plan: Plan, flow: Workflow) -> list[str]:
 
 
 def _manifest(plan: Plan, source: Path, flow: Workflow) -> tuple[Path, Manifest] | None:
-    """It stays where it is, since its specs are found from there."""
+    """The manifest and its path. It is not copied, since its spec paths are relative to it."""
     path = plan.manifest or manifest_beside(source)
     if not (plan.manifest or path.exists()):
         return None
@@ -240,7 +240,7 @@ def _make_mailbox(plan: Plan, layout: Layout) -> None:
 
 
 def _join_branch(clone: Path) -> None:
-    """If the remote's HEAD names no branch, git makes one up, and machines may not make up the same."""
+    """Check out a branch of the remote if its HEAD names none, or each machine might invent its own."""
     if git(clone, "rev-parse", "-q", "--verify", "HEAD", check=False):
         return
     if found := git(clone, "for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes/origin").split():
@@ -248,7 +248,7 @@ def _join_branch(clone: Path) -> None:
 
 
 def _located(repo: str) -> str:
-    """A path must mean the same from each role's folder."""
+    """Make a local path absolute, so that it works from each role's folder."""
     return os.path.realpath(repo) if os.path.exists(repo) else repo  # noqa: PTH110
 
 

@@ -105,7 +105,8 @@ class Supervisor:
 
     def _spawn(self, child: _Child) -> None:
         child.started = clock.now()
-        # In a session of its own: Ctrl-C and our SIGTERM together would be the second signal that ends it.
+        # A new session keeps Ctrl-C from the agent: with our SIGTERM it would get two signals, and die at
+        # once.
         child.process = subprocess.Popen(
             agents.command(child.path),
             stdin=subprocess.DEVNULL,

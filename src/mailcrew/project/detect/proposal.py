@@ -1,4 +1,4 @@
-"""What the detection of a project's commands reads, and what it gives."""
+"""The input and the result of detecting a project's commands."""
 
 import shutil
 from collections.abc import Callable
@@ -32,5 +32,5 @@ class Proposal:
 
 
 def is_installed(program: str) -> bool:
-    """For a task, which does not get the virtual environment that mailcrew runs in."""
+    """Whether a task would find the program. Tasks do not get mailcrew's own virtual environment."""
     return bool(shutil.which(program, path=Environment(inherit_venv=False).variables(Path())["PATH"]))

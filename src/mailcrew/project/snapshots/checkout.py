@@ -29,7 +29,7 @@ from mailcrew.system.git import git
 from mailcrew.text import count
 
 _INSTRUCTIONS = ".github/copilot-instructions.md"
-# The second hides the first until the folder is a repository.
+# Files that we write. The .gitignore hides the instructions until the folder is a repository.
 _OURS = (_INSTRUCTIONS, ".github/.gitignore")
 _STATUSES: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
 _MOST_ROUNDS = 20
@@ -171,7 +171,8 @@ class Checkout:
             dropped += self._salvage(repository).prune(older_than, keep)
             dropped += sum(inner.prune(older_than, keep) for inner in self._submodules(repository).values())
             if repository.is_shadow and not keep:
-                # Nobody else tidies the shadow, and with no task alive no snapshot in it is in use.
+                # Only we collect the shadow repository's garbage. With no open task, no snapshot in it is in
+                # use.
                 repository.git("prune", f"--expire={older_than.isoformat()}", env=self._index.env)
             return dropped
 
@@ -244,7 +245,7 @@ class Checkout:
         return {f"{path}/": self._inner(repository.folder / path) for path in paths}
 
     def _inner(self, folder: Path) -> "Checkout":
-        """What we keep about it goes when this checkout is removed."""
+        """A nested repository's checkout. Its scratch data is removed with this checkout's."""
         inner = Checkout(folder, self.scratch)
         inner._kept, inner._lock = self._kept, self._lock
         _locks.pop(inner.scratch, None)

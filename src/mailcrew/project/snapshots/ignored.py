@@ -26,7 +26,7 @@ _NAMED = 3
 
 
 class _Memory(Record):
-    """Paths are held as digests, since they need not be valid text."""
+    """What the last call found. Paths are stored as digests, since they need not be valid text."""
 
     question: str = ""
     """A digest of all that decided `exposed`."""
@@ -130,7 +130,7 @@ class Ignored:
         return {path.removeprefix("./") for path in os.fsdecode(hidden).split("\0")}
 
     def _clutter(self, path: str) -> bool:
-        """Made by a tool, which can make it again."""
+        """Whether the path is a cache or build output, which a tool can make again."""
         name = PurePath(path).name + ("/" if path.endswith("/") else "")
         return any(fnmatchcase(name, pattern) for pattern in CLUTTER.split()) or (
             path.endswith("/")

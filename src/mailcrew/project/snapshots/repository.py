@@ -1,4 +1,4 @@
-"""The git repository behind a project folder: its own, or a shadow of ours if it has none.
+"""The git repository behind a project folder: its own, or else a "shadow" that we keep outside it.
 
 A model may have written the project's git config, so no program that it names is ever run.
 """
@@ -99,7 +99,7 @@ class Repository:
     def submodules(self, env: Mapping[str, str] | None = None) -> dict[str, str]:
         """By path, the commit that the index has for each repository that it points to."""
         index = Path((env or {}).get("GIT_INDEX_FILE", self.path / "index"))
-        # An index without that mode has none, which saves a process in most projects.
+        # An index that lacks the gitlink mode has no submodules, which saves a process in most projects.
         if not (self.folder / ".gitmodules").exists() and not (
             index.is_file() and _GITLINK in index.read_bytes()
         ):
@@ -124,7 +124,7 @@ class Repository:
         return self.git("rev-parse", "-q", "--verify", name, check=False) or None
 
     def tree_of(self, commit: str | None) -> str:
-        """No commit has the empty tree."""
+        """The commit's tree; the empty tree for None."""
         return self.git("rev-parse", f"{commit}^{{tree}}") if commit else self.git("mktree")
 
     def _disarmed(self) -> dict[str, str]:
@@ -168,7 +168,7 @@ def _common(path: Path) -> Path:
 
 
 def _make(shadow: Path) -> Path:
-    """The least that git takes for a repository, with HEAD last, so that a half-made one is made again."""
+    """Create a minimal repository. HEAD is written last, so that a half-made one is made again."""
     if not (shadow / "HEAD").exists():
         for name in ("objects", "refs"):
             durable.make_folder(shadow / name)

@@ -1,4 +1,4 @@
-"""Puts a parked run's work back in a folder that other runs have used meanwhile.
+"""Restores a waiting run's work in a project folder that other runs have used meanwhile.
 
 Each step depends only on the snapshot and the branch, so after a kill the whole can be done again.
 """
@@ -22,7 +22,7 @@ def restore(repository: Repository, snapshot: Snapshot, index: dict[str, str], s
     tip = (repository.resolve(ref) if snapshot.branch else None) or snapshot.head
     base = snapshot.head
     if tip and snapshot.head and tip != snapshot.head:
-        # From where they parted, so that commits which a reset took off the branch come back too.
+        # Replay from the merge base, so that commits which a reset took off the branch come back too.
         base = repository.git("merge-base", tip, snapshot.head, check=False) or snapshot.head
         tip = snapshot.head if base == tip else tip
     tree: str | None = snapshot.tree

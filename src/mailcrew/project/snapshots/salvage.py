@@ -1,6 +1,6 @@
 """Refs that keep work which a later `git reset --hard` or `git clean` would destroy.
 
-The same work gets one ref however often it is kept. A ledger says who kept it and when, for pruning.
+The same work gets one ref however often it is kept. For pruning, a JSON file lists who kept it and when.
 """
 
 import json
@@ -26,7 +26,7 @@ class Salvage:
         self._repository = repository
         self._ledger = ledger
         self._refs: dict[str, str] = {}
-        """By commit, and by tree and parent."""
+        """The existing salvage refs, keyed both by commit and by tree and parents."""
         self._tips: dict[str, str] = {}
         self._used: list[str] = []
         self._pushed: set[str] = set()
@@ -98,7 +98,7 @@ class Salvage:
 
     def prune(self, older_than: datetime, keep: Collection[str]) -> int:
         ledger = self._read()
-        # A ref that the ledger has lost starts its time now.
+        # A ref that is missing from the file counts as kept just now.
         ledger = {ref: ledger.get(ref) or {ref.split("/")[3]: clock.now()} for ref in self._refs.values()}
         old = [
             ref

@@ -107,7 +107,7 @@ class SideIndex:
         self._sources.unlink(missing_ok=True)
         self._file.unlink(missing_ok=True)
         if theirs.is_file():
-            # With its time, by which git tells the entries that it must not trust.
+            # Copy its timestamp too: git compares against it to find entries that may be out of date.
             shutil.copy2(theirs, self._file)
         return sources
 

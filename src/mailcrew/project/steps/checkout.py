@@ -67,7 +67,7 @@ def salvage(job: GitJob) -> None:
 def base_with(job: GitJob, commit: str, tip: str) -> str:
     """The base, once the target's `tip` is merged into `commit`.
 
-    It stays behind if the target already has some of the task's own work, which would else go unseen.
+    The old base is kept if the target already has some of the task's work, so the diff still shows it.
     """
     base = job.change.base
     shared = job.tree.merge_base(commit, tip)
@@ -114,7 +114,7 @@ def conflict_note(conflicts: list[str]) -> str:
 
 
 def _takes_commit_as_it_is(job: GitJob) -> bool:
-    """A state whose model adds to the work gets the branch. So does any state before the first commit."""
+    """Whether to check out the bare commit, not the branch: for states that only judge existing work."""
     state, states = job.state, job.flow.states.values()
     authors = {each.role for each in states if each.uses("commit")}
     judges = state.mechanical or (bool(authors) and state.role not in authors)

@@ -1,4 +1,4 @@
-"""Builds, lints and tests one commit, and finds out whose fault a failure is."""
+"""Builds, lints and tests one commit, and finds out whether a failure is new or is in its base too."""
 
 from dataclasses import dataclass, field
 

@@ -46,7 +46,7 @@ def commit(job: GitJob) -> None:
     omitted = f" Left out: {', '.join(change.left_out)}." if change.left_out else ""
     explanation = f" The model says: {summary}" if summary else ""
     rejection = change.rejection if head == editing.start else None
-    # Merging the target in makes a new commit, but it does not answer a review. A person's commit may.
+    # A merge of the target does not address a rejection. A commit that a person added may.
     if rejection and tree.git("rev-list", "-1", "--no-merges", head, f"^{change.commit}", f"^{editing.base}"):
         rejection = None
     if not rejection:
@@ -209,7 +209,7 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
     ignored = [path for path in ignored if not below(path, [*memo.ignored, *memo.installed])]
     usual = unwanted(tree.folder, ignored)
     left_out = dict(omitted.values())
-    # So that they are no uncommitted work. The next checkout sets them aside.
+    # Ignore them, so that they do not count as uncommitted work. The next checkout moves them out.
     tree.hide([*memo.installed, *left_out])
     return left_out | {path: "git ignores it" for path in ignored if path not in usual}
 
@@ -223,7 +223,7 @@ def _is_leftover(tree: Worktree, path: str) -> bool:
 
 
 def _only_moved(tree: Worktree, start: str, paths: list[str]) -> list[str]:
-    """Those that `start` has in another folder. To leave them out would delete them from the project."""
+    """The paths that are files of `start` in a new folder. Leaving them out would delete them."""
     entries = tree.entries(start).items() if paths else ()
     gone = {(Path(path).name, entry.id) for path, entry in entries if not (tree.folder / path).exists()}
     gone_names = {name for name, _ in gone}

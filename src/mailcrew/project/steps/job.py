@@ -1,4 +1,4 @@
-"""What a built-in step has to work with, and the task's change as the step alters it."""
+"""`GitJob`: the context that each built-in git step gets, including the task's change."""
 
 import re
 from collections.abc import Callable

@@ -129,7 +129,7 @@ def _verify(job: GitJob, verification: Verification, merged: str, tip: str) -> N
 def _push(job: GitJob, merged: str) -> tuple[str, str]:
     """Returns the target's tip afterwards, and git's words if the push was refused.
 
-    A cancel waits for the push, so that `confirm` finds the remote at rest.
+    A cancel does not interrupt the push, so that `confirm` sees its final result.
     """
     stop, own, refusal = job.tree.stop, Stop(), ""
     job.change.merging = merged

@@ -1,4 +1,4 @@
-"""Finds out what a change's tests are worth, by running each side's tests on the other side's code."""
+"""Checks that a change's tests prove something: runs new tests on the old code, and old tests on the new."""
 
 import os
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""The `verify` step: build, lint and tests on exactly the task's commit, and what the tests are worth."""
+"""The `verify` step: build, lint and tests on exactly the task's commit, and then the proof of its tests."""
 
 from mailcrew.project.problems import StepFailed, short
 from mailcrew.project.steps import proof

@@ -1,4 +1,4 @@
-"""The config file. Keys are the original's, with ours beside them.
+"""The config file's records. They have the keys of the original TypeScript program, and our own.
 
-Sections default to `model_construct`, which spares each start the building of their own validators.
+Sections default to `model_construct`, so that start-up builds no validator for one that is not set.
 """

@@ -74,7 +74,7 @@ class AgentConfig(Closed):
     wip_limit: int = Field(1, ge=0)
     """How many tasks a manager has out at once; 0 is no limit."""
     max_hops: int = Field(12, ge=1)
-    """How many tasks in a row may each be sent from within the last."""
+    """The longest chain of tasks in which each was sent by the one before."""
     backpressure: Backpressure = Field(default_factory=Backpressure.model_construct)
     timeout_strategy: TimeoutStrategy = Field(default_factory=TimeoutStrategy.model_construct)
     validation: Validation = Field(default_factory=Validation.model_construct)

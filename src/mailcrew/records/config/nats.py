@@ -27,7 +27,7 @@ class NatsConfig(Closed):
     credentials: Path | None = None
     """A `.creds` file. Without one: a login in the URL, `NATS_TOKEN`, or `NATS_USER` and `NATS_PASSWORD`."""
     tls: NatsTls | None = None
-    """This block makes TLS a must."""
+    """With this block, TLS is required."""
     replicas: int | None = Field(None, ge=1, le=5)
     """Copies of the team's mail, fixed at its first use. Default: 3 with three or more servers, else 1."""
     takeover_ms: int = Field(300_000, ge=1000)

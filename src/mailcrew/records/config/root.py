@@ -86,7 +86,7 @@ class LoggingConfig(Closed):
     path: Path = Path("logs/agent.log")
     """The log, as JSON lines."""
     level: Literal["debug", "info", "warn", "error"] = "info"
-    """The least that is logged."""
+    """The lowest level that is logged."""
     max_size_mb: int = Field(100, ge=1, alias="maxSizeMB")
     """The log is rotated at this size."""
 

@@ -1,4 +1,4 @@
-"""The routes under `/api`. Each names things from known sets, and leaves the work to the CLI's code."""
+"""The routes under `/api`. They take ids, never file paths, and call the same code as the CLI."""
 
 from typing import Annotated
 

@@ -18,13 +18,13 @@ router = APIRouter(tags=["files"])
 
 class Text(Body):
     version: str
-    """The one that the text began as."""
+    """The version of the file that the editor started from."""
     text: str = Field(max_length=MAX_BYTES)
 
 
 class Trial(Text):
     edits: list[Edit] = Field(default_factory=list, max_length=500)
-    """Made in the text first."""
+    """Applied to the text before it is checked."""
 
 
 class NewWorkflow(Body):

@@ -21,14 +21,14 @@ class KnownPeer(a2a.Peer):
 
 
 def _known(team: Team) -> dict[str, tuple[Settings, a2a.Peer]]:
-    """Each with the first agent that knows it, whose certificates a probe then trusts."""
+    """The peers by id, each with the first agent that knows it. A probe uses that agent's TLS setup."""
     pairs = [(agent, peer) for agent in reversed(team.agents()) for peer in a2a.known_peers(agent)]
     return {hashlib.sha256(peer.url.encode()).hexdigest()[:12]: (agent, peer) for agent, peer in pairs}
 
 
 @router.get("/peers")
 def list_peers(team: TheTeam) -> list[KnownPeer]:
-    """It calls nobody."""
+    """The peers that the configs name. None is contacted."""
     return [masked(KnownPeer(id=key, **dict(peer))) for key, (_, peer) in _known(team).items()]
 
 

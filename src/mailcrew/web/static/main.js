@@ -51,7 +51,7 @@ async function open() {
   const { signal } = (leaving = new AbortController());
   const { section, name, query } = address();
   const [root, trouble] = [h("div", { class: "page" }), h("div", { class: "trouble" })];
-  // By loader, so that one that succeeds does not wipe out what another has to say.
+  // Errors are kept by loader, so that one loader's success does not clear another's error.
   const errors = new Map();
   const editing = section === "settings" || (section === "workflows" && name);
   const page = {

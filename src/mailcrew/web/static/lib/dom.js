@@ -1,7 +1,7 @@
 // Builds elements, and updates them in place. No string is ever parsed as HTML.
 
 const SVG = "http://www.w3.org/2000/svg";
-// The user and `busy` own these, so an update leaves them alone.
+// The user or `busy` (kit.js) sets these attributes, so an update leaves them alone.
 const NOT_OURS = new Set(["open", "aria-busy", "style"]);
 const given = new WeakMap();
 

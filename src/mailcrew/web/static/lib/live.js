@@ -1,4 +1,4 @@
-// The one live stream. It names what has changed, and whoever shows that fetches it again.
+// The server's event stream. It names what has changed, and each page that shows it fetches it again.
 
 import { request } from "./api.js";
 
@@ -30,7 +30,7 @@ export function follow(topic, signal, load) {
   return run;
 }
 
-/** A browser allows six connections to a server, so a hidden tab gives its own up. */
+/** A browser allows only six connections to a server, so a hidden tab closes its stream. */
 export async function connect(show) {
   connection?.abort();
   document.onvisibilitychange = () => connect(show);

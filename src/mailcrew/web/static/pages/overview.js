@@ -1,4 +1,4 @@
-// The first page: what needs a person, then the agents, the board and the spend.
+// The first page: what needs a person, then the agents, the open tasks by state, and the spend.
 
 import { get } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
@@ -45,7 +45,7 @@ export function overview(page) {
   page.title("Overview");
   const refresh = page.follow("work", async () => {
     const [view, days, backlogs] = await Promise.all([get("/overview"), get("/spend"), get("/manifests")]);
-    // What stands still comes before what has already ended.
+    // Tasks that wait for an answer come before those that have ended.
     const needs = view.needs.toSorted((a, b) => PAST.includes(a.kind) - PAST.includes(b.kind));
     const working = view.agents.filter((agent) => agent.activity === "working").length;
     const more = () => {

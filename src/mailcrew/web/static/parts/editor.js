@@ -7,7 +7,7 @@ import { count } from "../lib/words.js";
 import { action, badge, busy, button, findings, link, mark, problem, toast } from "./kit.js";
 
 const PAUSE_MS = 250;
-// By file, so that a look at another page loses nothing.
+// Unsaved text by file, so that opening another page loses nothing.
 const unsaved = new Map();
 addEventListener("beforeunload", (event) => unsaved.size && event.preventDefault());
 

@@ -14,7 +14,7 @@ const ASKING = {
   cancel: { title: "Cancel the task", label: "Cancel the task", kind: "danger", words: "Reason", hint: "The work so far is kept." },
 };
 
-/** A run's reference is `agent/number`, and lasts. A queued file's ends when the file is taken. */
+/** A run's reference, `agent/number`, stays valid. A queued file's is valid only until it is taken. */
 export function taskLink({ id, task, reference }) {
   const [agent, run] = reference?.split("/") ?? [];
   return /^\d+$/.test(run) ? at`#/tasks/${run}?agent=${agent}` : at`#/tasks/${id ?? task}`;
@@ -41,7 +41,7 @@ export function asking(label, task, question, kind) {
   }), kind);
 }
 
-/** An order and its opposite are one button, which so keeps the focus when it turns into the other. */
+/** An order and its opposite share one button, so that it keeps the focus when it toggles. */
 export function agentOrder(label, agent, verb, kind) {
   const control = action(label, async () => toast((await post(at`/agents/${agent}/${verb}`)).text), kind);
   control.dataset.key = { resume: "pause", stop: "start" }[verb] ?? verb;

@@ -1,4 +1,4 @@
-// The navigation: a column on a desk, a bar on a phone.
+// The navigation: a column on a wide screen, a bar on a phone.
 
 import { token } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
@@ -13,7 +13,7 @@ const shown = { live: true };
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem(THEME) ?? "";
 
-/** Going back to what the system shows follows the system again. */
+/** Choosing the theme that the system uses makes the page follow the system again. */
 function switchTheme() {
   const other = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
   localStorage.setItem(THEME, (root.dataset.theme = root.dataset.theme === other ? "" : other));

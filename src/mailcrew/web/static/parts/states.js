@@ -61,7 +61,7 @@ export class StateForms {
     return [["initialState"], ...terminals, ...this.names.flatMap(ways)].filter((path) => valueAt(this.data, path) === name).reverse();
   }
 
-  /** The new state goes on the way out of the chosen one. */
+  /** Inserts the new state between the chosen one and its successor. */
   add() {
     let name = "NEW_STATE";
     for (let number = 2; this.names.includes(name); number++) name = `NEW_STATE_${number}`;
@@ -86,7 +86,7 @@ export class StateForms {
     this.change(...edits, { op: "rename", path: ["states", old], value: name });
   }
 
-  /** What led to it leads on to its successor. */
+  /** Transitions into the removed state are redirected to its successor. */
   delete() {
     const name = this.chosen;
     const onward = this.data.states[name]?.transitions?.onSuccess;

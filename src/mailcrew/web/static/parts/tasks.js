@@ -1,4 +1,4 @@
-// Tasks as a board and as a table.
+// Tasks in columns by state, and as a table.
 
 import { h } from "../lib/dom.js";
 import { cost, sentence } from "../lib/words.js";
