@@ -113,20 +113,36 @@ def test_edits_and_writes_keep_encoding_line_ends_and_mode(use, desk, encoding, 
     path.chmod(0o750)
     assert use("read_file", path="a.sh") == "Lines 1-4 of 4:\ncafé €\none\ntwo\nend"
     assert use("search", pattern="^one$").endswith("a.sh:2:one")
-    use("edit_file", path="a.sh", old="\none\ntwo", new="\n\\1\né\n2")
-    assert path.read_bytes() == "café €\n\\1\né\n2\nend".replace("\n", newline).encode(encoding)
+    use("edit_file", path="a.sh", old="\none\ntwo", new="\n\\1\nthe café is open\n2")
+    assert path.read_bytes() == "café €\n\\1\nthe café is open\n2\nend".replace("\n", newline).encode(
+        encoding
+    )
     use("write_file", path="a.sh", content="é\n")
     assert path.read_bytes() == f"é{newline}".encode(encoding)
     assert path.stat().st_mode & 0o777 == 0o750
 
 
 @settings(max_examples=60)
-@given(*[st.binary(max_size=12).filter(lambda data: not set(data) & set(b"\0@\xfe\xff"))] * 2)
+@given(*[st.binary(max_size=12).filter(lambda data: not set(data) & set(b"\0#\xfe\xff"))] * 2)
 def test_an_edit_changes_no_other_byte(tmp_path_factory, before, after):
     path = tmp_path_factory.mktemp("edit") / "a"
-    path.write_bytes(before + b"@old@" + after)
-    text_files.edit(path, "@old@", "new", everywhere=False)
+    path.write_bytes(before + b"#old#" + after)
+    text_files.edit(path, "#old#", "new", everywhere=False)
     assert path.read_bytes() == before + b"new" + after
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text", "old", "new"),
+    [
+        ("cp1251", "Добавьте таблицу приливов.\r\n", "таблицу", "график"),
+        ("cp932", "潮見表をトップページに追加してください。\r\n", "追加", "表示"),
+        ("utf-16-be", "\ufeffAdd the tide table.\r\n", "tide", "marée"),
+    ],
+)
+def test_an_edit_is_written_in_the_files_own_encoding(use, desk, encoding, text, old, new):
+    (desk.project / "a").write_bytes(text.encode(encoding))
+    use("edit_file", path="a", old=old, new=new)
+    assert (desk.project / "a").read_bytes() == text.replace(old, new).encode(encoding)
 
 
 def test_a_letter_that_the_encoding_lacks_loses_nothing(use, desk):

@@ -1,10 +1,10 @@
 """Files of the project as gates read them: never one outside it, and never without a limit."""
 
-import codecs
 from collections.abc import Mapping
 from pathlib import Path
 
 from mailcrew.records.errors import Refused
+from mailcrew.system.decoding import encoding_of
 from mailcrew.text import line
 from mailcrew.workflow.templates import PLACEHOLDER, Values
 
@@ -43,9 +43,9 @@ def read_bytes(project: Path, name: str, limit: int) -> bytes:
 
 
 def read_text(project: Path, name: str) -> str:
-    """The same text whichever byte order mark and line ends the file was saved with."""
+    """The same text whichever encoding and line ends the file was saved with."""
     data = read_bytes(project, name, MOST_BYTES + 1)
     if len(data) > MOST_BYTES:
         raise Refused(f"'{line(name)}' is over 5 MB, which is more than a gate reads.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace").replace("\r\n", "\n")
+    text = data.decode(encoding_of(data) or "utf-8", errors="replace")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")

@@ -33,11 +33,11 @@ def text_of(data: bytes, report: Report) -> str | None:
         report(Rule.TOO_BIG, "The file is larger than 5 MB.", "Check that it is the right one.")
         return None
     try:
-        text, guessed = decode(data)
+        text, warnings = decode(data)
     except Refused:
         report(Rule.UNREADABLE, "This is not a text file.", "Save it as plain text, in UTF-8.")
         return None
-    if guessed:
+    if warnings:
         report(
             Rule.ENCODING, "The file is not valid UTF-8, so some letters may be misread.", "Save it as UTF-8."
         )

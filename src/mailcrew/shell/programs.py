@@ -1,38 +1,24 @@
-"""Which words of a simple command its program takes as more than data."""
+"""Which words of a simple command are a program, code, a variable's name or a number, and not plain data."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from mailcrew.records.errors import Refused
+from mailcrew.shell.wrappers import FIND_ACTIONS, SHELLS, WRAPPERS, Word, command_start
+
 HOLE = "\0"
 """Stands for a value in a script. No real script can hold it."""
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
-_DURATION = re.compile(r"[\d.]+[smhd]?")
+_KEYWORDS = frozenset({"!", "{", "coproc", "if", "until", "while"})
+"""A command follows these. They are among the words after `time`."""
 _COMPARISONS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
 _DECLARATIONS = frozenset({"declare", "export", "local", "read", "readonly", "typeset", "unset"})
-_SHELL = re.compile(r"(?:a|ba|da|k|z)?sh|su")
+_SHELLS = SHELLS | {"su"}
 _INTERPRETER = re.compile(r"python[\d.]*|node|perl|ruby")
 _SHELL_CODE = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
 _OTHER_CODE = re.compile(r"-[a-zA-Z]*[ceE]|-p|--eval|--print")
-# Programs that run their first operand, each with its options that take a value.
-_WRAPPERS = {
-    ".": "",
-    "builtin": "",
-    "command": "",
-    "doas": "u",
-    "env": "uC",
-    "exec": "a",
-    "nice": "n",
-    "nohup": "",
-    "setsid": "",
-    "source": "",
-    "stdbuf": "ioe",
-    "sudo": "ug",
-    "time": "fo",
-    "timeout": "sk",
-    "xargs": "adILnPs",
-}
 
 
 @dataclass
@@ -53,20 +39,14 @@ def roles(words: Sequence[str], raw: Sequence[str]) -> Roles:
     found = Roles()
     names = [word.rpartition("/")[2] for word in words]
     at = next((index for index, word in enumerate(raw) if not _ASSIGNMENT.match(word)), len(words))
-    while at < len(words):
-        found.programs.append(at)
-        program = names[at] or words[at]
-        if program not in _WRAPPERS or (program == "command" and words[at + 1 : at + 2] in (["-v"], ["-V"])):
-            _arguments(found, program, words, at + 1)
-            break
-        at = _wrapped(program, words, at + 1)
+    _follow(found, words, at)
     # Anywhere in the line, since `docker run`, `find` and many more pass the rest on.
     looking_for = None
     for index, word in enumerate(words[:-1]):
-        if _SHELL.fullmatch(names[index]) or _INTERPRETER.fullmatch(names[index]):
-            looking_for = _SHELL_CODE if _SHELL.fullmatch(names[index]) else _OTHER_CODE
-        elif word in ("-exec", "-execdir"):
-            found.programs.append(index + 1)
+        if names[index] in _SHELLS or _INTERPRETER.fullmatch(names[index]):
+            looking_for = _SHELL_CODE if names[index] in _SHELLS else _OTHER_CODE
+        elif word in FIND_ACTIONS:
+            _follow(found, words[: words.index(";", index)] if ";" in words[index:] else words, index + 1)
         elif looking_for and looking_for.fullmatch(word):
             code = next((at for at in range(index + 1, len(words)) if words[at][:1] != "-"), index + 1)
             (found.shell_code if looking_for is _SHELL_CODE else found.other_code).append(code)
@@ -79,18 +59,22 @@ def roles(words: Sequence[str], raw: Sequence[str]) -> Roles:
     return found
 
 
-def _wrapped(wrapper: str, words: Sequence[str], at: int) -> int:
-    """Where the command that a wrapper runs begins."""
-    duration = wrapper == "timeout"
+def _follow(found: Roles, words: Sequence[str], at: int) -> None:
+    """Note the program at `at`, and those that it starts if it is a wrapper."""
+    arguments = [Word(word, fixed=HOLE not in word and "$" not in word) for word in words]
     while at < len(words):
-        word = words[at]
-        if word.startswith("-"):
-            at += 2 if len(word) == 2 and word[1] in _WRAPPERS[wrapper] else 1
-        elif duration or _ASSIGNMENT.match(word) or _DURATION.fullmatch(word):
-            at, duration = at + 1, False
-        else:
-            break
-    return at
+        found.programs.append(at)
+        program = words[at].rpartition("/")[2]
+        at += 1
+        if program in WRAPPERS:
+            try:
+                at += command_start(program, arguments[at:])[0]
+            except Refused:
+                found.programs += range(at, len(words))  # any of them may be the program
+                return
+        elif program not in _KEYWORDS:
+            _arguments(found, program, words, at)
+            return
 
 
 def _arguments(found: Roles, program: str, words: Sequence[str], first: int) -> None:
@@ -107,7 +91,9 @@ def _arguments(found: Roles, program: str, words: Sequence[str], first: int) -> 
         found.names += [index for index in rest if not _ASSIGNMENT.match(words[index])]
     elif program in ("printf", "test", "[", "[["):
         found.names += [index for index in rest if words[index - 1] == "-v"]
-    elif _SHELL.fullmatch(program) or _INTERPRETER.fullmatch(program):
-        found.runs_input = not operands or words[first] in ("-", "-s")
+    elif program in (".", "source"):
+        found.programs += operands[:1]
+    elif program in _SHELLS or _INTERPRETER.fullmatch(program):
+        found.runs_input |= not operands or words[first] in ("-", "-s")
         if operands[:1] == [first]:
             found.programs.append(first)

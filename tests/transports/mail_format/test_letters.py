@@ -66,6 +66,15 @@ def test_other_scripts_in_old_encodings_are_read_with_a_warning(text, encoding):
 
 
 @pytest.mark.parametrize(
+    "saved", [b"\xff\xfeG\x00o\x00 \x00o", "Go to the café, déjà vu ".encode() + b"\xe9 x"]
+)
+def test_a_damaged_file_is_read_with_a_warning(saved):
+    message, warnings = read(saved)
+    assert message.body.startswith("Go ")
+    assert "not UTF-8" in warnings[0]
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "Note: keep the old flag.\n\nThen add the new one.",
@@ -173,7 +182,6 @@ def test_the_name_is_the_subject_of_last_resort(name, subject):
         (b"From: oak_manager\n\n", "empty"),
         (bytes(range(256)), "not a text file"),
         (b"{\\rtf1\\ansi Go.}", "not a text file"),
-        (b"\xff\xfeG\x00o", "damaged"),
         pytest.param(b"x" * (MAX_MESSAGE_BYTES + 1), "5 MB", id="large"),
     ],
 )
@@ -283,7 +291,7 @@ def test_the_reference_task_files():
         assert (message.subject, message.priority) == (expected["subject"], expected["priority"])
         assert (message.sender, message.date) == (expected["from"], date)
         assert message.body.startswith(expected["bodyStartsWith"])
-        assert bool(warnings) == ("warning" in expected["date"])
+        assert len(warnings) == ("warning" in expected["date"]) + ("utf16" in name)
 
 
 def test_the_originals_own_messages():

@@ -13,6 +13,6 @@ _BUILTINS = """
     : break builtin command continue declare eval exec exit export getopts jobs let local popd printf pushd
     read readonly return shift shopt time trap type typeset ulimit umask unset
 """
-"""These start nothing, or only what `coders.wrappers` finds in their arguments."""
+"""These start nothing, or only what `shell.wrappers` finds in their arguments."""
 
 ALLOWED = frozenset((_PROGRAMS + _BUILTINS).split())

@@ -1,28 +1,21 @@
 """Reading, writing and editing text files for a model, keeping their encoding, line ends and mode."""
 
-import codecs
 import difflib
 import os
 import re
 import stat
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from mailcrew.records.errors import Refused
 from mailcrew.system import durable
+from mailcrew.system.decoding import encoding_of
 from mailcrew.text import count, cut
 
 MAX_BYTES = 10_000_000
-
-_BOMS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16, whose mark it starts with
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 
 @dataclass(frozen=True)
@@ -30,6 +23,8 @@ class TextFile:
     text: str
     encoding: str = "utf-8"
     bom: bytes = b""
+    data: bytes = b""
+    """As saved, after the byte order mark."""
 
     @property
     def newline(self) -> str:
@@ -41,10 +36,19 @@ class TextFile:
 
     def encode(self, text: str) -> bytes:
         try:
-            return self.bom + text.encode(self.encoding)
+            return text.encode(self.encoding, "surrogateescape")
         except UnicodeEncodeError as error:
-            letter = ascii(text[error.start])
+            letter = ascii(error.object[error.start])
             raise Refused(f"The file is in {self.encoding}, which cannot hold {letter}.") from error
+
+    def replaced(self, matches: list[re.Match[str]], new: str) -> bytes:
+        """The bytes between the matches are copied, since cp932 has two spellings for some letters."""
+        pieces, after_match, offset = [], 0, 0
+        for match in matches:
+            kept = len(self.encode(self.text[after_match : match.start()]))
+            pieces.append(self.data[offset : offset + kept])
+            after_match, offset = match.end(), offset + kept + len(self.encode(match[0]))
+        return self.bom + self.encode(new).join([*pieces, self.data[offset:]])
 
 
 def load(path: Path) -> TextFile:
@@ -55,14 +59,13 @@ def load(path: Path) -> TextFile:
     # Non-blocking, because some files of /proc and /sys pass for regular and never answer.
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         data = file.read(status.st_size or MAX_BYTES) or b""
-    bom = next((mark for mark in _BOMS if data.startswith(mark)), b"")
-    for encoding in [_BOMS[bom]] if bom else ["utf-8", "cp1252", "latin-1"]:
-        try:
-            text = data[len(bom) :].decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return TextFile(text, encoding, bom)
+    encoding = (encoding_of(data) or "utf-8").removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):  # under these names Python writes its own byte order
+        encoding += "-le" if data[0] == 0xFF else "-be"
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := data.decode(encoding, "surrogateescape")):
+            bom = "\ufeff".encode(encoding) if text.startswith("\ufeff") else b""
+            return TextFile(text.removeprefix("\ufeff"), encoding, bom, data[len(bom) :])
     raise Refused(f"{path} is a binary file of {count(len(data), 'byte')}.")
 
 
@@ -94,7 +97,7 @@ def write(path: Path, content: str) -> str:
     except (FileNotFoundError, Refused):
         before = TextFile("")
     text = content if "\r" in content else content.replace("\n", before.newline)
-    _save(path, before.encode(text))
+    _save(path, before.bom + before.encode(text))
     return f"Wrote {count(len(TextFile(content).lines), 'line')}."
 
 
@@ -117,10 +120,9 @@ def edit(path: Path, old: str, new: str, everywhere: bool) -> str:
             f"`old` matches several places (at line {places}), and nothing was changed. "
             "Add the lines around the one that you mean, or set `all`."
         )
-    replacement = new.replace("\n", document.newline)
-    text, changes = pattern.subn(lambda _: replacement, document.text)
-    _save(path, document.encode(text))
-    return f"Replaced {count(changes, 'place')}, from line {_line_of(first)}."
+    matches = list(pattern.finditer(document.text))
+    _save(path, document.replaced(matches, new.replace("\n", document.newline)))
+    return f"Replaced {count(len(matches), 'place')}, from line {_line_of(first)}."
 
 
 def _line_of(match: re.Match[str]) -> str:
