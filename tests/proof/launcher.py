@@ -37,7 +37,7 @@ GIT_THAT_WRITES = re.compile(
 PRELOADED = (
     "httpx", "psutil", "mailcrew.cli.start", "mailcrew.cli.control", "mailcrew.coders.backends",
     "mailcrew.coders.builtin.coder", "mailcrew.llm.providers.openai", "mailcrew.gates.evaluation",
-    "mailcrew.transports.folder.watch", "mailcrew.steps.git_step", "mailcrew.cli.main",
+    "mailcrew.transports.folder.watch", "mailcrew.project.steps.perform", "mailcrew.cli.main",
 )  # fmt: skip
 
 

@@ -17,6 +17,7 @@ from mailcrew.records.message import Delivery
 from mailcrew.records.steps import Began, Step, Wait
 from mailcrew.steps.performer import Perform
 from mailcrew.system import clock
+from mailcrew.workflow import folder_use
 
 log = structlog.get_logger()
 
@@ -103,7 +104,7 @@ class Daemon:
         desk, live = self.desk, self.desk.live
         ready, due = self._ready()
         idle = not (self._worker or self._stop_by or desk.agent_state.paused) and self.working
-        free = idle and not ready and not any(run.occupying or run.delay for run in live.runs)
+        free = idle and not ready and not any(folder_use.occupies(run) or run.delay for run in live.runs)
         offered = intake.collect(desk, free=free)
         if self._worker or self._stop_by:
             return due
@@ -139,16 +140,8 @@ class Daemon:
     def _begin(self, run_id: str, step: Step) -> None:
         live = self.desk.live
         live_run = live.by_id[run_id]
-        # An approved run may have put its own work back when it prepared the folder.
-        approved = step.kind == "baseline" and live_run.run.decision is not None
-        if (step.kind in ("command", "resume") or approved) and not live_run.run.plain:
-            for other in live:
-                if (
-                    other is not live_run
-                    and other.run.folder == live_run.run.folder
-                    and not other.run.displaced
-                ):
-                    live.apply(other, "displaced")
+        for other in folder_use.displaced_by(live_run.run, step, live.runs):
+            live.apply(live.by_id[other.id], "displaced")
         live.apply(live_run, Began(step))
         self._touched.add(run_id)
         self._worker = Worker(live_run, step, self.desk.wake, self._wip.no_slot)

@@ -12,7 +12,6 @@ from mailcrew.daemon.desk import Desk
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Assignment, Delivery, Message
 from mailcrew.records.run import Run
-from mailcrew.records.work import Snapshot
 from mailcrew.records.workflow import Workflow
 from mailcrew.store import legacy
 from mailcrew.store.items import ItemFiles
@@ -20,7 +19,7 @@ from mailcrew.system import clock, durable
 from mailcrew.text import count, line
 from mailcrew.transports import mail_format
 from mailcrew.transports.folder import mail_files
-from mailcrew.workflow import admission, mail
+from mailcrew.workflow import admission, folder_use, mail
 from mailcrew.workflow.draft import Draft
 
 
@@ -65,7 +64,8 @@ def _open_run(desk: Desk, run_id: str, delivery: Delivery, files: list[legacy.It
     draft = Draft(flow, run, clock.now())
     # Entry commands and planning are behind it. It waits for the folder as any parked run does.
     run.phase, run.given_items = "work", None
-    run.folder, run.parked = desk.settings.config.workspace.working_folder, Snapshot(tree="")
+    run.folder = desk.settings.config.workspace.working_folder
+    folder_use.park(run)
     _adopt(desk.store.items, run, files)
     draft.note("inherited", f"Found {count(len(run.pending), 'pending work item')} in the workspace.")
     if failed := [f"{item.number} ({item.title})" for item in run.items if item.status == "failed"]:

@@ -15,7 +15,7 @@ from mailcrew.records.steps import Heard
 from mailcrew.store.formats import Damaged
 from mailcrew.system import clock
 from mailcrew.text import slug
-from mailcrew.workflow import mail, orders
+from mailcrew.workflow import folder_use, mail, orders
 
 log = structlog.get_logger()
 
@@ -97,12 +97,12 @@ def _reopened(desk: Desk, order: Order) -> LiveRun | None:
     except Damaged:
         return None
     later: list[Summary | Run] = [*store.history.runs(since=run.ended_at or run.updated_at), *desk.live.runs]
-    used = [other for other in later if other.id != run.id and other.folder == run.folder]
-    run.displaced |= any(not other.plain for other in used)
     run.policy = desk.policy
     store.mark_live(run)
     store.history.remove(run.id)
     live_run = desk.live.add(flow, run, new=False)
+    if any(folder_use.disturbs(other, run) for other in later):
+        desk.live.apply(live_run, "displaced")
     if delegated := {sent.message_id for sent in run.delegations if sent.standing != "done"}:
         # Reports that came after its end found no run to hear them.
         for notice in reversed(store.history.notices(since=run.ended_at or run.updated_at)):

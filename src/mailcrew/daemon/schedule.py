@@ -1,4 +1,4 @@
-"""Decides what the agent does next. It is pure: the loop hands it what there is to choose from."""
+"""Chooses what the agent does next: start a step, take a task from the mail, or free the project folder."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from mailcrew.records.config.root import Config
 from mailcrew.records.message import Delivery
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Step
+from mailcrew.workflow import folder_use
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def choose(
     config: Config, runs: Sequence[Run], ready: Sequence[Start], offered: Delivery | None, *, paused: bool
 ) -> Start | MakeWay | Delivery | None:
     ready = sorted(ready, key=lambda start: _order(start.run))
-    # Letting go of the folder and telling people comes first, and is no work that a pause forbids.
+    # A survey frees the folder and sends reports, so it comes first, even in a pause.
     for start in ready:
         run = start.run
         if start.step.kind == "survey" and (run.hold or run.cancelled or run.folder or not paused):
@@ -39,15 +40,14 @@ def choose(
         return None  # whatever came next would meet the same outage
     if any(run.delay and run.delay.cause != "quota" for run in runs):
         offered = None  # the run that met it finds out whether it is over
-    bar = min(
-        (RANK[run.priority] for run in waiting), default=len(RANK)
-    )  # a quota may let urgent work through
+    # While a run waits for quota, only work of a higher priority may start.
+    bar = min((RANK[run.priority] for run in waiting), default=len(RANK))
 
-    occupant = next((run for run in runs if run.occupying), None)
+    occupant = next((run for run in runs if folder_use.occupies(run)), None)
     rivals: list[tuple[tuple[int, bool, datetime], Start | Delivery]] = [
         (_order(start.run), start) for start in ready if start.run is not occupant
     ]
-    if offered and not _swamped(config, runs, occupant):
+    if offered and not _overloaded(config, runs, occupant):
         rivals.append(((RANK[offered.message.priority], True, offered.message.date), offered))
     order, rival = min(
         (pair for pair in rivals if pair[0][0] < bar), key=lambda pair: pair[0], default=(None, None)
@@ -58,7 +58,8 @@ def choose(
     urgent = (
         order is not None and order[0] < RANK[occupant.priority] and (order[0] == RANK["HIGH"] or own is None)
     )
-    return MakeWay(occupant) if urgent and _can_make_way(config, occupant) else own
+    isolated = config.workspace.isolation == "task"
+    return MakeWay(occupant) if urgent and folder_use.can_make_way(occupant, isolated=isolated) else own
 
 
 def _order(run: Run) -> tuple[int, bool, datetime]:
@@ -66,13 +67,7 @@ def _order(run: Run) -> tuple[int, bool, datetime]:
     return RANK[run.priority], run.folder is None, run.origin.date
 
 
-def _can_make_way(config: Config, run: Run) -> bool:
-    """Between work items only. A workflow run finishes before another uses its folder."""
-    between_items = run.phase == "work" or (run.phase == "plan" and run.delay is not None)
-    return between_items and (run.plain or config.workspace.isolation == "task")
-
-
-def _swamped(config: Config, runs: Sequence[Run], occupant: Run | None) -> bool:
+def _overloaded(config: Config, runs: Sequence[Run], occupant: Run | None) -> bool:
     backpressure = config.agent.backpressure
     pending = sum(len(run.pending) for run in runs if not run.hold)
     return backpressure.enabled and occupant is not None and pending >= backpressure.max_pending_work_items

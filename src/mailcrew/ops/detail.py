@@ -144,7 +144,7 @@ def _visit(site: Site, run: Run) -> Visit:
     return Visit(
         agent=site.id,
         run=run.id,
-        state=None if run.plain else run.state,
+        state=run.named_state,
         result=result if run.phase == "ended" else None,
         next_state=None if run.plain else run.next_state,
         reason=run.reason or (run.failure.reason if run.failure else ""),
@@ -187,5 +187,5 @@ def _conversation(site: Site, run: Run, offset: int) -> Conversation:
         entry.marks, entry.turn.echo = {}, {}
         for call in entry.turn.calls:
             call.echo = {}
-    state = None if run.plain else run.state
+    state = run.named_state
     return masked(Conversation(agent=site.id, run=run.id, state=state, entries=entries, offset=offset))

@@ -12,6 +12,7 @@ from mailcrew.records.run import Run
 from mailcrew.records.work import Snapshot
 from mailcrew.system.git import GitError
 from mailcrew.text import cut
+from mailcrew.workflow import folder_use
 
 
 def rescue(site: Site, run: Run) -> str | None:
@@ -20,7 +21,7 @@ def rescue(site: Site, run: Run) -> str | None:
 
 
 def of_run(site: Site, run: Run, limit: int) -> Patch:
-    patch = Patch(agent=site.id, run=run.id, state=None if run.plain else run.state)
+    patch = Patch(agent=site.id, run=run.id, state=run.named_state)
     if (kept := site.store.folder(run.id) / PATCH).exists():
         patch.text = cut(kept.read_text(errors="replace"), limit)
     elif checkout := _checkout(site, run):
@@ -90,14 +91,14 @@ def uncommitted_files(runs: list[tuple[Site, Run]], change: Change) -> list[File
 def _unfinished(runs: list[tuple[Site, Run]], change: Change) -> tuple[Site, Run, str, str] | None:
     """The last run that changed files, if it stopped short: with the commit and the tree to compare."""
     site, run = next(((site, run) for site, run in reversed(runs) if run.changes), (None, None))
-    if not (site and run and run.change and run.parked and run.parked.tree):
+    if not (site and run and run.change and (left := folder_use.left_behind(run))):
         return None
     succeeded = run.phase == "ended" and not (run.failure or run.cancelled)
-    if succeeded or run.change.commit != change.commit or run.parked.tree == change.tree:
+    if succeeded or run.change.commit != change.commit or left.tree == change.tree:
         return None
     brought = run.task.change.commit if run.task.change else None
     start = run.editing.start if run.editing and change.commit == brought else change.commit or change.base
-    return (site, run, start, run.parked.tree) if start else None
+    return (site, run, start, left.tree) if start else None
 
 
 def _between(survey: Survey, runs: list[tuple[Site, Run]], base: str, commit: str, limit: int) -> str | None:

@@ -21,9 +21,10 @@ from mailcrew.store.formats import Damaged
 from mailcrew.store.runs import Store
 from mailcrew.system import durable
 from mailcrew.system.git import GitError, git
+from mailcrew.text import line
+from mailcrew.workflow import folder_use
 
 MADE_BY_US = "folder-made-by-mailcrew"  # `agent reset` removes no project folder without this mark
-_USED = "Other tasks have used the project folder meanwhile."
 
 
 def checkout_for(settings: Settings, run: Run | None = None) -> Checkout:
@@ -60,33 +61,39 @@ def prepare(
     settings: Settings, state: State, run: Run, store: Store, reporter: Reporter
 ) -> Prepared | Halted:
     """Entry commands often reset and clean, so whatever exists only here is put under a ref first."""
-    workspace, name = settings.config.workspace, ref_name(run.id, run.task.task_id)
-    # A change of isolation must not part a task from the work of its earlier states.
+    workspace = settings.config.workspace
+    # The task stays in the folder of its earlier states, even if workspace.isolation has changed.
     before = _last_here(run, store)
     checkout = checkout_for(settings, run)
     if before and before.folder:
         checkout = Checkout(workspace.path / before.folder, workspace.internal)
-    salvaged = [follow_project_repo(settings, checkout, reporter.stop)]
-    if (workspace.project_repo and not (checkout.folder / ".git").exists()) or not checkout.folder.exists():
+    follow_project_repo(settings, checkout, reporter)
+    if not checkout.folder.exists():
         set_up(settings, checkout, reporter.stop)
-    if _builds_on_folder(state, run) and before and (left := _displaced_work(run, before, store)):
-        salvaged.append(checkout.salvage(name))
-        if isinstance(moved := _restore(checkout, left), Halted):
-            return moved
-        salvaged.append(moved)
+    left = _displaced_work(run, before, store) if before and _builds_on_folder(state, run) else None
+    if left and (conflict := _restore(run, checkout, left, reporter)):
+        return conflict
     if any(not command.uses for command in state.on_entry_commands):  # a built-in step salvages for itself
-        salvaged.append(checkout.salvage(name))
+        _report_salvage(reporter, checkout.salvage(ref_name(run.id, run.task.task_id)))
     notes = _before_plain_work(checkout, reporter) if run.plain and workspace.project_repo else []
-    said = "\n".join(dict.fromkeys(filter(None, salvaged)))
-    return Prepared(_relative(checkout.folder, workspace.path), said or None, notes)
+    return Prepared(_relative(checkout.folder, workspace.path), notes)
 
 
-def follow_project_repo(settings: Settings, checkout: Checkout, stop: Stop) -> str | None:
-    """Says where the old clone is, if it had to make room for another project's."""
+def follow_project_repo(settings: Settings, checkout: Checkout, reporter: Reporter) -> None:
+    """Make the folder a clone of `workspace.projectRepo`, which may have been changed."""
     url = settings.config.workspace.project_repo
-    if url and (old := origin.follow(checkout, url, stop)):
-        return f"workspace.projectRepo is another project now. The old clone is kept as {old}"
-    return None
+    if url and (old := origin.follow(checkout, url, reporter.stop)):
+        moved = f"workspace.projectRepo is another project now. The old clone is kept as {old}"
+        _report_salvage(reporter, moved)
+    if url and not (checkout.folder / ".git").exists():
+        set_up(settings, checkout, reporter.stop)
+
+
+def _report_salvage(reporter: Reporter, how_to_recover: str | None) -> None:
+    """One remark a line, since each ends in a command to paste."""
+    for text in (how_to_recover or "").splitlines():
+        if all(remark.text != line(text, 600) for remark in reporter.current().remarks):
+            reporter.commit(Remarked("work_salvaged", text, True))
 
 
 def _before_plain_work(checkout: Checkout, reporter: Reporter) -> list[str]:
@@ -118,8 +125,7 @@ def _builds_on_folder(state: State, run: Run) -> bool:
 
 def _displaced_work(run: Run, before: Summary, store: Store) -> Snapshot | None:
     """The folder as the task's last state left it, if other workflow runs have used it since."""
-    settled = any(remark.text.startswith(_USED) for remark in run.remarks)  # by a person, after a conflict
-    if settled or run.task.hops[-1].agent != run.policy.agent:
+    if run.conflict_settled or run.task.hops[-1].agent != run.policy.agent:
         return None
     since = before.ended_at
     others: list[Summary | Run] = [*store.history.runs(since=since)]
@@ -128,43 +134,33 @@ def _displaced_work(run: Run, before: Summary, store: Store) -> Snapshot | None:
             live = store.run(run_id)
             if live.created_at >= since or any(record.at >= since for record in live.commands):
                 others.append(live)
-    if not any(
-        other.id != before.id and other.folder == before.folder and not other.plain for other in others
-    ):
-        return None
-    left = store.run(before.id).parked
-    return left if left and left.tree else None
+    disturbed = any(folder_use.disturbs(other, before) for other in others)
+    return folder_use.left_behind(store.run(before.id)) if disturbed else None
 
 
-def _restore(checkout: Checkout, snapshot: Snapshot) -> Halted | str | None:
-    """Text says where another task's files have been moved."""
+def _restore(run: Run, checkout: Checkout, snapshot: Snapshot, reporter: Reporter) -> Halted | None:
+    _report_salvage(reporter, checkout.salvage(ref_name(run.id, run.task.task_id)))
     try:
-        return checkout.restore(snapshot)
+        _report_salvage(reporter, checkout.restore(snapshot))
     except Refused as conflict:
-        return Halted("conflict", f"{_USED} {conflict}")
+        return Halted("conflict", f"Other tasks have used the project folder meanwhile. {conflict}")
+    return None
 
 
-def baseline(checkout: Checkout) -> Marked:
-    """A folder that git cannot read, such as a huge one, can still be worked in; the report says so."""
+def occupy(run: Run, checkout: Checkout, reporter: Reporter) -> Marked | Halted:
+    """The `baseline` and `resume` steps. A folder that git cannot read can still be worked in."""
+    if left := folder_use.to_restore(run):
+        return _restore(run, checkout, left, reporter) or Marked(checkout.snapshot())
     try:
         return Marked(checkout.snapshot())
     except GitError as error:
-        return Marked(None, problem=str(error))
+        reporter.report(survey_failed(str(error)))
+        return Marked(None)
 
 
-def resume(run: Run, checkout: Checkout) -> Marked | Halted:
-    """What a person changed meanwhile stays. What another workflow run did to the folder is undone."""
-    if not (run.displaced and run.parked and run.parked.tree):
-        return baseline(checkout)
-    salvaged = checkout.salvage(ref_name(run.id, run.task.task_id))
-    if isinstance(moved := _restore(checkout, run.parked), Halted):
-        return moved
-    return Marked(checkout.snapshot(), "\n".join(filter(None, (salvaged, moved))) or None)
-
-
-def survey(run: Run, checkout: Checkout, team: dict[str, Seats]) -> Surveyed:
+def survey(run: Run, checkout: Checkout, team: dict[str, Seats], reporter: Reporter) -> Surveyed:
     """It never fails: a report must go out even if the folder is gone."""
-    if not run.occupying:
+    if not folder_use.occupies(run):
         return Surveyed(team=team)
     snapshot: Snapshot | None = None
     try:
@@ -173,9 +169,14 @@ def survey(run: Run, checkout: Checkout, team: dict[str, Seats]) -> Surveyed:
             checkout.keep(snapshot, ref_name(run.id, run.task.task_id))
         return Surveyed(snapshot, checkout.changes(run.baseline, snapshot) if run.baseline else (), team)
     except (MailcrewError, OSError) as error:
-        return Surveyed(snapshot, team=team, problem=str(error))
+        reporter.report(survey_failed(str(error)))
+        return Surveyed(snapshot, team=team)
+
+
+def survey_failed(problem: str) -> Remarked:
+    return Remarked("survey_failed", f"The files changed could not be listed: {problem}", True)
 
 
 def _relative(folder: Path, workspace: Path) -> str:
-    """So that a workspace can be moved."""
+    """A relative path stays right when the workspace is moved."""
     return str(folder.relative_to(workspace) if folder.is_relative_to(workspace) else folder)

@@ -1,4 +1,4 @@
-"""A run: one agent's visit to one state. `run.json` holds it, and is the only truth."""
+"""A run: one agent's visit to one state. All of it is stored in `run.json`."""
 
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from mailcrew.records.work import Snapshot
 FORMAT_VERSION = 1
 NEEDS_A_PERSON = "needs_a_person"
 """The code of a failure that no other state or attempt can mend, so that the task escalates at once."""
+_CONFLICT = "Other tasks have used the project folder meanwhile."
 
 Phase = Literal[
     "approval", "prepare", "entry", "baseline", "plan", "work", "delegated",
@@ -39,11 +40,11 @@ class Origin(Record):
     hops: int = 0
     attachments: list[str] = Field(default_factory=list)
     hold: str | None = None
-    """Why it came held, for a run that has to be made again."""
+    """Why it was held on arrival. Kept in case the run has to be rebuilt."""
 
 
 class Policy(Record):
-    """The part of the config that the machine needs. It follows a reload."""
+    """The part of the config that the machine needs. A reload updates it."""
 
     agent: str
     role: str
@@ -78,7 +79,7 @@ class Item(Record):
     alarm: str | None = None
     """What the fallback scan found in the model's words."""
     review: bool = False
-    """Marked for a person's review."""
+    """It is for a person to review."""
 
 
 class CommandRecord(Record):
@@ -87,7 +88,7 @@ class CommandRecord(Record):
     exit_code: int
     timed_out: bool = False
     output: str = ""
-    """Head and tail."""
+    """Cut in the middle if it is long."""
     duration_ms: int = 0
     item: int | None = None
     side_effect: bool = False
@@ -118,7 +119,7 @@ class Failure(Record):
 
 
 class Hold(Record):
-    """The run stands still until a person answers."""
+    """The run does nothing until a person answers."""
 
     cause: HoldCause
     reason: str
@@ -127,7 +128,7 @@ class Hold(Record):
 
     @property
     def needs_retry(self) -> bool:
-        """Going on may repeat a side effect, so mere words do not end the hold."""
+        """Going on may repeat a side effect, so `agent tell` does not end the hold."""
         return self.cause in ("side_effect", "moved")
 
 
@@ -196,7 +197,6 @@ class Admission(Record):
     subject: str
     priority: Priority = "NORMAL"
     prompt: str
-    """The task's text."""
     task: TaskState
     """As it was on entering the state."""
     plain: bool = False
@@ -225,7 +225,7 @@ class Position(Record):
     """Ids of the orders that have been applied."""
     cancelled: Order | None = None
     retried: bool = False
-    """A person asked for this again, which outranks the limit on visits."""
+    """A person has retried it, so the limit on visits does not apply."""
     answered_at: Moment | None = None
     """When a person last let the run go on. Checks that failed before then are run again."""
 
@@ -316,9 +316,20 @@ class Conclusion(Record):
 class Run(Conclusion, WorkLog, FolderState, Position, Admission):
     """Stored as one flat object, in which the fields of the last base class come first."""
 
+    conflict_settled: bool = Field(
+        # Version 0.1.0 did not store this, so its runs are recognised by a remark.
+        default_factory=lambda run: any(said.text.startswith(_CONFLICT) for said in run.get("remarks", ()))
+    )
+    """A person has resolved a conflict between this task's files and another's."""
+
     @property
     def state(self) -> str:
         return self.task.current_state
+
+    @property
+    def named_state(self) -> str | None:
+        """The state, if it has a name that people know."""
+        return None if self.plain else self.state
 
     @property
     def change(self) -> Change | None:
@@ -332,8 +343,3 @@ class Run(Conclusion, WorkLog, FolderState, Position, Admission):
     @property
     def pending(self) -> list[Item]:
         return [item for item in self.items if item.status == "pending"]
-
-    @property
-    def occupying(self) -> bool:
-        """Its work is in the project folder, and nobody else's may be."""
-        return self.folder is not None and self.parked is None and self.phase != "ended"

@@ -1,4 +1,4 @@
-"""What the machine asks for, and what it is told."""
+"""The steps that the machine asks for, and the results that it takes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class Step:
 class Wait:
     reason: str
     until: datetime | None = None
-    """When to apply a `Tick`. None: it waits for a person or for mail."""
+    """When to apply a "tick". None: it waits for a person or for mail."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,6 @@ class Done:
 @dataclass(frozen=True)
 class Prepared:
     folder: str
-    salvaged: str | None = None
     folder_notes: Sequence[str] = ()
 
 
@@ -75,11 +74,9 @@ class GitStepEnded:
 
 @dataclass(frozen=True)
 class Marked:
-    """The run has the folder, which looks like this."""
+    """The run now occupies the folder. The snapshot is None if git cannot read it."""
 
     snapshot: Snapshot | None
-    salvaged: str | None = None
-    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -120,7 +117,6 @@ class Surveyed:
     snapshot: Snapshot | None = None
     changes: Sequence[FileChange] = ()
     team: Mapping[str, Seats] = field(default_factory=dict)
-    problem: str | None = None
     change: Change | None = None
     """Set if the run's merge was being pushed, with what became of it."""
 
@@ -179,7 +175,7 @@ class Ran:
 
 @dataclass(frozen=True)
 class Remarked:
-    """A step has a line for the timeline, which stands even if the step is cut short."""
+    """A line for the timeline. It is kept even if the step is interrupted."""
 
     event: str
     text: str

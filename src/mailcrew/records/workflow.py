@@ -180,6 +180,13 @@ class Workflow(Open):
     def failing_terminals(self) -> list[str]:
         return [name for name in FAILING_TERMINALS if name in self.terminal_states]
 
+    @property
+    def roles(self) -> set[str]:
+        """Those of its states, and those that its actions write to."""
+        states = self.states.values()
+        named = [action.params.get("role") for s in states for action in s.entry_actions + s.exit_actions]
+        return {role for role in [*(s.role for s in states), *named] if role and isinstance(role, str)}
+
     def options(self, step: BuiltInStep) -> StepOptions:
         """Those of the first such step. They serve where another step does its work, as `merge` verifies."""
         commands = (command for state in self.states.values() for command in state.commands)

@@ -37,7 +37,7 @@ def task_text(flow: Workflow, run: Run, router: Router) -> str:
         "steps/prompts/task.md",
         run=run,
         state=state,
-        prompt=prompt if run.plain or "{{taskDescription}}" not in state.prompt else "",
+        prompt="" if "{{taskDescription}}" in state.prompt else prompt,
         state_prompt=Values(given.local, {**given.outside, **extra}).fill(state.prompt),
         hops=[
             line(f"{hop.from_state} -> {hop.to_state} ({hop.role}, {hop.result}) {hop.reason or ''}")

@@ -12,6 +12,8 @@ from mailcrew.project import folders, origin
 from mailcrew.project.git_locks import clear_stale_locks
 from mailcrew.project.reporter import Reporter, masked
 from mailcrew.project.snapshots.checkout import Checkout
+from mailcrew.project.snapshots.salvage import ref_name
+from mailcrew.project.worktree import Worktree
 from mailcrew.records.errors import MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
@@ -22,15 +24,15 @@ from mailcrew.records.steps import (
     Halted,
     Interrupted,
     Judged,
-    Mailed,
     Ran,
+    Result,
     Step,
     Surveyed,
 )
-from mailcrew.records.workflow import Workflow
+from mailcrew.records.stop import Stop
+from mailcrew.records.workflow import Command, Workflow
 from mailcrew.step_job import StepJob
 from mailcrew.steps.plan import plan
-from mailcrew.steps.team_tools import TeamTools
 from mailcrew.steps.work import work
 from mailcrew.store.runs import Store
 from mailcrew.system import secrets
@@ -71,7 +73,7 @@ class Performer:
     def perform(self, flow: Workflow, run: Run, step: Step, reporter: Reporter) -> Ending:
         try:
             if step.kind == "survey":
-                return self._survey(flow, run)
+                return self._survey(flow, run, reporter)
             reporter.stop.check()
             return self._perform(flow, run, step, reporter)
         except Stopped as stopped:
@@ -88,28 +90,21 @@ class Performer:
             log.exception("step_crashed", text=f"Unexpected error in {step.name}: {error!r}")
             return Errored(secrets.mask(f"Unexpected error: {error!r}. The log has the traceback."))
 
-    def _survey(self, flow: Workflow, run: Run) -> Surveyed:
-        states = flow.states.values()
-        named = (
-            action.params.get("role")
-            for state in states
-            for action in state.entry_actions + state.exit_actions
-        )
-        roles = {
-            role for role in (*(state.role for state in states), *named) if role and isinstance(role, str)
-        }
+    def _survey(self, flow: Workflow, run: Run, reporter: Reporter) -> Surveyed:
         try:
-            team = self.router.seats(roles) if run.phase == "conclude" else {}
+            team = self.router.seats(flow.roles) if run.phase == "conclude" else {}
             checkout = folders.checkout_for(self.settings(), run)
-            surveyed = folders.survey(run, checkout, team)
+            surveyed = folders.survey(run, checkout, team, reporter)
             if run.phase == "conclude" and run.change and run.change.merging:
-                from mailcrew.steps.git_step import confirm_merge
+                from mailcrew.project.steps import merge
 
-                return replace(surveyed, change=confirm_merge(run, checkout, self._shell(flow)))
+                tree = Worktree(checkout, self._shell(flow), Stop(), run.policy.role)
+                return replace(surveyed, change=merge.confirm(tree, run.change))
             return surveyed
         except Exception as error:
             log.exception("step_crashed", text=f"Unexpected error in a survey: {error!r}")
-            return Surveyed(problem=repr(error))
+            reporter.report(folders.survey_failed(repr(error)))
+            return Surveyed()
 
     def _perform(self, flow: Workflow, run: Run, step: Step, reporter: Reporter) -> Ending:
         settings = self.settings()
@@ -119,15 +114,10 @@ class Performer:
         match step.kind:
             case "prepare":
                 return folders.prepare(settings, flow.states[run.state], run, self.store, reporter)
-            case "baseline":
-                return folders.baseline(checkout)
-            case "resume":
-                return folders.resume(run, checkout)
+            case "baseline" | "resume":
+                return folders.occupy(run, checkout, reporter)
             case "command" if step.command and step.command.uses:
-                from mailcrew.steps.git_step import git_step
-
-                shell, kept = self._shell(flow), self.store.folder(run.id)
-                return git_step(settings, flow, run, step.command, checkout, shell, kept, reporter)
+                return self._git_step(flow, run, step.command, checkout, reporter)
             case "command":
                 assert step.command
                 script = compose(step.command.command, templates.values(flow, run))
@@ -145,10 +135,33 @@ class Performer:
             llm=self.backend().llm,
             meter=self.quota.meter(run.task.task_id, run.priority, run.spent, reporter.report),
             transcript=self.store.transcript(run.id),
-            ran=lambda command, output: reporter.commit(Ran(secrets.mask(command), masked(output))),
+            ran=lambda command, output: _commit_masked(reporter, Ran(command, output)),
             remark=reporter.report,
         )
         return self._with_model(job, step, reporter)
+
+    def _git_step(
+        self, flow: Workflow, run: Run, command: Command, checkout: Checkout, reporter: Reporter
+    ) -> Ending:
+        from mailcrew.project.steps.job import GitJob
+        from mailcrew.project.steps.perform import perform
+
+        # Checked at each step, since a person ends a wait for the remote by correcting its address.
+        folders.follow_project_repo(self.settings(), checkout, reporter)
+        job = GitJob(
+            settings=self.settings(),
+            flow=flow,
+            run=run,
+            command=command,
+            tree=Worktree(checkout, self._shell(flow), reporter.stop, run.policy.role),
+            salvage_name=ref_name(run.id, run.task.task_id),
+            set_aside=self.store.folder(run.id) / "set-aside",
+            tell=lambda result: _commit_masked(reporter, result),
+            note=reporter.report,
+            editing=run.editing,
+            known=run.change and run.change.model_copy(deep=True),
+        )
+        return perform(job)
 
     def _shell(self, flow: Workflow, *, confined: bool = True) -> SystemShell:
         """Set-up installs into the checkout, so its tools come first wherever a workflow runs set-up."""
@@ -162,18 +175,10 @@ class Performer:
         match step.kind:
             case "plan":
                 remembers = job.settings.config.workspace.persist_context
-                return plan(
-                    job, self.router, self.store.history.runs(limit=_RECENT_TASKS) if remembers else []
-                )
+                recent = self.store.history.runs(limit=_RECENT_TASKS) if remembers else []
+                return plan(job, self.router, recent)
             case "work":
-                tools = TeamTools(
-                    self.router,
-                    reporter.current,
-                    lambda message: reporter.commit(Mailed(message)),
-                    reporter.no_slot,
-                )
-                coder, files = self.backend().coder, self.store.items
-                return work(job, coder, self.router, files, tools.offered(), lambda: reporter.current().told)
+                return work(job, self.backend().coder, self.router, self.store.items, reporter)
             case "gates":
                 from mailcrew.gates.completion import check_completion
 
@@ -186,6 +191,12 @@ class Performer:
                 from mailcrew.gates.score import score
 
                 return Judged([score(job)])
+
+
+def _commit_masked(reporter: Reporter, result: Result) -> None:
+    if isinstance(result, Ran):
+        result = Ran(secrets.mask(result.command), masked(result.output))
+    reporter.commit(result)
 
 
 def _for_model(shell: SystemShell, flow: Workflow, checkout: Checkout) -> SystemShell:

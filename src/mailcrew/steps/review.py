@@ -23,7 +23,7 @@ class Reviewing:
         self._change = self._subject()
 
     def earlier_answer(self) -> Worked | None:
-        """Asked often enough, any reviewer gives in."""
+        """The same work is not reviewed twice: a model that is asked often enough approves anything."""
         change, state = self._change, self._job.run.state
         for review in reversed(change.reviews) if change else ():
             rejects = change and review.verdict == "reject" and review.tree == change.tree

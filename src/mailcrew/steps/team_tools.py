@@ -10,11 +10,12 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from mailcrew.project.reporter import Reporter
 from mailcrew.records.base import RANK, as_text, stamp
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import EVERYONE, Delivery, Message
-from mailcrew.records.run import Run
+from mailcrew.records.steps import Mailed
 from mailcrew.records.team import Member, agent_id
 from mailcrew.records.work import Tool
 from mailcrew.system import clock
@@ -40,30 +41,24 @@ class TeamTools:
     """A method's docstring and parameters are its tool's description and schema."""
 
     router: Router
-    run: Callable[[], Run]
-    commit: Callable[[Message], None]
-    """Returns once the message is in the committed outbox."""
-    no_slot: Callable[[], str | None]
-    """Why a manager cannot delegate more right now."""
+    reporter: Reporter
 
     def offered(self) -> list[Tool]:
-        """In a workflow, mail is the workflow's business."""
-        names = _MAIL_TOOLS + _TEAM_TOOLS if self.run().plain else _TEAM_TOOLS
+        """In a workflow the model gets no mail tools, since the workflow sends the mail."""
+        names = _MAIL_TOOLS + _TEAM_TOOLS if self.reporter.current().plain else _TEAM_TOOLS
         return [Tool(_spec(name), _caller(getattr(self, name), _spec(name))) for name in names]
 
     def check_mailbox(self) -> Answer:
         """List waiting mail."""
-        waiting = self.router.folder.listing(self.run().policy.agent, "queue", _LISTED)
+        waiting = self.router.folder.listing(self.reporter.current().policy.agent, "queue", _LISTED)
         listed = [_heading(delivery) | {"preview": line(delivery.message.body)} for delivery in waiting]
         return {"hasNewMessages": bool(listed), "count": len(listed), "messages": listed}
 
     def read_message(self, filename: str) -> Answer:
         """Read a message."""
         delivery = self._find(filename)[0]
-        return {
-            "success": True,
-            "message": _heading(delivery) | {"content": cut(delivery.message.body, 16_000)},
-        }
+        content = cut(delivery.message.body, 16_000)
+        return {"success": True, "message": _heading(delivery) | {"content": content}}
 
     def archive_message(self, filename: str) -> Answer:
         """Archive handled mail."""
@@ -78,18 +73,15 @@ class TeamTools:
         self, to_hostname: str, to_role: str, subject: str, content: str, priority: str = ""
     ) -> Answer:
         """Give an agent a task."""
-        run, backpressure = self.run(), self.router.settings.config.agent.backpressure
+        run, limits = self.reporter.current(), self.router.settings.config.agent.backpressure
         to = self.router.address(agent_id(to_hostname, to_role))
         message = self._message(to, subject, content, priority)
         if message.id not in run.mailed and not mail.is_notice(message):
             if run.policy.delegates and to == run.policy.agent:
                 raise Refused("A manager cannot delegate to itself.")
-            if reason := self.no_slot():
+            if reason := self.reporter.no_slot():
                 raise Refused(f"Not sent: {reason}. Finish this item; the next starts when a report is in.")
-            if (
-                backpressure.enabled
-                and (depth := self.router.backlog(to)) >= backpressure.max_recipient_mailbox
-            ):
+            if limits.enabled and (depth := self.router.backlog(to)) >= limits.max_recipient_mailbox:
                 raise Refused(f"Not sent: {to} has {depth} messages waiting. Choose another agent, or wait.")
         return self._send(message)
 
@@ -101,16 +93,13 @@ class TeamTools:
 
     def send_completion_report(self, task_subject: str, results: str) -> Answer:
         """Tell the manager results (a final report is automatic)."""
-        body = (
-            f"In the model's words; the report of what was observed follows when the task ends.\n\n{results}"
-        )
-        return self._send(
-            self._message(self.run().policy.manager, f"Task Complete: {task_subject}", body, "")
-        )
+        lead = "In the model's words; the report of what was observed follows when the task ends."
+        to, subject = self.reporter.current().policy.manager, f"Task Complete: {task_subject}"
+        return self._send(self._message(to, subject, f"{lead}\n\n{results}", ""))
 
     def escalate_issue(self, issue: str, context: str) -> Answer:
         """Alert the manager and carry on."""
-        run = self.run()
+        run = self.reporter.current()
         body = task_report.question(run, issue, context)
         message = self._message(
             run.policy.manager, f"Escalation: {issue}", body, run.policy.escalation_priority
@@ -148,7 +137,7 @@ class TeamTools:
         ]
 
     def _find(self, filename: str) -> tuple[Delivery, bool]:
-        me, folder = self.run().policy.agent, self.router.folder
+        me, folder = self.reporter.current().policy.agent, self.router.folder
         for waiting in (True, False):
             for delivery in folder.listing(me, "queue" if waiting else "archive", 200):
                 if filename in (delivery.name, _filename(delivery)):
@@ -156,7 +145,7 @@ class TeamTools:
         raise Refused(f"There is no message {line(filename)!r}. check_mailbox lists the names.")
 
     def _message(self, to: str, subject: str, body: str, priority: str) -> Message:
-        run = self.run()
+        run = self.reporter.current()
         level = next((level for level in RANK if level == (priority.upper() or "NORMAL")), None)
         if level is None:
             raise Refused("priority is HIGH, NORMAL or LOW.")
@@ -174,16 +163,17 @@ class TeamTools:
         )
 
     def _send(self, message: Message) -> Answer:
+        run = self.reporter.current()
         if message.hops > self.router.settings.config.agent.max_hops and not mail.is_notice(message):
             raise Refused(
                 "Not sent: agents have answered each other too many times in a row. Finish without replying."
             )
-        if len(self.run().mailed) >= _MOST_MAIL + len(self.run().items):
+        if len(run.mailed) >= _MOST_MAIL + len(run.items):
             raise Refused("Not sent: this task has written as many messages as it may.")
         if mail.payload(message):  # or a model could hand its own commit to the state that merges it
             raise Refused("Not sent: it holds a workflow hand-off, which only the workflow may write.")
         mail_format.render(message)  # refuses what is too large while the model can still hear of it
-        self.commit(message)
+        self.reporter.commit(Mailed(message))
         return {"success": True, "message": f"Sent to {message.to}.", "priority": message.priority}
 
 

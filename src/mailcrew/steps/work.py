@@ -1,18 +1,17 @@
 """Has the coder make one attempt at the next work item."""
 
-from collections.abc import Callable, Sequence
-
+from mailcrew.project.reporter import Reporter
 from mailcrew.records.config.agent import Validation
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Order
 from mailcrew.records.permissions import Permissions
 from mailcrew.records.protocols import Coder
 from mailcrew.records.roles import BuildSystem
 from mailcrew.records.run import Item, Run
 from mailcrew.records.steps import Worked
-from mailcrew.records.work import Brief, Tool
+from mailcrew.records.work import Brief
 from mailcrew.step_job import StepJob
 from mailcrew.steps import briefing
+from mailcrew.steps.team_tools import TeamTools
 from mailcrew.store.items import ItemFiles
 from mailcrew.system import secrets
 from mailcrew.system.decoding import decode
@@ -22,14 +21,7 @@ from mailcrew.transports.router import Router
 from mailcrew.workflow.step_results import wanted_outputs
 
 
-def work(
-    job: StepJob,
-    coder: Coder,
-    router: Router,
-    files: ItemFiles,
-    tools: Sequence[Tool],
-    told: Callable[[], Sequence[Order]],
-) -> Worked:
+def work(job: StepJob, coder: Coder, router: Router, files: ItemFiles, reporter: Reporter) -> Worked:
     run, state, config = job.run, job.state, job.settings.config
     item, strategy = run.pending[0], config.agent.timeout_strategy
     reviewing = None
@@ -70,11 +62,11 @@ def work(
         workspace=config.workspace.path,
         readable=[path for name in run.origin.attachments if (path := briefing.attached(router, name))],
         restricted_tools=state.restricted_tools,
-        tools=tools,
+        tools=TeamTools(router, reporter).offered(),
         shell=job.shell,
         meter=job.meter,
         transcript=job.transcript,
-        told=told,
+        told=lambda: reporter.current().told,
         ran=job.ran,
     )
     finish = coder.work(brief, job.cwd, job.stop)

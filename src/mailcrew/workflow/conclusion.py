@@ -138,7 +138,7 @@ def _end(draft: Draft, task: TaskState, team: Mapping[str, Seats]) -> None:
 
 def _terminal_notice(draft: Draft, task: TaskState, role: str, to: str, story: str) -> Message:
     run, flow = draft.run, draft.flow
-    # The original goes by the state's name alone, so a task that is not done must not carry a hopeful one.
+    # The original reads only the state's name, so a task that is not done must not name a success state.
     honest = run.outcome == "done" or task.current_state in flow.failing_terminals
     state = task.current_state if honest else ESCALATED
     body = Assignment(

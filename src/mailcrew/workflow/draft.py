@@ -34,9 +34,9 @@ class Draft:
 
     @property
     def retries(self) -> int:
-        """How often the state may be done again. For a side effect the author has to say so."""
+        """How often the state may be done again. With a side effect, only an explicit maxRetries counts."""
         if self.state.reflexion and self.run.failure and self.run.failure.code == "timeout":
-            return 0  # no note can teach an attempt to need less time
+            return 0  # a reflexion note would not make the next attempt faster
         unasked = "max_retries" not in self.state.model_fields_set
         return (
             0 if unasked and (self.run.side_effect or not self.state.idempotent) else self.state.max_retries
@@ -61,14 +61,7 @@ class Draft:
         number = len(self.run.items) + 1
         self.run.items.append(Item(number=number, title=line(planned.title), content=planned.content))
 
-    def record(
-        self,
-        source: CommandSource,
-        command: str,
-        output: Output,
-        *,
-        effect: bool = False,
-    ) -> None:
+    def record(self, source: CommandSource, command: str, output: Output, *, effect: bool = False) -> None:
         run = self.run
         run.commands.append(
             CommandRecord(

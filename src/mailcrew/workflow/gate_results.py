@@ -13,7 +13,7 @@ from mailcrew.workflow.verdicts import scoring
 def take(draft: Draft, judged: Judged) -> None:
     run = draft.run
     given = [
-        _forgiven(verdict) if verdict.soft and _warned(draft, verdict) else verdict
+        verdict.model_copy(update={"passed": True}) if _is_excused(draft, verdict) else verdict
         for verdict in judged.verdicts
     ]
     run.verdicts += given
@@ -28,32 +28,24 @@ def take(draft: Draft, judged: Judged) -> None:
         if not verdict.passed
         for reason in verdict.reasons or ["failed"]
     )
+    score = draft.state.score
+    may_redo = score and score.on_block == "retry" and run.redone < draft.retries and not draft.state.review
     if not findings:
         run.rejections, run.rejected_print = 0, None
         phases.advance(run)
     elif run.phase == "gates":
         _rejected(draft, findings, judged.fingerprint, soft=all(v.passed or v.soft for v in given))
-    elif (
-        run.phase == "score"
-        and draft.state.score
-        and draft.state.score.on_block == "retry"
-        and run.redone < draft.retries
-        and not draft.state.review
-    ):
+    elif run.phase == "score" and may_redo:
         run.redone += 1
         _repair(draft, "Redo the work that the score blocked", findings)
     else:
         draft.fail(findings, _last_summary(draft))
 
 
-def _warned(draft: Draft, verdict: Verdict) -> bool:
-    """Whether a soft failure has had its one repair, or can have none."""
+def _is_excused(draft: Draft, verdict: Verdict) -> bool:
+    """A soft failure passes once it has had one repair, or if it can have none."""
     earlier = any(past.gate == verdict.gate and past.soft for past in draft.run.verdicts)
-    return earlier or not draft.repairable
-
-
-def _forgiven(verdict: Verdict) -> Verdict:
-    return verdict.model_copy(update={"passed": True})
+    return verdict.soft and (earlier or not draft.repairable)
 
 
 def _last_summary(draft: Draft) -> str:

@@ -35,7 +35,7 @@ from mailcrew.records.steps import (
 from mailcrew.records.usage import Usage
 from mailcrew.records.workflow import Workflow
 from mailcrew.text import line
-from mailcrew.workflow import git_steps, orders, outbox, phases, step_results, templates, waits
+from mailcrew.workflow import folder_use, git_steps, orders, outbox, phases, step_results, templates, waits
 from mailcrew.workflow.commands import shown
 from mailcrew.workflow.draft import Draft
 
@@ -49,7 +49,7 @@ def next_step(flow: Workflow, run: Run, now: datetime) -> Step | Wait | Done:
         return Wait("mail to be sent") if run.outbox else Done()
     if run.hold:
         return Wait(run.hold.reason) if run.hold.escalated else _SURVEY
-    if run.phase == "conclude" or run.yielding:
+    if run.phase == "conclude" or folder_use.must_leave(run):
         return _SURVEY
     state = flow.states[run.state]
     if run.phase == "approval":
@@ -57,10 +57,10 @@ def next_step(flow: Workflow, run: Run, now: datetime) -> Step | Wait | Done:
         limit = state.approval.timeout_ms
         return Wait("approval", run.decision.asked_at + timedelta(milliseconds=limit) if limit else None)
     if run.phase == "delegated":
-        return _SURVEY if run.occupying else Wait("reports on delegated work")
+        return Wait("reports on delegated work")
     if wait := waits.remaining(run, now):
         return wait
-    if run.parked:
+    if folder_use.is_parked(run):
         return Step("resume", "resume")
     return _working_step(flow, run)
 
@@ -103,9 +103,9 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
         case "tick":
             waits.tick(draft)
         case "yield":
-            run.yielding = True
+            folder_use.ask_to_leave(run)
         case "displaced":
-            run.displaced = True
+            folder_use.displace(run)
         case "superseded":
             run.outbox, run.notices, run.flight, run.hold, run.delay = [], [], None, None, None
             run.phase, run.outcome, run.handed_to, run.ended_at = "ended", None, None, now

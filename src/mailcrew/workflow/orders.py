@@ -7,7 +7,7 @@ from typing import get_args
 from mailcrew.records.message import Order, PlannedItem
 from mailcrew.records.run import ChangeHold, Failure, Run
 from mailcrew.text import line
-from mailcrew.workflow import git_steps, outbox, phases
+from mailcrew.workflow import folder_use, git_steps, outbox, phases
 from mailcrew.workflow.draft import Draft
 
 
@@ -82,8 +82,8 @@ def _release(draft: Draft, order: Order) -> None:
     run = draft.run
     assert run.hold
     hold, in_effect = run.hold, run.hold.cause == "side_effect"
-    # After a conflict, a person has put the folder as they want it.
-    run.displaced &= run.hold.cause != "conflict"
+    if hold.cause == "conflict":
+        folder_use.settle_conflict(run)
     _start_afresh(draft)
     if hold.cause in get_args(ChangeHold):
         git_steps.answer(draft, hold, order)

@@ -7,7 +7,7 @@ from mailcrew.records.message import PlannedItem
 from mailcrew.records.run import Decision, Phase, Run
 from mailcrew.records.workflow import Command, State
 from mailcrew.text import line
-from mailcrew.workflow import outbox, templates
+from mailcrew.workflow import folder_use, outbox, templates
 from mailcrew.workflow.draft import Draft
 from mailcrew.workflow.reports import task_report
 
@@ -36,16 +36,16 @@ def settle(draft: Draft) -> None:
     if run.cancelled:
         if run.hold and run.hold.cause == "side_effect":
             draft.warn("side_effect_unknown", run.hold.reason)
-        run.phase, run.hold, run.delay, run.yielding = "conclude", None, None, False
+        run.phase, run.hold, run.delay = "conclude", None, None
+        folder_use.ask_to_leave(run, asked=False)
         draft.skip_pending()
     while not run.hold and run.phase != "conclude":
         phase = run.phase
         over = _over(draft)
-        if run.phase != phase:
-            continue
-        if not over:
-            return
-        advance(run)
+        if run.phase == phase:  # else the state has just failed, which chose the next phase
+            if not over:
+                return
+            advance(run)
 
 
 def _over(draft: Draft) -> bool:
@@ -99,7 +99,7 @@ def _reported(draft: Draft) -> bool:
 
 
 def _scanned(draft: Draft) -> bool:
-    """The fallback scan stands in for a state's checks. A plain task has none, and a commit has its own."""
+    """A state without checks fails if the model's own words report a failure. A plain task never does."""
     run = draft.run
     if not (run.plain or draft.state.uses("commit", "verify")) and (
         alarms := [item.alarm for item in run.items if item.alarm]

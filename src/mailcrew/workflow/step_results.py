@@ -18,10 +18,20 @@ from mailcrew.records.steps import (
     Surveyed,
     Worked,
 )
-from mailcrew.records.work import Output, Snapshot, cut_off
+from mailcrew.records.work import Output, cut_off
 from mailcrew.records.workflow import State
 from mailcrew.text import count, cut, line
-from mailcrew.workflow import conclusion, gate_results, git_steps, outbox, phases, review, templates, waits
+from mailcrew.workflow import (
+    conclusion,
+    folder_use,
+    gate_results,
+    git_steps,
+    outbox,
+    phases,
+    review,
+    templates,
+    waits,
+)
 from mailcrew.workflow.draft import Draft
 from mailcrew.workflow.reports import evidence, task_report
 from mailcrew.workflow.verdicts import prose
@@ -43,12 +53,15 @@ def take(draft: Draft, how: Ending, ms: int) -> None:
     if not isinstance(how, Deferred | Interrupted):
         run.delay = None
     match how:
-        case Prepared(folder, salvaged, folder_notes):
+        case Prepared(folder, folder_notes):
             run.folder, run.folder_notes = folder, list(folder_notes)
-            _salvaged(draft, salvaged)
             _progress(draft)
-        case Marked():
-            _marked(draft, how)
+        case Marked(snapshot):
+            run.baseline = None if run.phase == "entry" else snapshot
+            if folder_use.is_parked(run):
+                folder_use.take_back(run)
+            else:
+                _progress(draft)
         case Output():
             _command(draft, how, flight)
         case GitStepEnded():
@@ -60,7 +73,7 @@ def take(draft: Draft, how: Ending, ms: int) -> None:
         case Judged():
             gate_results.take(draft, how)
         case Errored(reason, timed_out):
-            if run.phase == "work" and not run.parked:
+            if run.phase == "work" and not folder_use.is_parked(run):
                 run.pending[0].timeouts += timed_out
                 _attempt_failed(draft, reason)
             else:
@@ -68,7 +81,7 @@ def take(draft: Draft, how: Ending, ms: int) -> None:
         case Deferred():
             _deferred(draft, how, flight, ms)
         case Halted(cause, reason):
-            _leave_item(draft)
+            _mark_item_begun(draft)
             draft.hold(cause, reason)
         case Interrupted():
             _interrupted(draft, how, flight)
@@ -83,9 +96,9 @@ def revive(draft: Draft) -> None:
     if flight is None:
         return
     run.crashes += 1
-    _leave_item(draft)
+    _mark_item_begun(draft)
     draft.warn("step_interrupted", f"The agent died during {flight.step}.")
-    _cut_short(draft, flight)
+    _side_effect_interrupted(draft, flight)
     if not run.hold and run.crashes >= _MOST_CRASHES:
         draft.hold("crashes", f"The agent has died {_MOST_CRASHES} times during {flight.step}.")
 
@@ -102,27 +115,6 @@ def wanted_outputs(state: State) -> list[str]:
 def _progress(draft: Draft) -> None:
     draft.run.stalled_ms = 0
     phases.advance(draft.run)
-
-
-def _salvaged(draft: Draft, how_to_recover: str | None) -> None:
-    for sentence in (how_to_recover or "").splitlines():  # each ends in a command, to be pasted
-        draft.warn("work_salvaged", sentence)
-
-
-def _unlisted(draft: Draft, problem: str | None) -> None:
-    if problem:
-        draft.warn("survey_failed", f"The files changed could not be listed: {problem}")
-
-
-def _marked(draft: Draft, marked: Marked) -> None:
-    run = draft.run
-    _salvaged(draft, marked.salvaged)
-    _unlisted(draft, marked.problem)
-    run.baseline = None if run.phase == "entry" else marked.snapshot
-    if run.parked:
-        run.parked, run.displaced = None, False
-    else:
-        _progress(draft)
 
 
 def _record(draft: Draft, output: Output, flight: Flight) -> str:
@@ -195,7 +187,7 @@ def _item_done(draft: Draft, summary: str, said: str) -> None:
 
 
 def _permitted(draft: Draft, outputs: dict[str, Any]) -> dict[str, Any]:
-    """A model may add values. It may not replace the workflow's, a capture or ours unless it was asked to."""
+    """A model may add values, but may replace an existing one only if the state asks it for that output."""
     wanted, known = wanted_outputs(draft.state), templates.values(draft.flow, draft.run)
     captured = {command.capture_as for state in draft.flow.states.values() for command in state.commands}
     taken = {*known.local, *draft.run.task.context, *templates.BUILT_IN, *captured}
@@ -222,20 +214,18 @@ def _attempt_failed(draft: Draft, reason: str) -> None:
         )
 
 
-def _leave_item(draft: Draft) -> None:
-    if draft.run.phase == "work" and not draft.run.parked:
+def _mark_item_begun(draft: Draft) -> None:
+    if draft.run.phase == "work" and not folder_use.is_parked(draft.run):
         draft.run.pending[0].begun = True
 
 
-def _cut_short(draft: Draft, flight: Flight) -> None:
-    """Nobody knows how far an interrupted side effect got."""
-    if not flight.side_effect:
-        return
+def _side_effect_interrupted(draft: Draft, flight: Flight) -> None:
+    """Nobody knows how far it got, so it is repeated only if the workflow allows that."""
     if flight.rerun:
         draft.warn(
             "side_effect_rerun", f"The side effect in {flight.step} was interrupted and will fire again."
         )
-    else:
+    elif flight.side_effect:
         draft.hold(
             "side_effect", f"A side effect was interrupted, and may or may not have happened: {flight.step}"
         )
@@ -244,47 +234,44 @@ def _cut_short(draft: Draft, flight: Flight) -> None:
 def _deferred(draft: Draft, deferred: Deferred, flight: Flight, ms: int) -> None:
     run = draft.run
     if run.delay:
-        # Knocking at a closed door is part of the wait, not of the work.
+        # Time spent retrying an outage does not count as work.
         run.active_ms, run.stalled_ms = run.active_ms - ms, run.stalled_ms - ms
     if flight.side_effect and any(record.at >= flight.at for record in run.commands):
-        _leave_item(draft)
-        _cut_short(draft, flight)
+        _mark_item_begun(draft)
+        _side_effect_interrupted(draft, flight)
     if not run.hold:
         waits.defer(draft, deferred)
 
 
 def _interrupted(draft: Draft, interrupted: Interrupted, flight: Flight) -> None:
-    _leave_item(draft)
+    _mark_item_begun(draft)
     output = cut_off(interrupted.reason)
-    if output and draft.run.phase in ("entry", "exit") and not draft.run.parked:
+    if output and draft.run.phase in ("entry", "exit") and not folder_use.is_parked(draft.run):
         _record(draft, output, flight)
     if interrupted.reason == "timeout":
         limit = task_report.duration(draft.state.timeout_ms or 0)
         draft.run.delay = None
         draft.fail(f"The state ran past its timeout of {limit}, during {flight.step}.", code="timeout")
         return
-    _cut_short(draft, flight)
+    _side_effect_interrupted(draft, flight)
     if interrupted.reason == "stuck" and not draft.run.hold:
-        draft.hold(
-            "stuck",
-            f"No progress for {task_report.duration(draft.run.policy.stuck_ms)}, during {flight.step}.",
-        )
+        limit = task_report.duration(draft.run.policy.stuck_ms)
+        draft.hold("stuck", f"No progress for {limit}, during {flight.step}.")
 
 
 def _surveyed(draft: Draft, survey: Surveyed) -> None:
     run = draft.run
-    _unlisted(draft, survey.problem)
     if survey.change:
         git_steps.adopt(draft, survey.change)
     if run.cancelled:
         git_steps.weigh_cancel(draft)
-    if run.occupying:
+    if folder_use.occupies(run):
         if run.baseline and survey.snapshot and run.baseline.tree != survey.snapshot.tree:
             run.spans.append((run.baseline.tree, survey.snapshot.tree))
         run.changes = evidence.merged(run.changes, list(survey.changes))
         run.commit = survey.snapshot.head if survey.snapshot else None
-        run.baseline, run.parked = None, survey.snapshot or Snapshot(tree="")
-    run.yielding = False
+        folder_use.park(run, survey.snapshot)
+    folder_use.ask_to_leave(run, asked=False)
     if run.hold and not run.cancelled:
         run.hold.escalated = True
         outbox.tell(draft, "held", task_report.held(run))

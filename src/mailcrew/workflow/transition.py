@@ -20,7 +20,7 @@ class Target:
 
 
 def escalation(flow: Workflow, reason: str) -> Target:
-    """Giving up never lands on a success state, even in a workflow that has no other."""
+    """A task that is given up never ends in a success state, even if the workflow has no other."""
     name = next(iter(flow.failing_terminals), ESCALATED)
     return Target(name, "escalated" if name == ESCALATED else "failed", reason)
 
@@ -59,7 +59,7 @@ def target(draft: Draft, task: TaskState) -> Target:
 
 
 def most_visits(state: State) -> int:
-    """An author who allows more retries than the default visits means them."""
+    """Without an explicit maxCycleVisits, there are enough visits for all of maxRetries."""
     if "max_cycle_visits" in state.model_fields_set:
         return state.max_cycle_visits
     return max(state.max_cycle_visits, state.max_retries + 1)

@@ -6,9 +6,10 @@ from collections import Counter
 from mailcrew.records.base import stamp
 from mailcrew.records.change import Change
 from mailcrew.records.message import Hop, TaskState
-from mailcrew.records.run import Run
+from mailcrew.records.run import HoldCause, Run
 from mailcrew.records.usage import Usage
 from mailcrew.text import count, fenced, line
+from mailcrew.workflow import folder_use
 from mailcrew.workflow.reports import evidence
 
 _MOST_COMMANDS = 60
@@ -27,15 +28,24 @@ _NOTEWORTHY = (
     "review_edits_discarded",
     "update_failed",
 )
+_RETRY, _TELL, _DECIDE = "retry {}", 'tell {} "your answer"', ('reject {} --reason "why"', "approve {}")
+_ANSWERS: dict[HoldCause, tuple[str, ...]] = {
+    "side_effect": (
+        "Find out what happened, then run one of:",
+        *(f"{_RETRY} --{word}" for word in ("done", "again", "failed")),
+    ),
+    "blocked": ("To answer, and let it go on where it stands:", _TELL),
+    "stuck": ("To answer, and let it go on where it stands:", _TELL),
+    "no_change": ("To send it back to the model, or to end it:", _TELL, "cancel {}"),
+    "red_base": ("Once that is mended, retry. Or tell the model to mend it too:", _RETRY, _TELL),
+    "old_tests": ("To accept the changed tests, or to send the work back:", *_DECIDE),
+    "budget": ("Raise quota.perTask in the config, then:", _RETRY),
+}
 
 
 def final(run: Run, task: TaskState) -> str:
     """`task` is the task as it ended, with this run in its history."""
-    opening = (
-        f"Task {run.task.task_id} is done."
-        if run.outcome == "done"
-        else f"Task {run.task.task_id} is not done: {run.outcome}."
-    )
+    opening = f"Task {run.task.task_id} is {'done' if run.outcome == 'done' else f'not done: {run.outcome}'}."
     output = f"Output:\n\n{fenced(run.failure.output)}" if run.failure and run.failure.output else ""
     can_retry = run.outcome in ("failed", "escalated") and not (run.failure and run.failure.code == "refused")
     caution = "This state has started a side effect, which a retry may fire again. " * run.side_effect
@@ -46,30 +56,9 @@ def final(run: Run, task: TaskState) -> str:
 
 def held(run: Run) -> str:
     assert run.hold
-    if run.hold.cause == "side_effect":
-        closing = _answers(
-            run,
-            "Find out what happened, then run one of:",
-            *(f"retry {{}} --{word}" for word in ("done", "again", "failed")),
-        )
-    elif run.hold.cause in ("blocked", "stuck"):
-        closing = _answers(run, "To answer, and let it go on where it stands:", 'tell {} "your answer"')
-    elif run.hold.cause == "no_change":
-        lead = "To send it back to the model, or to end it:"
-        closing = _answers(run, lead, 'tell {} "your answer"', "cancel {}")
-    elif run.hold.cause == "red_base":
-        lead = "Once that is mended, retry. Or tell the model to mend it too:"
-        closing = _answers(run, lead, "retry {}", 'tell {} "your answer"')
-    elif run.hold.cause == "old_tests":
-        lead = "To accept the changed tests, or to send the work back:"
-        closing = _answers(run, lead, 'reject {} --reason "why"', "approve {}")
-    elif run.hold.cause == "budget":
-        closing = _answers(run, "Raise quota.perTask in the config, then:", "retry {}")
-    else:
-        closing = _answers(run, "To let it go on:", "retry {}")
-    return _report(
-        run, run.task, [f"Task {run.task.task_id} is held until a person answers.", run.hold.reason], closing
-    )
+    opening = [f"Task {run.task.task_id} is held until a person answers.", run.hold.reason]
+    answers = _ANSWERS.get(run.hold.cause, ("To let it go on:", _RETRY))
+    return _report(run, run.task, opening, _answers(run, *answers))
 
 
 def waiting(run: Run) -> str:
@@ -86,18 +75,18 @@ def waiting(run: Run) -> str:
 def approval(run: Run) -> str:
     assert run.decision
     opening = f"Task {run.task.task_id} needs approval to enter {run.state}."
-    closing = _answers(run, "To decide, run one of:", 'reject {} --reason "why"', "approve {}")
+    closing = _answers(run, "To decide, run one of:", *_DECIDE)
     return _report(run, run.task, [opening, run.decision.prompt], closing)
 
 
 def question(run: Run, issue: str, context: str) -> str:
     """The model's own escalation, after which it carries on."""
     opening = f"While working on task {run.task.task_id}, the model of {run.policy.agent} asks:"
-    return "\n\n".join([opening, issue, context, _answers(run, "To answer:", 'tell {} "your answer"')])
+    return "\n\n".join([opening, issue, context, _answers(run, "To answer:", _TELL)])
 
 
 def noteworthy(run: Run) -> list[str]:
-    """What the task's story should keep of this run."""
+    """The lines about this run that go into the task's history."""
     lines = _verdicts(run)
     lines += [
         evidence.command_line(record)
@@ -130,17 +119,13 @@ def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
     place = "" if run.plain else f" in {run.state}"
     path = [] if run.plain else [_hop(hop) for hop in task.hops if hop.from_state != "__init__"]
     # Once this run is in the task's history, its verdicts and warnings stand in the path.
-    in_path = not run.plain and task is not run.task
+    in_path = bool(path) and task is not run.task
     delegated = [f"{line(d.subject)} ({d.to}): {d.standing or 'no report yet'}" for d in run.delegations]
-    no_files = "Unknown." if _unlisted(run) else "Not looked at yet." if run.occupying else "None."
+    no_files = "Unknown." if _unlisted(run) else "Not looked at yet." if folder_use.occupies(run) else "None."
     parts = [
         f"# {line(run.subject)}",
         *opening,
-        *(
-            _change(run.change)
-            if run.change and run.change.commit and run.change.commit != run.change.base
-            else ()
-        ),
+        *_change(run.change),
         _section("Path", path),
         _section(f"Work items{place}", [evidence.item_line(item) for item in run.items]),
         _section("Delegated", delegated),
@@ -156,16 +141,16 @@ def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
     return "\n\n".join(part for part in parts if part)
 
 
-def _change(change: Change) -> list[str]:
-    commit = f"Commit {(change.commit or '')[:7]}"
+def _change(change: Change | None) -> list[str]:
+    if not (change and change.commit and change.commit != change.base):
+        return []
+    commit = f"Commit {change.commit[:7]}"
     if change.merge_commit:
         place = f"{commit} is merged into {change.target} as {change.merge_commit[:7]}"
     elif change.merging:
         place = f"{commit} may or may not be merged into {change.target}, as the push could not be confirmed"
     else:
-        place = (
-            f"{commit} is {'pushed' if change.pushed == change.commit else 'not pushed'} to {change.branch}"
-        )
+        place = f"{commit} is {'not ' * (change.pushed != change.commit)}pushed to {change.branch}"
     since = f" since {change.base[:7]}" if change.base else ""
     latest = {review.state: review for review in change.reviews}
     reviews = [
@@ -186,7 +171,8 @@ def _is_in_change(run: Run) -> bool:
     """Whether the task's change says all that there is to say about this run's files."""
     if not (run.change and run.change.commit):
         return False
-    return not run.changes or (run.parked is not None and run.parked.tree == run.change.tree)
+    left = folder_use.left_behind(run)
+    return not run.changes or (left is not None and left.tree == run.change.tree)
 
 
 def _commands(run: Run) -> list[str]:
@@ -201,14 +187,14 @@ def _unlisted(run: Run) -> bool:
 
 def _doubt(run: Run) -> str:
     """What a reader who stops at "done" should know."""
-    last = run.commands[-1] if run.commands else None
     if run.change and (doubts := evidence.doubts(run.change)):
         return f"Look at the tests before you rely on it. {doubts}."
-    if run.plain and last and not last.ok:
-        return (
-            f"No gate checked the work, and the model's last command failed ({evidence.command_line(last)})."
-        )
-    if run.plain and not (run.commands or run.changes or run.mailed or _unlisted(run)):
+    if not run.plain:
+        return ""
+    if run.commands and not run.commands[-1].ok:
+        last = evidence.command_line(run.commands[-1])
+        return f"No gate checked the work, and the model's last command failed ({last})."
+    if not (run.commands or run.changes or run.mailed or _unlisted(run)):
         return "No gate checked the work, and the model ran no command and changed no file."
     return ""
 
