@@ -280,7 +280,6 @@ def test_an_approval_that_nobody_gives_fails_at_its_timeout():
     [
         ({"workflowId": "other"}, "belongs to the workflow 'other'"),
         ({"taskId": "$(reboot)"}, "must be letters"),
-        ({"taskState": {"currentState": "GONE"}}, "'GONE' is not a state"),
         ({"taskState": 7}, "JSON body cannot be used"),
     ],
 )

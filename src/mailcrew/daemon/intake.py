@@ -64,6 +64,7 @@ def arrival(desk: Desk, delivery: Delivery, run_id: str) -> admission.Arrival:
         now=clock.now(),
         taken=lambda task_id: _taken(desk, task_id),
         rejections=_count_rejection(desk, delivery),
+        frozen_flows=desk.store.frozen_flows,
         most_hops=desk.settings.config.agent.max_hops,
         team=desk.router.seats(str(action.params["role"]) for action in actions if "role" in action.params),
     )

@@ -8,7 +8,7 @@ import structlog
 
 from mailcrew.records.errors import Refused, Superseded, Unavailable
 from mailcrew.records.run import Run
-from mailcrew.records.steps import Done, Result, Sent, Step, Wait
+from mailcrew.records.steps import Done, Result, Sent, StateRestored, Step, Wait
 from mailcrew.records.workflow import Workflow
 from mailcrew.store.runs import Store
 from mailcrew.system import clock
@@ -59,6 +59,15 @@ class LiveRuns:
         before, live_run.run = live_run.run, machine.apply(live_run.flow, live_run.run, result, clock.now())
         live_run.saved = live_run.followed = False
         _log(before, live_run.run)
+
+    def restore_state(self, live_run: LiveRun) -> None:
+        """A run that is held for a missing state takes the present workflow, if that has the state."""
+        run, flow = live_run.run, self._router.settings.workflow
+        missing = run.hold and (run.hold.cause == "missing_state" or not live_run.flow.works_in(run.state))
+        if missing and flow and flow.id == run.task.workflow_id and flow.works_in(run.state):
+            self._store.freeze(run.id, flow)
+            live_run.flow = flow
+            self.apply(live_run, StateRestored(self._router.seats(flow.roles)))
 
     def commit(self) -> None:
         """Raises `OSError`; what is unsaved stays so, and the next call tries again."""

@@ -36,6 +36,8 @@ def obey(desk: Desk, order: Order) -> None:
     if order.action == "retry" and not live_runs and (reopened := _reopened(desk, order)):
         live_runs = [reopened]
     for live_run in unended or live_runs[-1:] * (order.action == "retry"):
+        if order.action != "cancel":
+            desk.live.restore_state(live_run)
         desk.live.apply(live_run, order)
     if order.action in ("cancel", "tell") and not unended:
         kept = [

@@ -77,8 +77,8 @@ def compose(router: Router, letter: Letter) -> Message:
 
 def _starting(router: Router, flow: Workflow, message: Message, letter: Letter) -> Message:
     state = letter.state or flow.initial_state
-    if state not in flow.states or state in flow.terminal_states:
-        choices = ", ".join(name for name in flow.states if name not in flow.terminal_states)
+    if not flow.works_in(state):
+        choices = ", ".join(filter(flow.works_in, flow.states))
         raise Refused(f"A task cannot start in {line(state)!r}. Choose from: {choices}.")
     role, config = flow.states[state].role, router.settings.config
     to = message.to

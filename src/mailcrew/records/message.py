@@ -136,6 +136,8 @@ class Assignment(Open):
     task_state: TaskState
     work_items: list[PlannedItem] | None = None
     is_terminal: bool | None = None
+    workflow_digest: str | None = None
+    """Names the version of the workflow that the sender used."""
 
 
 class OutOfBand(Open):

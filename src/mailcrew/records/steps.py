@@ -204,6 +204,13 @@ class Heard:
     report: Message
 
 
+@dataclass(frozen=True)
+class StateRestored:
+    """The workflow once more has the state for which the run is held."""
+
+    team: Mapping[str, Seats]
+
+
 Signal = Literal[
     "revived",  # the daemon has started, and found this run
     "withdrawn",  # the step in flight was never started
@@ -213,4 +220,18 @@ Signal = Literal[
     "superseded",  # another agent has taken the task over
 ]
 
-Result = Began | Ended | Usage | Ran | Remarked | Change | Mailed | Sent | Heard | Order | Policy | Signal
+Result = (
+    Began
+    | Ended
+    | Usage
+    | Ran
+    | Remarked
+    | Change
+    | StateRestored
+    | Mailed
+    | Sent
+    | Heard
+    | Order
+    | Policy
+    | Signal
+)

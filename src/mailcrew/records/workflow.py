@@ -1,5 +1,6 @@
 """A workflow file. It is as lenient as the original's daemon; `checks/` says the rest."""
 
+import hashlib
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, model_validator
@@ -186,6 +187,13 @@ class Workflow(Open):
         states = self.states.values()
         named = [action.params.get("role") for s in states for action in s.entry_actions + s.exit_actions]
         return {role for role in [*(s.role for s in states), *named] if role and isinstance(role, str)}
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json(exclude_unset=True).encode()).hexdigest()[:16]
+
+    def works_in(self, state: str) -> bool:
+        return state in self.states and state not in self.terminal_states
 
     def options(self, step: BuiltInStep) -> StepOptions:
         """Those of the first such step. They serve where another step does its work, as `merge` verifies."""

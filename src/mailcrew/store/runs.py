@@ -107,6 +107,12 @@ class Store:
     def frozen_flow(self, run_id: str) -> Workflow:
         return formats.read(Workflow, self.folder(run_id) / "workflow.json")
 
+    def frozen_flows(self, task_id: str | None) -> Iterator[Workflow]:
+        """Those of the latest ended runs, of one task or of any."""
+        for past in self.history.runs(task=task_id, limit=50):
+            with suppress(Damaged):  # a plain task has none
+                yield self.frozen_flow(past.id)
+
     def origin(self, run_id: str) -> Origin:
         return formats.read(Origin, self._live / run_id)
 

@@ -1,7 +1,7 @@
 """Makes a run out of a message. A plain task gets a built-in workflow, so there is one path for all."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,7 +9,16 @@ from functools import cache
 
 from mailcrew.records.base import RANK, stamp
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Assignment, Delivery, Hop, Message, OutOfBand, PlannedItem, TaskState
+from mailcrew.records.message import (
+    MAX_MESSAGE_BYTES,
+    Assignment,
+    Delivery,
+    Hop,
+    Message,
+    OutOfBand,
+    PlannedItem,
+    TaskState,
+)
 from mailcrew.records.run import Origin, Policy, Run
 from mailcrew.records.steps import Seats
 from mailcrew.records.workflow import State, Transitions, Workflow
@@ -18,6 +27,7 @@ from mailcrew.workflow import actions, mail, phases
 from mailcrew.workflow.draft import Draft
 
 MOST_REJECTIONS = 3
+_ROOM_FOR_HISTORY = 512 * 1024
 _TASK_ID = re.compile(r"(?!.*\.\.)[A-Za-z0-9][\w.-]{0,119}", re.ASCII)
 # Only a line of its own counts: "branch and merge" names no branch.
 _NAMED = {
@@ -41,6 +51,8 @@ class Arrival:
     """How often QA has rejected this task, counting this message."""
     most_hops: int = 12
     team: Mapping[str, Seats] = field(default_factory=dict)
+    frozen_flows: Callable[[str | None], Iterable[Workflow]] = lambda task_id: ()
+    """The workflows of this agent's latest runs: of one task, or of any."""
 
 
 @cache
@@ -63,19 +75,16 @@ def task_id_for(message: Message) -> str:
     return slug(message.task_id or "", "-", 48) or slug(message.subject, "-", 48)
 
 
-def new_task(
-    flow: Workflow, task_id: str, message: Message, now: datetime, state: str | None = None
-) -> TaskState:
+def _new_task(flow: Workflow, task_id: str, message: Message, now: datetime, state: str) -> TaskState:
     """A task about to enter its first state, which remembers who asked for it."""
-    state = state or flow.initial_state
     asked = {mail.REQUESTER: message.sender, mail.REQUEST_ID: message.id, mail.SUBJECT: line(message.subject)}
     asked[mail.PRIORITY] = message.priority
-    prompts = {"_taskPrompt": message.body, "_originalTaskPrompt": message.body}
     return TaskState(
         task_id=task_id,
         workflow_id=flow.id,
         current_state=state,
-        context=prompts | {key: value for key, value in asked.items() if value},
+        context=dict.fromkeys(mail.PROMPT_COPIES, message.body)
+        | {key: value for key, value in asked.items() if value},
         history=[Hop(from_state="__init__", to_state=state, role="manager", timestamp=stamp(now))],
         created_at=stamp(now),
         updated_at=stamp(now),
@@ -84,17 +93,21 @@ def new_task(
 
 def starting(flow: Workflow, task_id: str, asked: Message, state: str, context: Mapping[str, str]) -> Message:
     """`asked`, turned into the assignment that starts its task in `state`."""
-    task = new_task(flow, task_id, asked, asked.date, state)
+    task = _new_task(flow, task_id, asked, asked.date, state)
     task.context |= {**context, mail.UNENTERED: "true"}
-    body = mail.assignment(flow, task, asked.body)
-    return asked.model_copy(
-        update={
-            "subject": f"[Workflow] {state}: {task_id}",
-            "kind": "workflow",
-            "body": body,
-            "task_id": task_id,
-        }
-    )
+    subject, body = f"[Workflow] {state}: {task_id}", _first_assignment(flow, task, asked.body)
+    return asked.model_copy(update={"subject": subject, "kind": "workflow", "body": body, "task_id": task_id})
+
+
+def _first_assignment(flow: Workflow, task: TaskState, prompt: str) -> str:
+    """Raises `Refused` if the task's later hand-offs, with their history, might not fit in a message."""
+    body = mail.assignment(flow, task, prompt)
+    if (size := len(body.encode())) > (most := MAX_MESSAGE_BYTES - _ROOM_FOR_HISTORY):
+        raise Refused(
+            f"The task is too large to hand from state to state: {size:,} bytes as JSON, over {most:,}. "
+            "Shorten it, and send the bulk as an attachment (agent send --attach FILE)."
+        )
+    return body
 
 
 def admit(arrival: Arrival, flow: Workflow | None) -> tuple[Workflow, Run]:
@@ -103,7 +116,7 @@ def admit(arrival: Arrival, flow: Workflow | None) -> tuple[Workflow, Run]:
         draft = _open(arrival, flow)
     except Refused as refusal:
         draft = _plain(arrival, arrival.delivery.message.body)
-        _keep_story(draft.run, arrival.delivery.message)
+        _keep_history(draft.run, arrival.delivery.message)
         draft.fail(str(refusal), code="refused")
     for warning in arrival.delivery.warnings:
         draft.warn("mail_warning", warning)
@@ -113,8 +126,8 @@ def admit(arrival: Arrival, flow: Workflow | None) -> tuple[Workflow, Run]:
     return draft.flow, draft.run
 
 
-def _keep_story(run: Run, message: Message) -> None:
-    """A refused hand-off ends a task that somebody else asked for, and that has cost something."""
+def _keep_history(run: Run, message: Message) -> None:
+    """The report on a refused hand-off goes to whoever asked for the task, and says what it has cost."""
     with suppress(Refused):
         if isinstance(carried := mail.payload(message), Assignment):
             task = carried.task_state
@@ -147,36 +160,61 @@ def _open(arrival: Arrival, flow: Workflow | None) -> Draft:
     if flow is None or flow.states[flow.initial_state].role != arrival.policy.role:
         return _plain(arrival, text)
     asked = message.model_copy(update={"body": text})
-    draft = _draft(arrival, flow, new_task(flow, _fresh_id(arrival), asked, arrival.now), text)
-    actions.perform(draft, draft.state.entry_actions, draft.run.task, arrival.team)
+    task = _new_task(flow, _fresh_id(arrival), asked, arrival.now, flow.initial_state)
+    _first_assignment(flow, task, text)
+    task.context[mail.UNENTERED] = "true"
+    draft = _draft(arrival, flow, task, text)
+    enter_state(draft, arrival.team)
     return draft
 
 
-def _handed_over(arrival: Arrival, flow: Workflow | None, assignment: Assignment) -> Draft:
+def _handed_over(arrival: Arrival, current: Workflow | None, assignment: Assignment) -> Draft:
     task, agent = assignment.task_state, arrival.policy.agent
     task.task_id, task.workflow_id = assignment.task_id, assignment.workflow_id
-    task.current_state = task.current_state or assignment.target_state
+    state = task.current_state = task.current_state or assignment.target_state
+    if not is_task_id(task.task_id):
+        raise Refused(f"Its task id, {line(task.task_id)!r}, must be letters, digits, '.', '_' and '-' only.")
+    versions = _versions(arrival, current, assignment)
+    flow = next((each for each in versions if each.id == task.workflow_id and each.works_in(state)), current)
     if flow is None or flow.id != task.workflow_id:
         has = f"runs '{flow.id}'" if flow else "has no agent.workflowFile"
         raise Refused(f"It belongs to the workflow '{line(task.workflow_id)}', but {agent} {has}.")
-    if task.current_state not in flow.states or task.current_state in flow.terminal_states:
-        raise Refused(f"'{line(task.current_state)}' is not a state of '{flow.id}' in which work is done.")
-    if not is_task_id(task.task_id):
-        raise Refused(f"Its task id, {line(task.task_id)!r}, must be letters, digits, '.', '_' and '-' only.")
-    for key in ("_taskPrompt", "_originalTaskPrompt"):
-        task.context.setdefault(key, assignment.task_prompt)
+    if not flow.works_in(state):
+        # Until the state is back, the run has a stand-in: a terminal state, in which nothing can be run.
+        states = {state: State(role=arrival.policy.manager_role)} | flow.states
+        flow = flow.model_copy(update={"states": states, "terminal_states": [*flow.terminal_states, state]})
+    if len(task.history) <= 1:
+        _first_assignment(flow, task, assignment.task_prompt)
+    task.context = dict.fromkeys(mail.PROMPT_COPIES, assignment.task_prompt) | task.context
     draft = _draft(arrival, flow, task, assignment.task_prompt)
     run = draft.run
-    run.subject, run.given_items = (
-        task.context.get(mail.SUBJECT) or task.task_id,
-        assignment.work_items or None,
-    )
+    run.subject = task.context.get(mail.SUBJECT) or task.task_id
+    run.given_items = assignment.work_items or None
     run.priority = next((level for level in RANK if level == task.context.get(mail.PRIORITY)), run.priority)
-    if arrival.policy.delegates and draft.state.role != arrival.policy.role:
-        run.forward, run.phase = True, "conclude"
-    elif task.context.pop(mail.UNENTERED, None):
-        actions.perform(draft, draft.state.entry_actions, run.task, arrival.team)
+    if not flow.works_in(state):
+        draft.hold("missing_state", f"'{line(state)}' is not a state of '{flow.id}' in which work is done.")
+        return draft
+    if flow is not current:
+        draft.warn("workflow_kept", f"The workflow no longer has {state}, so an earlier version is used.")
+    enter_state(draft, arrival.team)
     return draft
+
+
+def _versions(arrival: Arrival, current: Workflow | None, assignment: Assignment) -> Iterator[Workflow]:
+    """Best first. Mail can name a workflow that this agent has run, but can never supply one."""
+    yield from [current] if current else []
+    yield from (flow for flow in arrival.frozen_flows(None) if flow.digest == assignment.workflow_digest)
+    yield from arrival.frozen_flows(assignment.task_id)
+
+
+def enter_state(draft: Draft, team: Mapping[str, Seats]) -> None:
+    """A manager only passes on another role's state. Entry actions are run here unless the sender did."""
+    run, state = draft.run, draft.state
+    run.irreversible = state.irreversible
+    if run.policy.delegates and state.role != run.policy.role:
+        run.forward, run.phase = True, "conclude"
+    elif run.task.context.pop(mail.UNENTERED, None):
+        actions.perform(draft, state.entry_actions, run.task, team)
 
 
 def _plain(arrival: Arrival, prompt: str) -> Draft:
@@ -218,7 +256,6 @@ def _draft(arrival: Arrival, flow: Workflow, task: TaskState, prompt: str) -> Dr
         prompt=prompt,
         task=task,
         outputs={name: value for name, value in named.items() if task.context.get(name, value) == value},
-        irreversible=flow.states[task.current_state].irreversible,
         policy=arrival.policy,
         created_at=arrival.now,
         updated_at=arrival.now,

@@ -28,6 +28,7 @@ from mailcrew.records.steps import (
     Remarked,
     Result,
     Sent,
+    StateRestored,
     Step,
     StepKind,
     Wait,
@@ -35,7 +36,17 @@ from mailcrew.records.steps import (
 from mailcrew.records.usage import Usage
 from mailcrew.records.workflow import Workflow
 from mailcrew.text import line
-from mailcrew.workflow import folder_use, git_steps, orders, outbox, phases, step_results, templates, waits
+from mailcrew.workflow import (
+    admission,
+    folder_use,
+    git_steps,
+    orders,
+    outbox,
+    phases,
+    step_results,
+    templates,
+    waits,
+)
 from mailcrew.workflow.commands import shown
 from mailcrew.workflow.draft import Draft
 
@@ -95,6 +106,8 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
         case Policy():
             run.policy = result
             waits.hasten(draft)
+        case StateRestored(team):
+            admission.enter_state(draft, team)
         case "revived":
             waits.hasten(draft)
             step_results.revive(draft)

@@ -15,6 +15,8 @@ REQUESTER, REQUEST_ID, SUBJECT = "_requester", "_requestId", "_subject"
 PRIORITY = "_priority"  # a hand-off stays NORMAL, as a HIGH one would make the original drop its task
 REFLEXION, REFLEXION_STATE = "_reflexion", "_reflexionState"
 UNENTERED = "_unentered"  # sent from outside the workflow, so nobody has run the state's entry actions
+PROMPT_COPIES = ("_taskPrompt", "_originalTaskPrompt")  # the original's keys for the task's text
+_LONGEST_COPY = 64_000
 
 _MARKER_OPEN, _MARKER_CLOSE = "<!-- WORKFLOW_MSG:", ":END_WORKFLOW_MSG -->"
 _REPORT_SUBJECT = re.compile(
@@ -92,7 +94,10 @@ def readable(notice: Message) -> str:
 
 
 def assignment(flow: Workflow, task: TaskState, prompt: str, items: list[PlannedItem] | None = None) -> str:
-    """The body of the message that puts a task in its current state."""
+    """The body of the message that puts a task in its current state. A long text is in it only once."""
+    if len(prompt) > _LONGEST_COPY:
+        copies = [key for key in PROMPT_COPIES if task.context.get(key) == prompt]
+        task = task.model_copy(update={"context": {k: v for k, v in task.context.items() if k not in copies}})
     return Assignment(
         type="workflow",
         workflow_id=flow.id,
@@ -102,6 +107,7 @@ def assignment(flow: Workflow, task: TaskState, prompt: str, items: list[Planned
         task_prompt=prompt,
         task_state=task,
         work_items=items,
+        workflow_digest=flow.digest,
     ).model_dump_json(indent=2, exclude_none=True)
 
 

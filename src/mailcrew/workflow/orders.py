@@ -81,6 +81,9 @@ def _decide(draft: Draft, order: Order) -> None:
 def _release(draft: Draft, order: Order) -> None:
     run = draft.run
     assert run.hold
+    if not draft.flow.works_in(run.state):
+        draft.warn("order_refused", f"The workflow still has no state {run.state} in which work is done.")
+        return
     hold, in_effect = run.hold, run.hold.cause == "side_effect"
     if hold.cause == "conflict":
         folder_use.settle_conflict(run)

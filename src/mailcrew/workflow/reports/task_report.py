@@ -40,6 +40,7 @@ _ANSWERS: dict[HoldCause, tuple[str, ...]] = {
     "red_base": ("Once that is mended, retry. Or tell the model to mend it too:", _RETRY, _TELL),
     "old_tests": ("To accept the changed tests, or to send the work back:", *_DECIDE),
     "budget": ("Raise quota.perTask in the config, then:", _RETRY),
+    "missing_state": ("Put that state back in the workflow and retry, or give up:", _RETRY, "cancel {}"),
 }
 
 
