@@ -26,7 +26,7 @@ import structlog
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from mailcrew.llm.scripted_server import ScriptedServer
-from mailcrew.ops.sending import Letter, compose
+from mailcrew.ops.sending import NewTask, compose
 from mailcrew.settings.load import load
 from mailcrew.system import clock
 from mailcrew.transports.router import Router
@@ -82,7 +82,7 @@ class Fleet:
         with closing(Router(load(self.person.path))) as post:
             for number in range(self.sent, self.sent + count):
                 to = "any_developer" if self.cluster else developers[number % len(developers)]
-                letter = Letter(to=to, subject=f"t{number}", body="Go.", workflow=True, to_anyone=True)
+                letter = NewTask(to=to, subject=f"t{number}", body="Go.", workflow=True, to_anyone=True)
                 post.send(compose(post, letter))
         self.sent += count
 

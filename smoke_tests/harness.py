@@ -16,7 +16,7 @@ from typing import Any
 
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.ops import sending
-from mailcrew.ops.team import shipped_workflows
+from mailcrew.settings.workflows import shipped_workflows
 from mailcrew.records.usage import Usage
 from mailcrew.settings.load import load, load_config
 from mailcrew.store.runs import Store
@@ -111,7 +111,7 @@ class _Stage:
 
     def send_tasks(self) -> None:
         for task in self.scenario.tasks:
-            letter = sending.Letter(**task.model_dump(by_alias=False) | {"to": f"team_{task.to}"})
+            letter = sending.NewTask(**task.model_dump(by_alias=False) | {"to": f"team_{task.to}"})
             sending.send(load(self.configs[task.to]), letter)
 
     def play(self, deadline: float) -> None:

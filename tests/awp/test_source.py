@@ -91,7 +91,7 @@ PIECES = [
 def test_any_text_is_yaml_or_has_a_line_to_blame(text):
     try:
         lines = list(bounded_yaml.parse(text)[1].values())
-    except bounded_yaml.Malformed as error:
+    except bounded_yaml.BadYaml as error:
         lines = [error.line]
     assert all(1 <= line <= text.count("\n") + 2 for line in lines)
 
@@ -101,5 +101,5 @@ def test_any_text_is_yaml_or_has_a_line_to_blame(text):
     [("a:\n\tb: 1", "tabs"), ("a:\xa01\nb: 2", "no-break space"), ("```yaml\na: 1", "fence")],
 )
 def test_an_invisible_cause_is_named(text, cause):
-    with pytest.raises(bounded_yaml.Malformed, match=cause):
+    with pytest.raises(bounded_yaml.BadYaml, match=cause):
         bounded_yaml.parse(text)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from mailcrew.checks.config import check_config, check_config_text
+from mailcrew.checks.config import check_config
 from mailcrew.settings.rules import Rule
 from mailcrew.system.extras import install_command
 from tests.support.authoring import codes, config_file, save, workflow
@@ -212,7 +212,7 @@ def test_a_build_command_that_the_workflow_uses_must_be_configured(tmp_path):
 def test_unsaved_text_is_checked_in_its_place_and_nothing_is_written(tmp_path):
     path = config_file(tmp_path)
     saved, before = path.read_text(), sorted(tmp_path.rglob("*"))
-    settings, findings = check_config_text(saved.replace("developer", "qa"), path)
+    settings, findings = check_config(path, saved.replace("developer", "qa"))
     assert (settings.config.agent.role, settings.config.mailbox.repo_path, findings) == (
         "qa",
         tmp_path / "mail",

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mailcrew.ops.team import shipped_workflows
+from mailcrew.settings.workflows import shipped_workflows
 from tests.support.agents import flow
 from tests.support.changes import delivering
 from tests.support.helpers import git

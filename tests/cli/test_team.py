@@ -10,9 +10,11 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from mailcrew.ops import team
-from mailcrew.ops.team import idleness
+from mailcrew.ops.team import idleness, scaffold
+from mailcrew.ops.team.agents import config_files, start_agent, stop_agent
+from mailcrew.ops.team.supervisor import Supervisor
 from mailcrew.records.errors import MailcrewError
+from mailcrew.settings.workflows import shipped_workflows
 from mailcrew.store import lock
 from mailcrew.system.git import configured
 from tests.support.agents import AGENT, flow
@@ -33,17 +35,17 @@ def files(folder):
 def laid_out(tmp_path, states, **more):
     (tmp_path / "own.json").write_text(json.dumps(flow(states)))
     usual = {"llm": UNUSED, "folder": tmp_path / "team"}
-    return team.init(team.Plan(workflow=str(tmp_path / "own.json"), **usual | more))
+    return scaffold.init(scaffold.Plan(workflow=str(tmp_path / "own.json"), **usual | more))
 
 
-@pytest.mark.parametrize("name", team.shipped_workflows())
+@pytest.mark.parametrize("name", shipped_workflows())
 def test_each_shipped_workflow_gives_a_valid_team_and_a_second_init_overwrites_nothing(tmp_path, name):
-    layout = team.init(
-        team.Plan(workflow=name, folder=tmp_path, repo="git@example.com:p.git", test_command="t")
+    layout = scaffold.init(
+        scaffold.Plan(workflow=name, folder=tmp_path, repo="git@example.com:p.git", test_command="t")
     )
     assert layout.findings == []
     before = files(tmp_path)
-    again = team.init(team.Plan(workflow=name, folder=tmp_path, repo="other", test_command="other"))
+    again = scaffold.init(scaffold.Plan(workflow=name, folder=tmp_path, repo="other", test_command="other"))
     assert (files(tmp_path), again.written, set(again.kept)) == (before, [], set(before))
 
 
@@ -60,13 +62,15 @@ def test_each_shipped_workflow_gives_a_valid_team_and_a_second_init_overwrites_n
 def test_a_bad_plan_is_refused_before_a_file_is_written(tmp_path, wrong, said):
     wrong = {key: tmp_path / value if key == "manifest" else value for key, value in wrong.items()}
     with pytest.raises(MailcrewError, match=said):
-        team.init(team.Plan(**{"workflow": "linear", "folder": tmp_path / "team"} | wrong))
+        scaffold.init(scaffold.Plan(**{"workflow": "linear", "folder": tmp_path / "team"} | wrong))
     assert files(tmp_path) == {}
 
 
 def proposed(tmp_path, repo, **given):
-    plan = team.Plan(workflow="dev-qa-merge", folder=tmp_path / "team", repo=str(repo), propose=True, **given)
-    notes = "\n".join(team.init(plan).notes)
+    plan = scaffold.Plan(
+        workflow="dev-qa-merge", folder=tmp_path / "team", repo=str(repo), propose=True, **given
+    )
+    notes = "\n".join(scaffold.init(plan).notes)
     return json.loads((plan.folder / "custom_instructions.json").read_text())["buildSystem"], notes
 
 
@@ -168,7 +172,7 @@ def test_an_agent_that_keeps_dying_stops_the_team(tmp_path):
     (tmp_path / "team/developer/workspace").mkdir()
     (tmp_path / "team/developer/workspace/notebook.json").write_text('{"formatVersion": 99}')
     lines = []
-    supervisor = team.Supervisor(layout.configs, lambda name, text: lines.append(text), most_restarts=2)
+    supervisor = Supervisor(layout.configs, lambda name, text: lines.append(text), most_restarts=2)
     with pytest.raises(MailcrewError, match="developer exited 1 after 2 restarts"):
         supervisor.run()
     assert [text for text in lines if "Restart" in text] == [
@@ -176,19 +180,19 @@ def test_an_agent_that_keeps_dying_stops_the_team(tmp_path):
         "It exited 1. Restart 2 of 2 in 1 s.",
     ]
     with pytest.raises(MailcrewError, match=r"did not start \(exit 1\).*notebook.json"):
-        team.start_agent(layout.configs["developer"])
+        start_agent(layout.configs["developer"])
 
 
 def test_one_agent_starts_detached_and_stops(tmp_path):
     config = laid_out(tmp_path, {"WORK": {}}).configs["developer"]
-    pid = team.start_agent(config)
+    pid = start_agent(config)
     try:
         assert (lock.holder(config.parent / "workspace"), os.getsid(pid)) == (pid, pid)
         with pytest.raises(MailcrewError, match="already running"):
-            team.start_agent(config)
+            start_agent(config)
     finally:
-        assert team.stop_agent(config)
-    assert not team.stop_agent(config)
+        assert stop_agent(config)
+    assert not stop_agent(config)
 
 
 def test_machines_whose_git_makes_up_different_branches_meet_on_one(tmp_path, monkeypatch):
@@ -198,7 +202,7 @@ def test_machines_whose_git_makes_up_different_branches_meet_on_one(tmp_path, mo
         for name, value in configured({"protocol.version": "0", "init.defaultBranch": branch}).items():
             monkeypatch.setenv(name, value)
         remote = f"file://{tmp_path}/post.git"
-        team.init(team.Plan(workflow="hello-world", folder=tmp_path / branch, mailbox_remote=remote))
+        scaffold.init(scaffold.Plan(workflow="hello-world", folder=tmp_path / branch, mailbox_remote=remote))
         assert git(tmp_path / branch / "shared-mailbox", "branch", "--show-current") == "one"
 
 
@@ -206,7 +210,7 @@ def test_a_copied_config_with_the_same_address_is_refused_before_anything_starts
     laid_out(tmp_path, {"WORK": {}})
     shutil.copytree(tmp_path / "team/developer", tmp_path / "team/second")
     with pytest.raises(MailcrewError, match="both team_developer"):
-        team.Supervisor(team.config_files(tmp_path / "team"), print)
+        Supervisor(config_files(tmp_path / "team"), print)
 
 
 def test_once_fails_and_says_why_when_tasks_fail_or_are_blocked_or_mail_cannot_leave(tmp_path, monkeypatch):
@@ -219,6 +223,6 @@ def test_once_fails_and_says_why_when_tasks_fail_or_are_blocked_or_mail_cannot_l
     (tmp_path / "post.git").rename(tmp_path / "away.git")
     monkeypatch.setattr(idleness, "_SYNC_PATIENCE", timedelta(0))
     lines = []
-    assert not team.Supervisor(layout.configs, lambda name, text: lines.append(text)).run(once=True)
+    assert not Supervisor(layout.configs, lambda name, text: lines.append(text)).run(once=True)
     assert [text.partition(".")[0] for text in lines[-3:-1]] == ["Failed: b", "Blocked: a, b"]
     assert "does not match its remote" in lines[-1]

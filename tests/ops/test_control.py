@@ -185,13 +185,13 @@ def test_approvals_wait_across_a_restart_and_hold_nothing_else_up(crew):
     }
     dev = crew.agent(workflow=flow(states | {"FREE": free}))
     for task, state in (("yes", "ASK"), ("no", "ASK"), ("late", "HASTY")):
-        sending.send(load(dev.path), sending.Letter(subject=task, body="x", state=state))
+        sending.send(load(dev.path), sending.NewTask(subject=task, body="x", state=state))
     dev.start()
     assert reaches(dev, "yes", "approval").detail == "Ship yes?"
     assert "Nobody approved" in reaches(dev, "late", "escalated").detail
     dev.stop(signal.SIGKILL)
     dev.start()
-    sending.send(load(dev.path), sending.Letter(subject="other", body="x", state="FREE"))
+    sending.send(load(dev.path), sending.NewTask(subject="other", body="x", state="FREE"))
     reaches(dev, "other", "done")
     with pytest.raises(Refused, match="not waiting for approval"):
         steer(dev, "approve", "other")
@@ -215,7 +215,7 @@ def test_a_team_is_paused_and_a_task_cancelled_from_another_clone_of_the_mailbox
         agent.configure(mailbox={"repoPath": str(tmp_path / f"clone-{agent.id}"), "gitSync": True})
     lead.configure(teamMembers=[{"hostname": "dev", "role": "developer"}])
     dev.start()
-    sending.send(load(lead.path), sending.Letter(to=dev.id, subject="Far", body="x"))
+    sending.send(load(lead.path), sending.NewTask(to=dev.id, subject="Far", body="x"))
     pid = pid_in(dev.project)
 
     # This clone has not synced since, so it still shows the task in the queue.
@@ -255,7 +255,7 @@ def test_nothing_is_sent_into_a_mailbox_that_is_away(crew):
     for attempt in (
         lambda: control.pause(settings),
         lambda: steer(dev, "cancel", "held"),
-        lambda: sending.send(settings, sending.Letter(subject="More", body="x")),
+        lambda: sending.send(settings, sending.NewTask(subject="More", body="x")),
     ):
         with pytest.raises(Refused, match="is not there"):
             attempt()
@@ -317,7 +317,7 @@ def test_a_subject_that_is_sent_again_is_a_new_task_unless_its_id_is_given(crew)
     dev = crew.agent(workflow=flow({"A": {}}))
 
     def send(**more):
-        letter = sending.Letter(subject="Fix it", body="x", workflow=True, **more)
+        letter = sending.NewTask(subject="Fix it", body="x", workflow=True, **more)
         return sending.send(load(dev.path), letter)[0].task_id
 
     first, while_queued = send(), send()

@@ -20,7 +20,7 @@ def test_an_unmerged_change_goes_on_from_its_commit_and_a_merged_one_from_the_ta
     dev, origin = developer(crew, delivering())
     git(origin, "branch", "next", "main")
     (chart := tmp_path / "chart.txt").write_text("A chart.")
-    letter = sending.Letter(
+    letter = sending.NewTask(
         subject="Depth",
         body="Record the harbour's depth.",
         priority="HIGH",
@@ -95,7 +95,9 @@ def test_a_manager_takes_a_revision_and_an_earlier_cancel_does_not_stop_it(crew)
     team = [{"hostname": "dev", "role": "developer"}, {"hostname": "qa", "role": "qa"}]
     lead = crew.agent("manager", workflow=workflow, teamMembers=team, agent={"wipLimit": 1})
     dev, qa = (crew.agent(role, workflow=workflow, teamMembers=team) for role in ("developer", "qa"))
-    sending.send(load(lead.path), sending.Letter(to=lead.id, subject="Buoy", body="Paint it.", workflow=True))
+    sending.send(
+        load(lead.path), sending.NewTask(to=lead.id, subject="Buoy", body="Paint it.", workflow=True)
+    )
     lead.once()
     control.steer(load(lead.path), "cancel", "buoy", team=True)  # it is queued, so every agent is told
     assert "cancelled by" in standing(lead, "buoy").detail

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from mailcrew.ops.team import shipped_workflows
 from mailcrew.records.message import Assignment
+from mailcrew.settings.workflows import shipped_workflows
 from tests.support.helpers import git
 from tests.support.teams import Office
 

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from mailcrew.ops.team import shipped_workflows
+from mailcrew.settings.workflows import shipped_workflows
 from tests.proof.scenarios import Scenario, shell
 from tests.support.helpers import git
 

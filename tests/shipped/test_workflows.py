@@ -9,7 +9,7 @@ import json
 import pytest
 
 from mailcrew.checks.workflow import check_workflow
-from mailcrew.ops.team import shipped_workflows
+from mailcrew.settings.workflows import shipped_workflows
 from tests.support.helpers import git, program
 
 SHIPPED = shipped_workflows()

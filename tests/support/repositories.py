@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from mailcrew.ops import detail
-from mailcrew.ops.team import shipped_workflows
 from mailcrew.records.message import Order
 from mailcrew.settings.load import load
+from mailcrew.settings.workflows import shipped_workflows
 from mailcrew.system import clock
 from mailcrew.workflow import mail
 from tests.support.agents import merged

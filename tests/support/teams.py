@@ -66,7 +66,7 @@ class Office(ExitStack):
         return until(turned, what)
 
     def send(self, to, subject, body="", **more):
-        letter = sending.Letter(to=to, subject=subject, body=body, **{"sender": "p_owner"} | more)
+        letter = sending.NewTask(to=to, subject=subject, body=body, **{"sender": "p_owner"} | more)
         return sending.send(load(self.configs.get(to) or next(iter(self.configs.values()))), letter)[0]
 
     def send_as_original(self, sender, to, subject, body, kind="unstructured", priority="NORMAL"):

@@ -4,7 +4,7 @@ import re
 
 from mailcrew.awp import python
 from mailcrew.awp.manifest_rules import check_choice, check_id
-from mailcrew.awp.package import Agent, Package
+from mailcrew.awp.package import AgentFolder, Package
 from mailcrew.awp.shapes import AgentFile
 from mailcrew.awp.source import Source
 from mailcrew.records.errors import Refused
@@ -20,7 +20,7 @@ _RESERVED = (
 )  # fmt: skip
 
 
-def check_agent(package: Package, name: str, agent: Agent) -> None:
+def check_agent(package: Package, name: str, agent: AgentFolder) -> None:
     if file := agent.file:
         if file.identity.id is not None:
             name = file.identity.id
@@ -32,7 +32,7 @@ def check_agent(package: Package, name: str, agent: Agent) -> None:
     _schema(agent)
 
 
-def _program(name: str, agent: Agent) -> None:
+def _program(name: str, agent: AgentFolder) -> None:
     if agent.code is None:
         return
     if not (lineage := python.agent_class(agent.code)):
@@ -46,7 +46,7 @@ def _program(name: str, agent: Agent) -> None:
         agent.code_source.report("R4", at, problem, "Return the agent's id.", "warning")
 
 
-def _schema(agent: Agent) -> None:
+def _schema(agent: AgentFolder) -> None:
     if (schema := agent.schema) is None:
         return
     report = agent.schema_source.report
@@ -72,7 +72,7 @@ def _schema(agent: Agent) -> None:
         report("R17", ("properties", "confidence"), "confidence is not a number from 0 to 1.", fix)
 
 
-def contract(agent: Agent) -> dict[str, object]:
+def contract(agent: AgentFolder) -> dict[str, object]:
     """The output schema, with draft-07 spelled as validators know it."""
     return (agent.schema or {}) | {"$schema": _DRAFT_7}
 

@@ -21,13 +21,13 @@ _TAG = "tag:yaml.org,2002:"
 _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
-class Malformed(ValueError):
+class BadYaml(ValueError):
     def __init__(self, problem: str, mark: Any) -> None:
         super().__init__(problem)
         self.line: int = mark.line + 1 if mark else 1
 
 
-class TooBig(Malformed):
+class YamlTooBig(BadYaml):
     """Past a limit on depth or size."""
 
 
@@ -39,7 +39,7 @@ class _Size:
 
 
 def parse(text: str) -> tuple[Any, dict[KeyPath, int]]:
-    """Raises `Malformed`."""
+    """Raises `BadYaml`."""
     lines: dict[KeyPath, int] = {}
     try:
         _measure(text)
@@ -49,11 +49,11 @@ def parse(text: str) -> tuple[Any, dict[KeyPath, int]]:
     except yaml.MarkedYAMLError as error:
         # The scanner reads ahead, and has a limit of its own.
         if "nesting depth" in (error.problem or ""):
-            raise TooBig(_TOO_DEEP, error.problem_mark) from None
+            raise YamlTooBig(_TOO_DEEP, error.problem_mark) from None
         problem = f"This is not YAML: {line(error.problem or '')}."
-        raise Malformed(problem + _hint(text, error.problem_mark), error.problem_mark) from None
+        raise BadYaml(problem + _hint(text, error.problem_mark), error.problem_mark) from None
     except yaml.YAMLError as error:
-        raise Malformed(f"This is not YAML: {line(str(error).splitlines()[0])}.", None) from None
+        raise BadYaml(f"This is not YAML: {line(str(error).splitlines()[0])}.", None) from None
 
 
 def _hint(text: str, mark: Any) -> str:
@@ -71,7 +71,7 @@ def _measure(text: str) -> None:
         anchor = None
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise Malformed(f"*{line(event.anchor or '')} names no earlier value.", event.start_mark)
+                raise BadYaml(f"*{line(event.anchor or '')} names no earlier value.", event.start_mark)
             size = anchors[event.anchor]
         elif isinstance(event, yaml.ScalarEvent):
             anchor, size = event.anchor, _Size(characters=len(event.value))
@@ -82,14 +82,14 @@ def _measure(text: str) -> None:
         else:
             continue
         if getattr(event, "tag", None) not in (None, "!", f"{_TAG}str", f"{_TAG}map", f"{_TAG}seq"):
-            raise Malformed("A tag such as !!python is not read. Remove it.", event.start_mark)
+            raise BadYaml("A tag such as !!python is not read. Remove it.", event.start_mark)
         if not isinstance(event, yaml.CollectionEndEvent):
             values, characters = values + size.values, characters + size.characters
         if len(open_) - 1 + size.depth > _MOST_DEPTH:
-            raise TooBig(_TOO_DEEP, event.start_mark)
+            raise YamlTooBig(_TOO_DEEP, event.start_mark)
         if values > _MOST_VALUES or characters > _MOST_CHARACTERS:
             problem = f"With its aliases expanded, the file has over {_MOST_VALUES:,} values or 5 MB."
-            raise TooBig(problem, event.start_mark)
+            raise YamlTooBig(problem, event.start_mark)
         if isinstance(event, yaml.CollectionStartEvent):
             open_.append((anchor, size))
             continue
@@ -109,7 +109,7 @@ def _build(loader: Any, node: yaml.Node, path: KeyPath, lines: dict[KeyPath, int
         table = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise Malformed("A key must be plain text. Put this in quotes.", key.start_mark)
+                raise BadYaml("A key must be plain text. Put this in quotes.", key.start_mark)
             lines[*path, key.value] = key.start_mark.line + 1
             table[key.value] = _build(loader, value, (*path, key.value), lines)
         return {key: value for key, value in table.items() if value is not None}

@@ -12,9 +12,9 @@ from typing import Any
 from mailcrew.awp import leftovers
 from mailcrew.awp.agent_rules import contract, granted
 from mailcrew.awp.evaluation import Rewriter, eval_gate
-from mailcrew.awp.package import Agent, Package
+from mailcrew.awp.package import AgentFolder, Package
 from mailcrew.awp.rules import examine
-from mailcrew.awp.shapes import AgentFile, Budget, Delegation, Node
+from mailcrew.awp.shapes import AgentFile, Budget, DelegationLoop, GraphNode
 from mailcrew.records.errors import Invalid, MailcrewError
 from mailcrew.records.finding import Finding
 from mailcrew.records.workflow import ESCALATED, FAILING_TERMINALS
@@ -79,7 +79,7 @@ class _Conversion:
             },
         }
 
-    def _ordered(self) -> list[Node]:
+    def _ordered(self) -> list[GraphNode]:
         """Topological, and otherwise as the manifest lists them."""
         graph = self._package.manifest.orchestration.graph
         places = {node.id: index for index, node in enumerate(graph)}
@@ -96,7 +96,7 @@ class _Conversion:
             raise MailcrewError(f"{self._package.source.path}: every agent is disabled. Enable one.")
         return enabled
 
-    def _chain(self, nodes: list[Node], evaluated: set[str]) -> Json:
+    def _chain(self, nodes: list[GraphNode], evaluated: set[str]) -> Json:
         by_id = {node.id: node for node in nodes}
         inputs: dict[str, list[tuple[str, str]]] = {}
         for node in nodes:
@@ -121,7 +121,9 @@ class _Conversion:
             )
         return states
 
-    def _inputs(self, node: Node, nodes: dict[str, Node], earlier: Container[str]) -> list[tuple[str, str]]:
+    def _inputs(
+        self, node: GraphNode, nodes: dict[str, GraphNode], earlier: Container[str]
+    ) -> list[tuple[str, str]]:
         """What `share_input` asks for, else what the node's dependencies share."""
         givers = [each.agent for each in node.depends_on if each.agent in earlier]
         if not node.share_input:
@@ -136,7 +138,7 @@ class _Conversion:
                     self.left_out.append(f"{node.id}: the input {field}, which no agent before it gives")
         return found
 
-    def _sharing(self, name: str, agent: Agent, fields: list[str]) -> Json:
+    def _sharing(self, name: str, agent: AgentFolder, fields: list[str]) -> Json:
         """Copy outputs to `id.field`, where a later agent's field of the same name cannot replace them."""
         self.left_out += [
             f"{name}: sharing {f}, which no template can name" for f in fields if not _nameable(f)
@@ -150,7 +152,7 @@ class _Conversion:
         }
         return {key: listed for key, listed in actions.items() if listed}
 
-    def _failure(self, node: Node, name: str, following: str) -> Json:
+    def _failure(self, node: GraphNode, name: str, following: str) -> Json:
         defaults = self._package.manifest.orchestration.execution.error_handling
         policy, retries = node.on_failure or defaults.default or "stop", node.retry.max_retries
         if retries is None and node.retry.max_attempts is not None:
@@ -171,7 +173,7 @@ class _Conversion:
             "transitions": {"onSuccess": following, "onFailure": following if moves_on else name},
         }
 
-    def _loop(self, loop: Delegation) -> Json:
+    def _loop(self, loop: DelegationLoop) -> Json:
         manager, budget = self._package.manager, loop.budget or Budget()
         assert manager is not None
         if budget.max_total_tokens is not None:
@@ -195,7 +197,7 @@ class _Conversion:
             state["completionGates"] = {"maxRejectedCompletions": max(1, budget.max_rejected_completions)}
         return {"MANAGER": state}
 
-    def _state(self, name: str, agent: Agent, inputs: list[str], seconds: float | None) -> Json:
+    def _state(self, name: str, agent: AgentFolder, inputs: list[str], seconds: float | None) -> Json:
         self.left_out += leftovers.of_agent(self._package, name, agent)
         prompt = render(
             "awp/prompts/state.md",

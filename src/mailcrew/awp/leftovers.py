@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mailcrew.awp import python
 from mailcrew.awp.agent_rules import granted
-from mailcrew.awp.package import Agent, Package
+from mailcrew.awp.package import AgentFolder, Package
 from mailcrew.awp.shapes import Dependency, Shape
 from mailcrew.settings.document import quoted
 
@@ -59,7 +59,7 @@ def of_manifest(package: Package) -> Iterator[str]:
     yield from _unread(manifest, "")
 
 
-def of_agent(package: Package, name: str, agent: Agent) -> Iterator[str]:
+def of_agent(package: Package, name: str, agent: AgentFolder) -> Iterator[str]:
     if python.has_behaviour(agent.code) if agent.code else agent.code_source.text:
         yield f"custom Python in {agent.folder}/agent.py"
     if (file := agent.file) is None:

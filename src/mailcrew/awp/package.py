@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from mailcrew.awp import python
-from mailcrew.awp.shapes import AgentFile, Delegation, Manifest
+from mailcrew.awp.shapes import AgentFile, AwpManifest, DelegationLoop
 from mailcrew.awp.source import Folder, Severity, Source
 from mailcrew.settings.document import quoted
 from mailcrew.settings.jsonc import KeyPath
@@ -31,7 +31,7 @@ _FILES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Agent:
+class AgentFolder:
     """An agent's folder. A part that is missing or unreadable is None, or empty."""
 
     folder: str
@@ -55,15 +55,15 @@ class Agent:
 class Package:
     folder: Folder
     source: Source
-    manifest: Manifest
-    agents: dict[str, Agent] = field(default_factory=dict)
+    manifest: AwpManifest
+    agents: dict[str, AgentFolder] = field(default_factory=dict)
     """By the id in the graph. Several ids may share one folder."""
-    manager: Agent | None = None
+    manager: AgentFolder | None = None
     tools: list[str] = field(default_factory=lambda: list(STANDARD_TOOLS))
     tool_files: list[str] = field(default_factory=list)
 
     @property
-    def delegation(self) -> Delegation | None:
+    def delegation(self) -> DelegationLoop | None:
         """The delegation loop, if the manifest chooses that engine."""
         orchestration = self.manifest.orchestration
         return orchestration.delegation_loop if orchestration.engine == "delegation_loop" else None
@@ -74,10 +74,10 @@ class Package:
 
 def read_package(folder: Folder) -> Package | None:
     source = folder.read(MANIFEST)
-    if (manifest := source.as_yaml(Manifest)) is None:
+    if (manifest := source.as_yaml(AwpManifest)) is None:
         return None
     package = Package(folder, source, manifest)
-    read: dict[str, Agent | None] = {}
+    read: dict[str, AgentFolder | None] = {}
     for index, node in enumerate(manifest.orchestration.graph):
         name = _folder_of(node.agent or node.id)
         if name not in read:
@@ -101,7 +101,7 @@ def _folder_of(name: str) -> str:
     return str(path if len(path.parts) > 1 else "agents" / path)
 
 
-def _read_agent(package: Package, name: str, named_at: KeyPath, severity: Severity) -> Agent | None:
+def _read_agent(package: Package, name: str, named_at: KeyPath, severity: Severity) -> AgentFolder | None:
     folder = package.folder
     if absence := folder.absence(name, "folder"):
         package.source.report(
@@ -114,7 +114,7 @@ def _read_agent(package: Package, name: str, named_at: KeyPath, severity: Severi
             package.source.report(code, named_at, f"{name}/{file} {absence}.", "Add it.", severity)
         sources.append(Source(folder.root, None, []) if absence else folder.read(f"{name}/{file}"))
     settings, program, system, intro, schema, description = sources
-    return Agent(
+    return AgentFolder(
         folder=name,
         file=settings.as_yaml(AgentFile),
         file_source=settings,

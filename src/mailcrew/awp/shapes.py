@@ -22,7 +22,7 @@ class Shape(BaseModel):
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class About(Shape):
+class WorkflowInfo(Shape):
     name: str
     version: str = ""
     description: str = ""
@@ -52,7 +52,7 @@ class Retry(Shape):
     max_attempts: Count | None = None
 
 
-class Node(Shape):
+class GraphNode(Shape):
     id: str = Field(validation_alias=AliasChoices("id", "name"))
     agent: str = ""
     description: str = ""
@@ -76,7 +76,7 @@ class Budget(Shape):
     max_rejected_completions: Count | None = None
 
 
-class Delegation(Shape):
+class DelegationLoop(Shape):
     manager: str = "manager"
     budget: Budget | None = None
 
@@ -84,18 +84,18 @@ class Delegation(Shape):
 class Orchestration(Shape):
     engine: Annotated[str, Field(pattern="^(dag|delegation_loop)$")] = "dag"
     execution: Execution = Execution()
-    graph: list[Node] = []
-    delegation_loop: Delegation | None = None
+    graph: list[GraphNode] = []
+    delegation_loop: DelegationLoop | None = None
 
 
-class Metric(Shape):
+class AwpMetric(Shape):
     name: str = ""
     kind: Any = None
     weight: float = 1.0
     params: dict[str, Any] = {}
 
 
-class Thresholds(Shape):
+class AwpThresholds(Shape):
     accept: float = 0.85
     retry: float = 0.65
     fail: float = 0.40
@@ -111,8 +111,8 @@ class RetryPolicy(Shape):
 
 class Evaluation(Shape):
     enabled: bool = False
-    metrics: list[Metric] = []
-    thresholds: Thresholds = Thresholds()
+    metrics: list[AwpMetric] = []
+    thresholds: AwpThresholds = AwpThresholds()
     step_scores: StepScores = StepScores()
     retry_policy: RetryPolicy = RetryPolicy()
 
@@ -130,9 +130,9 @@ class DynamicTools(Shape):
     allowed_namespaces: list[Annotated[Namespace, _named("name")]] = []
 
 
-class Manifest(Shape):
+class AwpManifest(Shape):
     awp: Any = None
-    workflow: About
+    workflow: WorkflowInfo
     orchestration: Orchestration
     observability: Observability = Observability()
     dynamic_tools: DynamicTools = DynamicTools()
@@ -171,7 +171,7 @@ class Network(Shape):
     enabled: bool | None = None
 
 
-class Sandbox(Shape):
+class AwpSandbox(Shape):
     type: str | None = None
     network: Annotated[Network, _named("given")] = Network()
 
@@ -179,7 +179,7 @@ class Sandbox(Shape):
 class Capabilities(Shape):
     tools: Tools | None = None
     codemode: CodeMode = CodeMode()
-    sandbox: Sandbox = Sandbox()
+    sandbox: AwpSandbox = AwpSandbox()
 
 
 class AgentFile(Shape):

@@ -55,8 +55,8 @@ class Source:
             return None
         try:
             data, lines = bounded_yaml.parse(self.text)
-        except bounded_yaml.Malformed as error:
-            rule = Rule.TOO_BIG if isinstance(error, bounded_yaml.TooBig) else Rule.SYNTAX
+        except bounded_yaml.BadYaml as error:
+            rule = Rule.TOO_BIG if isinstance(error, bounded_yaml.YamlTooBig) else Rule.SYNTAX
             self.report(rule.code, error.line, str(error))
             return None
         self.line_of = lambda path: next(

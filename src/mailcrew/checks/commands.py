@@ -10,7 +10,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from mailcrew.checks.graph import leading_to
-from mailcrew.checks.variables import FROM_MAIL, uses
+from mailcrew.checks.variables import FROM_MAIL, commands_of, uses
 from mailcrew.diagram.edges import edges
 from mailcrew.records.workflow import Workflow
 from mailcrew.settings.document import Document
@@ -25,7 +25,7 @@ _MOST_ERRORS = 100
 _HARMLESS = re.compile(rb"(true|:|echo|exit 0)(\s|$)")
 
 
-class _Command(NamedTuple):
+class _ShellCommand(NamedTuple):
     state: str
     path: KeyPath
     template: str
@@ -37,31 +37,23 @@ class _Command(NamedTuple):
 
 def check_commands(document: Document, flow: Workflow, given: Collection[str]) -> None:
     if listed := list(_listed(flow)):
-        for rules in (_syntax(listed), _values(flow, listed, given), _pushes(flow, listed)):
-            for fault in rules:
-                document.report(*fault)
+        for fault in chain(_syntax(listed), _values(flow, listed, given), _pushes(flow, listed)):
+            document.report(*fault)
 
 
-def _listed(flow: Workflow) -> Iterator[_Command]:
+def _listed(flow: Workflow) -> Iterator[_ShellCommand]:
     parser = Parser(Language(tree_sitter_bash.language()))
-    terminals = set(flow.terminal_states)
-    for name, state in flow.states.items():
-        lists = {"onEntryCommands": state.on_entry_commands, "onExitCommands": state.on_exit_commands}
-        tolerated = {
-            (key, index, "command")
-            for key in lists
-            for index, command in enumerate(lists[key])
-            if not command.fail_on_error
-        }
+    for name, state in flow.working_states.items():
+        tolerated = {(*path, "command") for path, command in commands_of(state) if not command.fail_on_error}
         for use in uses(state):
-            if use.kind == "command" and name not in terminals:
+            if use.kind == "command":
                 script = PLACEHOLDER.sub("value", use.template)
                 tree = parser.parse(script.encode()).root_node
                 path = ("states", name, *use.path)
-                yield _Command(name, path, use.template, script, tree, use.path in tolerated)
+                yield _ShellCommand(name, path, use.template, script, tree, use.path in tolerated)
 
 
-def _syntax(listed: list[_Command]) -> Iterator[Fault]:
+def _syntax(listed: list[_ShellCommand]) -> Iterator[Fault]:
     """/bin/sh decides. It checks all scripts in one call, and singly those that tree-sitter rejects."""
     doubted = {command.script for command in listed if command.tree.has_error}
     trusted = {command.script for command in listed} - doubted
@@ -97,7 +89,7 @@ def _complaint(script: str) -> str | None:
     return read.stderr.decode(errors="replace").removeprefix("/bin/sh: ") if read.returncode else None
 
 
-def _values(flow: Workflow, listed: list[_Command], given: Collection[str]) -> Iterator[Fault]:
+def _values(flow: Workflow, listed: list[_ShellCommand], given: Collection[str]) -> Iterator[Fault]:
     set_later = (use.sets for state in flow.states.values() for use in uses(state))
     outside = {*_NEVER_LOCAL, *FROM_MAIL, *given, *set_later}
     local = declared(flow)
@@ -129,7 +121,7 @@ def _values(flow: Workflow, listed: list[_Command], given: Collection[str]) -> I
                 yield Rule.VALUE_AS_CODE, command.path, f"{name} {problem}", fix.replace("NAME", name)
 
 
-def _pushes(flow: Workflow, listed: list[_Command]) -> Iterator[Fault]:
+def _pushes(flow: Workflow, listed: list[_ShellCommand]) -> Iterator[Fault]:
     calls = [(command, node, words) for command in listed for node, words in _git_calls(command.tree)]
     last_reset = {
         command.state: position

@@ -12,13 +12,8 @@ from mailcrew.settings.load import Files, open_config
 from mailcrew.settings.shapes import report_extras
 
 
-def check_config(path: Path) -> tuple[Settings | None, list[Finding]]:
-    """All findings, and the settings unless one of them is an error."""
-    return check_config_text(None, path)
-
-
-def check_config_text(text: str | None, path: Path) -> tuple[Settings | None, list[Finding]]:
-    """As if `text` were saved at `path`."""
+def check_config(path: Path, text: str | None = None) -> tuple[Settings | None, list[Finding]]:
+    """All findings, and the settings unless one is an error. `text` stands in for the file's content."""
     files, findings = examine(path, text)
     return files.settings() if files else None, findings
 

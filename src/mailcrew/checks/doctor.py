@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from mailcrew.checks.config import check_config
 from mailcrew.checks.diagnosis import Diagnosis
+from mailcrew.checks.host import nearest_existing
 from mailcrew.coders.backends import copilot_ready, open_backend
 from mailcrew.llm.providers.choose import resolve
 from mailcrew.records.chat import Request, Turn
@@ -84,13 +85,9 @@ def _places(config: Config) -> dict[str, tuple[Path, str]]:
     }
 
 
-def _nearest(path: Path) -> Path:
-    return next(place for place in (path, *path.parents) if os.path.lexists(place))
-
-
 def _paths(settings: Settings) -> Iterator[Diagnosis]:
     for name, (path, key) in _places(settings.config).items():
-        there = _nearest(path)
+        there = nearest_existing(path)
         try:
             with TemporaryFile(dir=there, prefix="."):
                 state = "can be written" if there == path else "will be made at the first start"
@@ -102,7 +99,7 @@ def _paths(settings: Settings) -> Iterator[Diagnosis]:
 
 
 def _disk(settings: Settings) -> Iterator[Diagnosis]:
-    places = (_nearest(path) for path, _ in reversed(_places(settings.config).values()))
+    places = (nearest_existing(path) for path, _ in reversed(_places(settings.config).values()))
     for place in {place.stat().st_dev: place for place in places if place.exists()}.values():
         free = shutil.disk_usage(place).free
         found = Diagnosis(check="disk", detail=f"{free / 10**9:,.1f} GB free at {place}.")

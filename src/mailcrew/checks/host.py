@@ -46,7 +46,7 @@ def check_machine(document: Document, config: Config) -> None:
 def _folders(config: Config) -> Iterator[Fault]:
     repo, workspace, log = config.mailbox.repo_path, config.workspace, config.logging.path
     folders: dict[KeyPath, Path] = {
-        ("mailbox", "repoPath"): repo / "mailbox" / f"to_{config.agent_id}",
+        ("mailbox", "repoPath"): config.inbox,
         ("workspace", "path"): workspace.path,
         ("workspace", "workingFolder"): workspace.project,
         ("workspace", "tasksFolder"): workspace.path / workspace.tasks_folder,
@@ -77,6 +77,10 @@ def _folders(config: Config) -> Iterator[Fault]:
         yield Rule.NO_MAILBOX, ("mailbox", "repoPath"), f"{repo} does not exist.", fix
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if os.path.lexists(place))
+
+
 def _obstacle(folder: Path) -> str | None:
     """Why the folder can neither be written nor made."""
     try:
@@ -85,7 +89,7 @@ def _obstacle(folder: Path) -> str | None:
         return "The path has letters that this locale lacks, since it is not UTF-8."
     if len(spelled) > _MAX_PATH_BYTES or max(map(len, spelled.split(b"/"))) > _MAX_NAME_BYTES:
         return "The path is too long."
-    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    nearest = nearest_existing(folder)
     if not (exists(nearest) and nearest.is_dir()):
         return f"{nearest} is not a folder."
     return None if os.access(nearest, os.W_OK | os.X_OK) else f"{nearest} is not writable."

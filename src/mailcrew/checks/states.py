@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from mailcrew.checks.variables import FROM_MAIL, uses
+from mailcrew.checks.variables import FROM_MAIL, commands_of, uses
 from mailcrew.coders.permissions.policy import KNOWN_TOOLS
 from mailcrew.records.errors import Refused
 from mailcrew.records.gates import Expression, JsonSchema, TextScorer
@@ -203,11 +203,9 @@ def _idle(name: str, state: State) -> Iterator[Fault]:
         problem = "{{reflexion}} is filled only in a state with reflexion."
         yield Rule.UNSET_VARIABLE, ("prompt",), problem, 'Add "reflexion": true.'
     if state.idempotent:
-        commands = (("onEntryCommands", state.on_entry_commands), ("onExitCommands", state.on_exit_commands))
         marked = [
-            (key, index)
-            for key, each in commands
-            for index, c in enumerate(each)
+            path
+            for path, c in commands_of(state)
             if c.idempotent and c.on_interrupt == "rerun" and not c.uses
         ]
         for path in [*([()] if state.on_interrupt == "rerun" else []), *marked]:

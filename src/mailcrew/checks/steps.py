@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mailcrew.checks.variables import commands_of
 from mailcrew.diagram.edges import edges
 from mailcrew.records.workflow import STEP_OPTIONS, Command, State, StepOptions, Workflow
 from mailcrew.settings.document import Document, quoted
@@ -23,12 +24,11 @@ _NOT_IN_A_REVIEW = {
 
 
 def check_steps(document: Document, flow: Workflow) -> None:
-    terminals, has_checkout = set(flow.terminal_states), flow.uses("checkout")
-    working = {name: state for name, state in flow.states.items() if name not in terminals}
+    working, has_checkout = flow.working_states, flow.uses("checkout")
     patterns: dict[KeyPath, str] = {}
     for name, state in working.items():
         faults = list(_review(state, has_checkout)) if state.review else []
-        for path, command in _commands(state):
+        for path, command in commands_of(state):
             faults += _fields(path, command)
             if command.uses == "commit" and not has_checkout:
                 faults.append(_no_checkout((*path, "uses"), "there is no branch to commit on"))
@@ -38,14 +38,6 @@ def check_steps(document: Document, flow: Workflow) -> None:
             document.report(rule, ("states", name, *path), problem, fix)
     for fault in (*_patterns(patterns), *_unpushed(flow, working)):
         document.report(*fault)
-
-
-def _commands(state: State) -> Iterator[tuple[KeyPath, Command]]:
-    for key, each in (
-        ("onEntryCommands", state.on_entry_commands),
-        ("onExitCommands", state.on_exit_commands),
-    ):
-        yield from (((key, index), command) for index, command in enumerate(each))
 
 
 def _fields(path: KeyPath, command: Command) -> Iterator[Fault]:

@@ -26,7 +26,7 @@ def check_team(team: Sequence[Files], *, complete: bool = True) -> list[Finding]
         _check_members(team)
     if complete and lead and lead.workflow:
         filled = {agent.config.agent.role for agent in team}
-        for role in _working_roles(lead.workflow):
+        for role in lead.workflow.working_roles:
             if role not in filled:
                 problem = f"The workflow needs a {quoted(role)}, and no config has that role."
                 lead.document.report(Rule.UNFILLED_ROLE, ("agent", "workflowFile"), problem, "Add one.")
@@ -77,9 +77,3 @@ def check_roles(document: Document, config: Config, flow: Workflow, roster: Rost
             problem = f"The workflow hands work to a {quoted(role)}, and this agent knows none."
             fix = 'Add one to "teamMembers" or to the roster.'
             document.report(Rule.UNFILLED_ROLE, ("teamMembers",), problem, fix)
-
-
-def _working_roles(flow: Workflow) -> list[str]:
-    terminals = set(flow.terminal_states)
-    roles = (state.role for name, state in flow.states.items() if name not in terminals)
-    return list(dict.fromkeys(filter(None, roles)))

@@ -26,9 +26,8 @@ NO_EFFECT: dict[str, str] = {
 
 
 def check_values(document: Document, config: Config) -> None:
-    for rules in (_dead_keys(document), _agent(config), _team(config), _models(config), _a2a(config)):
-        for fault in rules:
-            document.report(*fault)
+    for fault in (*_dead_keys(document), *_agent(config), *_team(config), *_models(config), *_a2a(config)):
+        document.report(*fault)
 
 
 def _dead_keys(document: Document) -> Iterator[Fault]:

@@ -27,7 +27,7 @@ _SCORE = "score.*"
 _READS_SCORE = re.compile(r"""(?<![\w.'"])score\.\w+""")
 
 
-class Use(NamedTuple):
+class TemplateUse(NamedTuple):
     """One template in a state, and the value that is set once it has been used."""
 
     path: KeyPath
@@ -37,34 +37,42 @@ class Use(NamedTuple):
     sets: str | None = None
 
 
-def uses(state: State) -> Iterator[Use]:
+def uses(state: State) -> Iterator[TemplateUse]:
     """The state's templates, in the order in which a run fills them."""
     yield from _actions("entryActions", state.entry_actions)
     if state.approval:
-        yield Use(("approval", "prompt"), state.approval.prompt)
+        yield TemplateUse(("approval", "prompt"), state.approval.prompt)
     yield from _commands("onEntryCommands", state.on_entry_commands)
-    yield Use(("prompt",), state.prompt)
-    yield Use(("decompositionPrompt",), state.decomposition_prompt)
-    yield from (Use(("tasks", index), task) for index, task in enumerate(state.tasks))
-    yield from (Use((), "", "output", name) for name in outputs(state))
+    yield TemplateUse(("prompt",), state.prompt)
+    yield TemplateUse(("decompositionPrompt",), state.decomposition_prompt)
+    yield from (TemplateUse(("tasks", index), task) for index, task in enumerate(state.tasks))
+    yield from (TemplateUse((), "", "output", name) for name in outputs(state))
     if gates := state.completion_gates:
         for key, paths in (("deliverables", gates.deliverables), ("protectedPaths", gates.protected_paths)):
             if isinstance(paths, list):
-                yield from (Use(("completionGates", key, index), path) for index, path in enumerate(paths))
+                yield from (
+                    TemplateUse(("completionGates", key, index), path) for index, path in enumerate(paths)
+                )
     if state.exit_evaluation:
-        yield Use(("exitEvaluation", "prompt"), state.exit_evaluation.prompt)
+        yield TemplateUse(("exitEvaluation", "prompt"), state.exit_evaluation.prompt)
     yield from _commands("onExitCommands", state.on_exit_commands)
     if score := state.score:
         target = score.target.file if isinstance(score.target, FileTarget) else score.target
-        yield Use(("score", "target"), target or "")
+        yield TemplateUse(("score", "target"), target or "")
         for index, scorer in enumerate(score.scorers):
             if isinstance(scorer, CommandPasses):
-                yield Use(("score", "scorers", index, "command"), scorer.command, "command")
-        yield Use(("score", "judge", "task"), score.judge.task if score.judge else "", sets=_SCORE)
+                yield TemplateUse(("score", "scorers", index, "command"), scorer.command, "command")
+        yield TemplateUse(("score", "judge", "task"), score.judge.task if score.judge else "", sets=_SCORE)
     yield from _actions("exitActions", state.exit_actions)
     for index, branch in enumerate(state.transitions.when):
         if read := _READS_SCORE.search(branch.condition):
-            yield Use(("transitions", "when", index, "if"), f"{{{{{read[0]}}}}}")
+            yield TemplateUse(("transitions", "when", index, "if"), f"{{{{{read[0]}}}}}")
+
+
+def commands_of(state: State) -> Iterator[tuple[KeyPath, Command]]:
+    """Its entry and exit commands, each with its path in the state."""
+    lists = {"onEntryCommands": state.on_entry_commands, "onExitCommands": state.on_exit_commands}
+    yield from (((key, index), command) for key in lists for index, command in enumerate(lists[key]))
 
 
 def outputs(state: State) -> list[str]:
@@ -84,25 +92,27 @@ def values_read(flow: Workflow) -> set[str]:
     return {*by_steps, *(name for template in templates for name in PLACEHOLDER.findall(template))}
 
 
-def _commands(key: str, commands: list[Command]) -> Iterator[Use]:
+def _commands(key: str, commands: list[Command]) -> Iterator[TemplateUse]:
     for index, command in enumerate(commands):
         if not command.uses:
-            yield Use((key, index, "command"), command.command, "command", command.capture_as)
+            yield TemplateUse((key, index, "command"), command.command, "command", command.capture_as)
         elif command.uses == "commit":
-            yield Use((key, index), "", sets=CANDIDATE)
+            yield TemplateUse((key, index), "", sets=CANDIDATE)
         elif command.uses == "checkout":
-            yield Use((key, index, "with", "branch"), command.options.branch)
+            yield TemplateUse((key, index, "with", "branch"), command.options.branch)
             for position, name in enumerate(command.options.require):
-                yield Use((key, index, "with", "require", position), f"{{{{{name}}}}}")
+                yield TemplateUse((key, index, "with", "require", position), f"{{{{{name}}}}}")
 
 
-def _actions(key: str, actions: list[Action]) -> Iterator[Use]:
+def _actions(key: str, actions: list[Action]) -> Iterator[TemplateUse]:
     for index, action in enumerate(actions):
         if action.type == "set_context":
             name = str(action.params.get("key"))
-            yield Use((key, index, "params", "value"), str(action.params.get("value")), sets=name)
+            yield TemplateUse((key, index, "params", "value"), str(action.params.get("value")), sets=name)
         else:
-            yield from (Use((key, index, "params", name), str(text)) for name, text in action.params.items())
+            yield from (
+                TemplateUse((key, index, "params", name), str(text)) for name, text in action.params.items()
+            )
 
 
 def check_variables(
@@ -147,7 +157,9 @@ def check_variables(
             known |= bits[use.sets] if use.sets else 0
 
 
-def _known_on_entry(flow: Workflow, used: dict[str, list[Use]], bits: dict[str, int]) -> dict[str, int]:
+def _known_on_entry(
+    flow: Workflow, used: dict[str, list[TemplateUse]], bits: dict[str, int]
+) -> dict[str, int]:
     """For each reachable state, the values that every path to it sets."""
     leaving = edges(flow)
     known = {flow.initial_state: 0} if flow.initial_state in flow.states else {}

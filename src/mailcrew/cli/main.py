@@ -45,37 +45,25 @@ ORIGINAL_NAMES = {"send-message": "send", "agent-status": "status", "workflow-to
 
 
 def main() -> None:
-    _travel_light()
+    _speed_up_imports()
     arguments = sys.argv[1:]
     if arguments:
         arguments[0] = ORIGINAL_NAMES.get(arguments[0], arguments[0])
-    if arguments[:1] == ["start"]:
-        _import_structlog_without_rich()
     wanted = [name for name in arguments[:1] if name in COMMANDS]
     _run(application([] if arguments == ["--version"] else wanted or list(COMMANDS)), arguments, "agent")
 
 
 def validate_config_main() -> None:
-    _travel_light()
+    _speed_up_imports()
     app = _typer()
     app.command()(_load("validate-config"))
     _run(app, sys.argv[1:], "validate-config")
 
 
-def _travel_light() -> None:
+def _speed_up_imports() -> None:
     """Skip garbage collection during imports, and the search for pydantic plug-ins: we use none."""
     gc.disable()
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-
-
-def _import_structlog_without_rich() -> None:
-    """Where it finds rich, structlog imports it for tracebacks that we never render: 60 ms and 5 MB."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("structlog")
-        finally:
-            del sys.modules["rich"]
 
 
 def _typer() -> typer.Typer:

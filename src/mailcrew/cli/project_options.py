@@ -8,7 +8,7 @@ import typer
 from mailcrew.cli.options import say
 
 if TYPE_CHECKING:
-    from mailcrew.ops.team import Layout
+    from mailcrew.ops.team.scaffold import Layout
 
 RepoOption = Annotated[str | None, typer.Option("--repo", help="The project's git URL or path.")]
 TestOption = Annotated[

@@ -16,7 +16,7 @@ from mailcrew.cli.options import (
     print_json,
     say,
 )
-from mailcrew.records.errors import Invalid, Refused
+from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
 
 
@@ -45,13 +45,13 @@ def test_workflow(
     """Rehearse a workflow with all its roles in a scratch folder, and print the path taken."""
     from mailcrew.checks.workflow import check_workflow
     from mailcrew.ops.rehearsal import Rehearsal
+    from mailcrew.settings.document import raise_errors
     from mailcrew.settings.load import load
     from mailcrew.settings.workflows import load_workflow
     from mailcrew.system import logs
     from mailcrew.workflow.reports import task_report
 
-    if errors := [finding for finding in check_workflow(file) if finding.severity == "error"]:
-        raise Invalid(errors)
+    raise_errors(check_workflow(file))
     logs.configure(None, console=verbose)
     flow = load_workflow(file)
     # The user typed these values, so they are trusted like those in `globalContext`.

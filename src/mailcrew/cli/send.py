@@ -49,7 +49,7 @@ def send(
     if level is None:
         raise Refused(f"The priority is HIGH, NORMAL or LOW, not {priority!r}.")
     settings, _ = discovery.locate(config)
-    letter = sending.Letter(
+    task = sending.NewTask(
         to=to,
         subject=subject,
         body=_standard_input() if body is None else body,
@@ -62,7 +62,7 @@ def send(
         context=pairs(values, "--set"),
         to_anyone=new,
     )
-    message, unsent = sending.send(settings, letter)
+    message, unsent = sending.send(settings, task)
     if as_json:
         print_json(
             {"messageId": message.id, "to": message.to, "taskId": task_id_for(message), "unsent": unsent}

@@ -9,24 +9,13 @@ from typing import Annotated
 
 import typer
 
-from mailcrew.checks.config import check_config_text
+from mailcrew.checks.config import check_config
+from mailcrew.cli import project_options
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, YesOption, one_config, say
-from mailcrew.cli.project_options import (
-    BaseUrlOption,
-    BuildOption,
-    KeyOption,
-    LintOption,
-    ModelOption,
-    ProviderOption,
-    RepoOption,
-    SetupOption,
-    TestOption,
-    llm_block,
-    report,
-)
 from mailcrew.project.folders import MADE_BY_US
 from mailcrew.records.config.root import Config
-from mailcrew.records.errors import Invalid, Refused
+from mailcrew.records.errors import Refused
+from mailcrew.settings.document import raise_errors
 from mailcrew.settings.load import load_config
 from mailcrew.store import lock
 from mailcrew.system import durable
@@ -44,29 +33,29 @@ def init(
     role: Annotated[str | None, typer.Option(help="The agent's role. Default: developer.")] = None,
     mailbox: Annotated[str | None, typer.Option(help="Its folder. Default: ./shared-mailbox.")] = None,
     non_interactive: Annotated[bool, typer.Option("--non-interactive", help="Ask nothing.")] = False,
-    repo: RepoOption = None,
-    test: TestOption = None,
-    setup: SetupOption = None,
-    build: BuildOption = None,
-    lint: LintOption = None,
-    provider: ProviderOption = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    api_key_env: KeyOption = None,
+    repo: project_options.RepoOption = None,
+    test: project_options.TestOption = None,
+    setup: project_options.SetupOption = None,
+    build: project_options.BuildOption = None,
+    lint: project_options.LintOption = None,
+    provider: project_options.ProviderOption = None,
+    model: project_options.ModelOption = None,
+    base_url: project_options.BaseUrlOption = None,
+    api_key_env: project_options.KeyOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Write a config and make the inbox. Nothing is overwritten.
 
     With --repo, each task ends as a tested branch of that repository. Without it, a sample task is waiting.
     """
-    from mailcrew.ops import team as teams
+    from mailcrew.ops.team import scaffold
 
     if not repo and any(given is not None for given in (repo, test, setup, build, lint)):
         raise Refused("Name the project's git URL or path with --repo.")
-    plan = teams.Plan(
+    plan = scaffold.Plan(
         workflow="linear",
         repo=repo,
-        llm=llm_block(provider, model, base_url, api_key_env),
+        llm=project_options.llm_block(provider, model, base_url, api_key_env),
         setup_command=setup,
         test_command=test,
         build_command=build,
@@ -76,18 +65,16 @@ def init(
     if config.is_dir():
         config /= DEFAULT_CONFIG
     if repo:
-        report(teams.init_agent(plan, config, _identity(role, mailbox, asks=False)))
+        project_options.report(scaffold.init_agent(plan, config, _identity(role, mailbox, asks=False)))
     elif config.exists():
         say(f"Kept {config}, which is there already.")
     else:
         identity = _identity(role, mailbox, asks=not non_interactive and sys.stdin.isatty())
-        text = json.dumps(identity | teams.shared_settings(plan), indent=2)
-        settings, findings = check_config_text(text, config)
-        if settings is None:
-            raise Invalid([finding for finding in findings if finding.severity == "error"])
+        text = json.dumps(identity | scaffold.shared_settings(plan), indent=2)
+        raise_errors(check_config(config, text)[1])
         durable.write(config, f"{text}\n")
         say(f"Wrote {config}.")
-    inbox = _inbox(load_config(config))
+    inbox = load_config(config).inbox
     unused = not any(path.is_file() for path in inbox.rglob("*"))
     for folder in ("priority", "normal", "background", "archive"):
         durable.make_folder(inbox / folder)
@@ -135,10 +122,6 @@ def reset(
     say("Removed.")
 
 
-def _inbox(config: Config) -> Path:
-    return config.mailbox.repo_path / "mailbox" / f"to_{config.agent_id}"
-
-
 def _own_things(config: Config) -> list[Path]:
     """The paths to remove, listed singly: the workspace and the log's folder may hold the user's files."""
     workspace, log = config.workspace, config.logging.path
@@ -149,7 +132,7 @@ def _own_things(config: Config) -> list[Path]:
     ]
     if (workspace.internal / MADE_BY_US).exists():
         things.append(workspace.project)
-    things += [_inbox(config), _inbox(config).parent / "presence" / f"{config.agent_id}.json"]
+    things += [config.inbox, config.inbox.parent / "presence" / f"{config.agent_id}.json"]
     logs = [log, *(log.with_name(f"{log.name}.{number}") for number in range(1, 10))]
     # The log may be a device or a link to one, such as /dev/null or /dev/stderr.
     things += [path for path in logs if path.is_file() and not path.is_symlink()]

@@ -48,8 +48,7 @@ def start(
         if once:
             daemon.desk.side_jobs.append(_Printer())
         agent = settings.config.agent_id
-        inbox = settings.config.mailbox.repo_path / "mailbox" / f"to_{agent}"
-        log.info("ready", text=f"{agent} is watching {inbox}", agent=agent, pid=os.getpid())
+        log.info("ready", text=f"{agent} is watching {settings.config.inbox}", agent=agent, pid=os.getpid())
         well = daemon.run(once=once)
     log.info("stopped", text=f"{agent} has stopped.")
     if once and not well:

@@ -9,20 +9,8 @@ from typing import Annotated
 
 import typer
 
+from mailcrew.cli import project_options
 from mailcrew.cli.options import say
-from mailcrew.cli.project_options import (
-    BaseUrlOption,
-    BuildOption,
-    KeyOption,
-    LintOption,
-    ModelOption,
-    ProviderOption,
-    RepoOption,
-    SetupOption,
-    TestOption,
-    llm_block,
-    report,
-)
 from mailcrew.records.errors import Refused
 
 team = typer.Typer(help="Lay out a team of agents, and run it on this machine.", no_args_is_help=True)
@@ -36,30 +24,30 @@ FolderOption = Annotated[
 @team.command()
 def init(
     workflow: Annotated[str, typer.Option(help="A shipped workflow's name, or a file.")],
-    repo: RepoOption = None,
-    test: TestOption = None,
-    setup: SetupOption = None,
-    build: BuildOption = None,
-    lint: LintOption = None,
+    repo: project_options.RepoOption = None,
+    test: project_options.TestOption = None,
+    setup: project_options.SetupOption = None,
+    build: project_options.BuildOption = None,
+    lint: project_options.LintOption = None,
     manifest: Annotated[Path | None, typer.Option(help="A task manifest to work through.")] = None,
     folder: FolderOption = _FOLDER,
     name: Annotated[str, typer.Option(help="Agents are addressed as <name>_<role>.")] = "team",
     mailbox_remote: Annotated[str | None, typer.Option(help="A git URL to sync the mailbox through.")] = None,
-    provider: ProviderOption = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    api_key_env: KeyOption = None,
+    provider: project_options.ProviderOption = None,
+    model: project_options.ModelOption = None,
+    base_url: project_options.BaseUrlOption = None,
+    api_key_env: project_options.KeyOption = None,
 ) -> None:
     """Write a config for each role of a workflow, the roster and the mailbox. Nothing is overwritten."""
-    from mailcrew.ops import team as teams
+    from mailcrew.ops.team import scaffold
 
-    plan = teams.Plan(
+    plan = scaffold.Plan(
         workflow=workflow,
         repo=repo,
         folder=folder,
         name=name,
         mailbox_remote=mailbox_remote,
-        llm=llm_block(provider, model, base_url, api_key_env),
+        llm=project_options.llm_block(provider, model, base_url, api_key_env),
         setup_command=setup,
         test_command=test,
         build_command=build,
@@ -67,8 +55,8 @@ def init(
         propose=True,
         manifest=manifest,
     )
-    layout = teams.init(plan)
-    report(layout)
+    layout = scaffold.init(plan)
+    project_options.report(layout)
     lead = shlex.quote(os.path.relpath(layout.configs[layout.lead]))
     say(f"Send a task: agent send -c {lead} --workflow -s SUBJECT -b TEXT")
     where = "" if folder == _FOLDER else f" --folder {shlex.quote(str(folder))}"
@@ -82,7 +70,8 @@ def start(
     once: Annotated[bool, typer.Option("--once", help="Stop when the whole team is idle.")] = False,
 ) -> None:
     """Run every <folder>/*/config.json. With --once, exit 1 if a task failed or has not ended."""
-    from mailcrew.ops.team import Supervisor, config_files
+    from mailcrew.ops.team.agents import config_files
+    from mailcrew.ops.team.supervisor import Supervisor
 
     found = config_files(folder)
     if not found:

@@ -26,11 +26,11 @@ def waiting(home: Path) -> list[tuple[float, str]]:
     return (_waiting if all(stamps) else _waiting.__wrapped__)(home, stamps)
 
 
-def letter(mailbox: Path, path: str, *, priorities: bool) -> Delivery | None:
+def read_mail(mailbox: Path, path: str, *, priorities: bool) -> Delivery | None:
     """The parsed mail, or None if it is unreadable or gone. It is cached, so do not change it."""
     with suppress(Refused, FileNotFoundError):
         stamp = _stamp(status := os.lstat(path))
-        read = _letter if stamp and status.st_size <= _SMALL else _letter.__wrapped__
+        read = _read_mail if stamp and status.st_size <= _SMALL else _read_mail.__wrapped__
         return read(mailbox, path, priorities, stamp)
     return None
 
@@ -50,5 +50,5 @@ def _waiting(home: Path, _stamps: object) -> list[tuple[float, str]]:
 
 
 @lru_cache(maxsize=2000)
-def _letter(mailbox: Path, path: str, priorities: bool, _stamp: object) -> Delivery:
+def _read_mail(mailbox: Path, path: str, priorities: bool, _stamp: object) -> Delivery:
     return mail_files.read(mailbox, str(Path(path).relative_to(mailbox)), priorities=priorities)[0]

@@ -58,17 +58,15 @@ class Rehearsal:
     def run(self) -> list[Run]:
         """The runs in order. The last has ended the task, or is held or waiting."""
         flow = self._adapted()
-        roles = sorted(
-            {state.role for name, state in flow.states.items() if name not in flow.terminal_states}
-        )
+        roles = sorted(flow.working_roles)
         origin, left = self._origin(), Counter(self.fail)
         with ExitStack() as stack:
             daemons = [stack.enter_context(open_daemon(self._settings(flow, role, origin))) for role in roles]
             for daemon in daemons:
                 daemon.perform = partial(self._perform, daemon, daemon.perform, left)
             first = flow.states[flow.initial_state].role
-            letter = sending.Letter(subject=line(self.task, 60), body=self.task, workflow=True)
-            sending.send(daemons[roles.index(first)].desk.settings, letter)
+            task = sending.NewTask(subject=line(self.task, 60), body=self.task, workflow=True)
+            sending.send(daemons[roles.index(first)].desk.settings, task)
             runs: list[Run] = []
             progress_at = time.monotonic()
             while time.monotonic() - progress_at < _PATIENCE_S:
@@ -130,10 +128,10 @@ class Rehearsal:
             if self.dry_run:
                 self.say(f"{run.state}: would prompt:\n{briefing.task_text(flow, run, daemon.desk.router)}\n")
             return Planned(run.given_items or [PlannedItem(title="Scripted work", content=self.task)])
+        outputs = {name: f"<{name}>" for name in wanted_outputs(state)}
         if step.kind == "work" and state.review and (stand_in or skipped):
             if self.dry_run:
                 self.say(f"{run.state}: would review the change. {given.fill(state.prompt)}".strip())
-            outputs = {name: f"<{name}>" for name in wanted_outputs(state)}
             said = "Scripted: nothing was reviewed."
             return Worked(
                 Finish(status="done", verdict="approve", summary=said, outputs=outputs), change=run.change
@@ -143,7 +141,6 @@ class Rehearsal:
                 self.say(f"{run.state}: skipped side effect: the model's work")
             elif not self.dry_run and not (state.permissions and state.permissions.write == "deny"):
                 _leave_files(flow, run, folders.checkout_for(daemon.desk.settings, run).folder)
-            outputs = {name: f"<{name}>" for name in wanted_outputs(state)}
             return Worked(Finish(status="done", summary="Scripted: no real work was done.", outputs=outputs))
         if step.kind in _GATES and stand_in:
             if self.dry_run and step.kind == "evaluate" and state.exit_evaluation:
@@ -161,8 +158,8 @@ class Rehearsal:
                 if command.uses == "verify":
                     command.options = command.options.model_copy(update={"proof": "off"})
         for name in set(self.fail):
-            if name not in flow.states or name in flow.terminal_states:
-                choices = ", ".join(state for state in flow.states if state not in flow.terminal_states)
+            if name not in flow.working_states:
+                choices = ", ".join(flow.working_states)
                 raise Refused(f"--fail takes a state in which work is done: {choices}.")
             flow.states[name].on_entry_commands = [_FORCED, *flow.states[name].on_entry_commands]
         return flow

@@ -20,14 +20,12 @@ _MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!])")
 def report(settings: Settings, since: datetime) -> Report:
     """For the whole team, as far as it can be seen from here."""
     with surveying(settings) as survey:
-        board = tasks.board(survey, since=since)
-        agents = status.agents(survey, board)
-        needs = status.needs(survey, agents, board, since)
-    ended = sorted((task for task in board if task.status in ENDED), key=lambda task: task.since)
-    going = [task for task in board if task.status not in ENDED]
-    spent = Usage(
-        **{name: sum(getattr(task.spent, name) for task in board) for name in Usage.model_fields},
-    )
+        listed = tasks.board(survey, since=since)
+        agents = status.agents(survey, listed)
+        needs = status.needs(survey, agents, listed, since)
+    ended = sorted((task for task in listed if task.status in ENDED), key=lambda task: task.since)
+    going = [task for task in listed if task.status not in ENDED]
+    spent = sum((task.spent for task in listed), Usage())
     return masked(
         Report(since=since, at=survey.now, needs=needs, ended=ended, open=going, agents=agents, spent=spent)
     )

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from mailcrew.workflow import admission
 
 
 @dataclass(frozen=True, kw_only=True)
-class Letter:
+class NewTask:
     to: str | None = None
     """Default: whoever has the workflow state's role, else this agent."""
     subject: str
@@ -36,49 +37,46 @@ class Letter:
     """Allow an address that nobody is known to read."""
 
 
-def send(settings: Settings, letter: Letter) -> tuple[Message, str | None]:
+def send(settings: Settings, task: NewTask) -> tuple[Message, str | None]:
     """Returns what was sent, and why it has not left this machine yet, if it has not."""
     secrets.learn(settings.config)
     if away := mailbox_away(settings):
         raise Refused(f"Nothing was sent. {away}")
-    router = Router(settings)
-    try:
-        message = compose(router, letter)
+    with closing(Router(settings)) as router:
+        message = compose(router, task)
         router.send(message)
-    finally:
-        router.close()
     return message, router.unsent()
 
 
-def compose(router: Router, letter: Letter) -> Message:
+def compose(router: Router, task: NewTask) -> Message:
     settings = router.settings
-    if not letter.subject.strip():
+    if not task.subject.strip():
         raise Refused("The subject is empty.")
-    if letter.task_id and not admission.is_task_id(letter.task_id):
-        raise Refused(f"The task id {line(letter.task_id)!r} must be letters, digits, '.', '_' and '-' only.")
+    if task.task_id and not admission.is_task_id(task.task_id):
+        raise Refused(f"The task id {line(task.task_id)!r} must be letters, digits, '.', '_' and '-' only.")
     message = Message(
         id=uuid.uuid4().hex,
         date=clock.now(),
-        sender=letter.sender or settings.config.agent_id,
-        to=letter.to and (letter.to if letter.to_anyone else router.address(letter.to)),
-        subject=" ".join(letter.subject.split()),
-        priority=letter.priority,
-        body=letter.body.strip() or letter.subject,
-        task_id=letter.task_id,
+        sender=task.sender or settings.config.agent_id,
+        to=task.to and (task.to if task.to_anyone else router.address(task.to)),
+        subject=" ".join(task.subject.split()),
+        priority=task.priority,
+        body=task.body.strip() or task.subject,
+        task_id=task.task_id,
     )
-    if letter.workflow or letter.state or letter.context:
+    if task.workflow or task.state or task.context:
         if settings.workflow is None:
             raise Refused(f"{settings.path} has no agent.workflowFile, so there is no workflow to start.")
-        message = _starting(router, settings.workflow, message, letter)
+        message = _starting(router, settings.workflow, message, task)
     message.to = message.to or settings.config.agent_id
-    message.attachments = [router.folder.attach(file) for file in letter.attachments]
+    message.attachments = [router.folder.attach(file) for file in task.attachments]
     return message
 
 
-def _starting(router: Router, flow: Workflow, message: Message, letter: Letter) -> Message:
-    state = letter.state or flow.initial_state
-    if not flow.works_in(state):
-        choices = ", ".join(filter(flow.works_in, flow.states))
+def _starting(router: Router, flow: Workflow, message: Message, task: NewTask) -> Message:
+    state = task.state or flow.initial_state
+    if state not in flow.working_states:
+        choices = ", ".join(flow.working_states)
         raise Refused(f"A task cannot start in {line(state)!r}. Choose from: {choices}.")
     role, config = flow.states[state].role, router.settings.config
     to = message.to
@@ -88,8 +86,8 @@ def _starting(router: Router, flow: Workflow, message: Message, letter: Letter) 
             raise Refused(
                 f"Nobody in the team has the role '{role}', which {state} needs. Name an agent with --to."
             )
-    task_id = letter.task_id or _fresh_id(router.settings, admission.task_id_for(message))
-    started = admission.starting(flow, task_id, message, state, letter.context)
+    task_id = task.task_id or _fresh_id(router.settings, admission.task_id_for(message))
+    started = admission.starting(flow, task_id, message, state, task.context)
     return started.model_copy(update={"to": to})
 
 

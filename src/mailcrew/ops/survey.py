@@ -166,7 +166,7 @@ class Survey:
     def _letter(self, path: str) -> Delivery | None:
         if path not in self._read:
             priorities = self.settings.config.mailbox.support_priority
-            self._read[path] = inbox_cache.letter(self._mailbox, path, priorities=priorities)
+            self._read[path] = inbox_cache.read_mail(self._mailbox, path, priorities=priorities)
         return self._read[path]
 
 

@@ -1,11 +1,9 @@
 """Fills in a `Change` for a commit: its files, with the line counts of `git diff --numstat`."""
 
 from mailcrew.project.problems import StepFailed, readable, short
+from mailcrew.project.snapshots.repository import file_changes
 from mailcrew.project.worktree import Worktree
-from mailcrew.records.change import Change, FileChange, FileStatus, Unlisted
-
-_STATUSES: dict[str, FileStatus] = {"A": "added", "D": "deleted", "R": "renamed"}
-
+from mailcrew.records.change import Change, FileChange, Unlisted
 
 _MOST_FILES = 2000
 """A change is sent in one message, so its list of files is limited."""
@@ -39,19 +37,4 @@ def describe(tree: Worktree, change: Change, commit: str, base: str) -> None:
 
 def files_between(tree: Worktree, base: str, commit: str) -> list[FileChange]:
     options = ("-r", "-z", "-M", "--raw", "--numstat", "--no-ext-diff", "--no-textconv")
-    fields = iter(tree.paths("diff-tree", *options, "--ignore-submodules=none", base, commit))
-    files: list[FileChange] = []
-    counted = 0
-    # All the rows of --raw come first, and then those of --numstat in the same order.
-    for row in fields:
-        if row.startswith(":"):
-            status = _STATUSES.get(row.rpartition(" ")[2][0], "modified")
-            previous = next(fields) if status == "renamed" else None
-            files.append(FileChange.model_construct(path=next(fields), status=status, previous=previous))
-        else:
-            file, counted = files[counted], counted + 1
-            added, removed, _ = row.split("\t", 2)
-            file.added, file.removed = (int(number.replace("-", "0")) for number in (added, removed))
-            if file.previous:
-                next(fields), next(fields)
-    return files
+    return file_changes(tree.paths("diff-tree", *options, "--ignore-submodules=none", base, commit))

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from mailcrew.project.snapshots.checkout import Checkout, check_url
-from mailcrew.project.snapshots.repository import Repository
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.stop import Stop
 from mailcrew.system import clock, durable, secrets
@@ -55,13 +54,13 @@ def follow(checkout: Checkout, wanted: str, stop: Stop) -> Path | None:
 
 def uncommitted(checkout: Checkout) -> list[str]:
     now = checkout.snapshot()
-    clean = now.model_copy(update={"tree": _repository(checkout).tree_of(now.head)})
+    clean = now.model_copy(update={"tree": checkout.repository().tree_of(now.head)})
     return [change.path for change in checkout.changes(clean, now)]
 
 
 def catch_up(checkout: Checkout, stop: Stop) -> None:
     """Move a clean clone forward to what the remote has. Commits of its own stay. Raises `GitError`."""
-    repository = _repository(checkout)
+    repository = checkout.repository()
     fetch = ("fetch", "-q", "--prune", "--no-recurse-submodules", "origin", _BRANCHES)
     git(checkout.folder, *fetch, timeout_ms=_CATCH_UP_MS, stop=stop)
     head, branch = repository.head()
@@ -74,7 +73,3 @@ def catch_up(checkout: Checkout, stop: Stop) -> None:
             if (head, branch) != (tip, name) and not repository.git("rev-list", "-1", *here, f"^{tip}", "--"):
                 repository.git("checkout", "-q", "--no-overwrite-ignore", "-B", name, tip, "--")
             return
-
-
-def _repository(checkout: Checkout) -> Repository:
-    return Repository(checkout.folder.absolute(), checkout.scratch / "shadow.git")

@@ -1,10 +1,10 @@
 """Checks a commit's submodules out, and finds those in which work has been done."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from mailcrew.project.setup import digest
 from mailcrew.project.worktree import GIT_TIMEOUT_MS, SUBMODULE, Worktree, is_real
 from mailcrew.records.errors import Unavailable
 from mailcrew.system.git import GitError, git
@@ -71,7 +71,8 @@ def _settings(tree: Worktree, paths: list[str]) -> dict[str, str]:
     for path in paths:
         for parent, folders, names in os.walk(tree.folder / path) if is_real(tree.folder, path) else ():
             files += [Path(parent, ".git")] if ".git" in folders + names else []
-    return {os.path.relpath(file, tree.folder): _digest(file) for file in files}
+    # A link or a folder has no digest. It gets a random one, and so always counts as changed.
+    return {os.path.relpath(file, tree.folder): digest(file) or os.urandom(8).hex() for file in files}
 
 
 def _repository_files(modules: Path) -> Iterator[Path]:
@@ -82,8 +83,3 @@ def _repository_files(modules: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in folders if Path(parent, name).is_symlink())
         if "HEAD" in names:
             folders[:] = [name for name in folders if name not in ("objects", "refs", "logs")]
-
-
-def _digest(file: Path) -> str:
-    plain = file.is_file() and not file.is_symlink()
-    return hashlib.sha256(file.read_bytes()).hexdigest() if plain else os.urandom(8).hex()

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from mailcrew.project.snapshots.repository import nul_separated
 from mailcrew.project.worktree import SUBMODULE, Worktree, below, is_real
 from mailcrew.system import durable
 
@@ -45,8 +46,7 @@ def reveal_edits(tree: Worktree) -> set[str]:
     skipped = [row[2:] for row in rows if row[0] in "Ss" and os.path.lexists(tree.folder / row[2:])]
     for option, paths in (("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)):
         if paths:
-            names = b"".join(os.fsencode(path) + b"\0" for path in paths)
-            tree.repository.raw("update-index", option, "-z", "--stdin", stdin=names)
+            tree.repository.raw("update-index", option, "-z", "--stdin", stdin=nul_separated(paths))
     return {row[2:] for row in rows}
 
 

@@ -59,10 +59,9 @@ def parts_of(tree: Worktree, base: str, commit: str, test_paths: str, test_comma
     def kind(path: str) -> list[str] | None:
         if _SETTINGS.search(path) or _test_settings_differ(tree, base, commit, path):
             return parts.settings
-        if pattern.search(path, timeout=1):
+        # A project's only test may be the script that the test command runs.
+        if pattern.search(path, timeout=1) or path in scripts:
             return parts.tests
-        if path in scripts:
-            return parts.tests  # a project's only test may be the script itself
         return None if _PROSE.search(path) else parts.code
 
     parts, files = Parts(), files_between(tree, base, commit)

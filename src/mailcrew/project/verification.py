@@ -20,8 +20,9 @@ from mailcrew.project import junit, lfs, setup, submodules, switching
 from mailcrew.project.git_locks import clear_stale_locks
 from mailcrew.project.problems import StepFailed
 from mailcrew.project.snapshots.checkout import Checkout
+from mailcrew.project.snapshots.repository import pattern_for
 from mailcrew.project.test_files import named_files
-from mailcrew.project.worktree import GIT_TIMEOUT_MS, Worktree, below, pattern_for
+from mailcrew.project.worktree import GIT_TIMEOUT_MS, Worktree, below
 from mailcrew.records.base import Moment, Record
 from mailcrew.records.settings import Settings
 from mailcrew.records.work import Output, recording_a_stop

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import Field
 
 from mailcrew.project.snapshots.checkout import Checkout
-from mailcrew.project.snapshots.repository import Repository
+from mailcrew.project.snapshots.repository import Repository, nul_separated, pattern_for
 from mailcrew.records.base import Record
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Output
@@ -30,7 +30,7 @@ _VARIABLES = "GIT_EDITOR=true GIT_LITERAL_PATHSPECS=1 GIT_LFS_SKIP_SMUDGE=1 GIT_
 
 
 @dataclass(frozen=True)
-class Entry:
+class TreeEntry:
     """A file of a commit."""
 
     mode: str
@@ -62,7 +62,7 @@ class Worktree:
         self.checkout, self.shell, self.stop, self.role = checkout, shell, stop, role
         self.folder = checkout.folder
         self._repository: Repository | None = None
-        self._entries: dict[str, dict[str, Entry]] = {}
+        self._entries: dict[str, dict[str, TreeEntry]] = {}
 
     @property
     def repository(self) -> Repository:
@@ -106,10 +106,10 @@ class Worktree:
     def contains(self, tip: str, commit: str) -> bool:
         return self.merge_base(tip, commit) == commit
 
-    def entries(self, commit: str) -> dict[str, Entry]:
+    def entries(self, commit: str) -> dict[str, TreeEntry]:
         if commit not in self._entries:
             rows = (row.partition("\t") for row in self.paths("ls-tree", "-r", "-z", commit))
-            self._entries[commit] = {path: Entry(facts[:6], facts.split()[2]) for facts, _, path in rows}
+            self._entries[commit] = {path: TreeEntry(facts[:6], facts.split()[2]) for facts, _, path in rows}
         return self._entries[commit]
 
     def untracked(self, *options: str) -> list[str]:
@@ -117,7 +117,7 @@ class Worktree:
         return self.paths("ls-files", "-z", "--others", "--no-empty-directory", *options)
 
     def unmerged(self) -> list[str]:
-        return sorted({row.partition("\t")[2] for row in self.paths("ls-files", "-z", "--unmerged")})
+        return self.repository.unmerged()
 
     def hide(self, paths: Iterable[str]) -> None:
         """Have git ignore these paths, in place of those of the last call."""
@@ -154,7 +154,7 @@ class Worktree:
     def listed(self, paths: Iterable[str]) -> list[str]:
         """Options that give git these paths, however many there are and whatever they are called."""
         file = self.repository.path / "MAILCREW_PATHS"
-        durable.swap(file, b"".join(os.fsencode(path) + b"\0" for path in paths))
+        durable.swap(file, nul_separated(paths))
         return [f"--pathspec-from-file={file}", "--pathspec-file-nul"]
 
     @cached_property
@@ -162,11 +162,6 @@ class Worktree:
         known = git(self.folder, "config", "--name-only", "--get-regexp", r"^user\.", check=False).split()
         ours = {"user.name": f"mailcrew {self.role}", "user.email": f"{self.role}@mailcrew.invalid"}
         return {key: value for key, value in ours.items() if key not in known}
-
-
-def pattern_for(path: str) -> str:
-    """The `.gitignore` line that matches this path alone."""
-    return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?")
 
 
 def below(path: str, places: Iterable[str]) -> bool:

@@ -178,6 +178,16 @@ class Workflow(Open):
     states: dict[str, State]
 
     @property
+    def working_states(self) -> dict[str, State]:
+        """The states that are not terminal."""
+        terminals = set(self.terminal_states)
+        return {name: state for name, state in self.states.items() if name not in terminals}
+
+    @property
+    def working_roles(self) -> list[str]:
+        return list(dict.fromkeys(state.role for state in self.working_states.values() if state.role))
+
+    @property
     def failing_terminals(self) -> list[str]:
         return [name for name in FAILING_TERMINALS if name in self.terminal_states]
 

@@ -116,6 +116,12 @@ def has_errors(findings: Iterable[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
 
+def raise_errors(findings: Iterable[Finding]) -> None:
+    """Raises `Invalid` with the errors among the findings, if there are any."""
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        raise Invalid(errors)
+
+
 def valid_or_raise(value: T | None, *documents: Document) -> T:
     findings = findings_of(*documents)
     if value is None or has_errors(findings):

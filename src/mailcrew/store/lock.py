@@ -21,8 +21,7 @@ class AlreadyRunning(MailcrewError):
 
 @contextmanager
 def locked(config: Config) -> Iterator[None]:
-    workspace = config.workspace.path
-    inbox = config.mailbox.repo_path / "mailbox" / f"to_{config.agent_id}"
+    workspace, inbox = config.workspace.path, config.inbox
     if (workspace / "notebook.json").exists() and not inbox.parent.is_dir():
         # A new mailbox would receive the reports, and be hidden once the real one is mounted again.
         raise MailcrewError(

@@ -19,7 +19,7 @@ from mailcrew.records.finding import Finding
 from mailcrew.store.lock import AlreadyRunning
 from mailcrew.web.errors import Conflict, NotFound
 from mailcrew.web.routes import agents, editing, mail, peers, tasks, watching
-from mailcrew.web.spend import Spending
+from mailcrew.web.spend import DailySpend
 from mailcrew.web.team import Team
 
 _STATIC = Path(__file__).parent / "static"
@@ -41,7 +41,7 @@ class Problem(Record):
 
 
 def create_app(team: Team, stopping: Callable[[], bool] = lambda: False) -> FastAPI:
-    """Serve it only behind `Guard`, which enforces what the OpenAPI document says about tokens."""
+    """Serve it only behind `RequestGuard`, which enforces what the OpenAPI document says about tokens."""
     app = FastAPI(
         title="mailcrew",
         version=version("mailcrew"),
@@ -50,7 +50,7 @@ def create_app(team: Team, stopping: Callable[[], bool] = lambda: False) -> Fast
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.team, app.state.spending, app.state.stopping = team, Spending(), stopping
+    app.state.team, app.state.spending, app.state.stopping = team, DailySpend(), stopping
     tokens = [
         Depends(HTTPBearer(auto_error=False)),
         Depends(APIKeyHeader(name="X-API-Key", auto_error=False)),

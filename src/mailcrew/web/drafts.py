@@ -32,7 +32,7 @@ from mailcrew.web.errors import Conflict
 from mailcrew.web.markup import Element, drawing, markdown
 
 # These keys locate a running agent. If they changed, it could be neither seen nor stopped.
-_WHEREABOUTS = ("agent.hostname", "agent.role", "mailbox.repo_path", "workspace.path")
+_LOCATING_KEYS = ("agent.hostname", "agent.role", "mailbox.repo_path", "workspace.path")
 _CLASHES = (Rule.SAME_IDENTITY.code, Rule.SAME_WORKSPACE.code)
 
 
@@ -72,7 +72,7 @@ def examine(file: Editable, saved: Saved, edited: str | None = None) -> EditorTe
         case "workflow":
             _workflow(draft, file, text)
     hidden = hiding.hidden(saved.text).values()
-    draft.findings = [hiding.discreet(finding, hidden) for finding in draft.findings]
+    draft.findings = [hiding.without_secrets(finding, hidden) for finding in draft.findings]
     for finding in draft.findings:
         finding.file = file.listed.name if finding.file == str(file.path) else finding.file
     return draft
@@ -107,7 +107,7 @@ def _config(draft: EditorText, file: Editable, text: str) -> None:
             found = (key for key in keys if attrgetter(key)(old) != attrgetter(key)(new))
             return [".".join(map(to_camel, key.split("."))) for key in found]
 
-        draft.needs_restart, draft.needs_stop = changed(NEEDS_RESTART), changed(_WHEREABOUTS)
+        draft.needs_restart, draft.needs_stop = changed(NEEDS_RESTART), changed(_LOCATING_KEYS)
 
 
 def _instructions(draft: EditorText, file: Editable, text: str) -> None:

@@ -25,7 +25,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class RequestGuard:
     """Only the static files and the health check need no token. They hold nothing about the team."""
 
     def __init__(self, app: ASGIApp, token: str, host: str) -> None:

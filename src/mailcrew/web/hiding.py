@@ -55,7 +55,7 @@ def restore(edited: str, saved: str) -> str:
     return _STAND_IN.sub(secret, edited)
 
 
-def discreet(finding: Finding, known: Collection[str]) -> Finding:
+def without_secrets(finding: Finding, known: Collection[str]) -> Finding:
     """Mask secrets that a finding quotes. `secrets.mask` does not know those of a broken config."""
     problem, fix = _SYNTAX_QUOTE.sub(r"\1.", finding.problem) if known else finding.problem, finding.fix
     for secret in (secret[:60] for secret in known if len(secret) >= 8):

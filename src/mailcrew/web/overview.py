@@ -32,12 +32,8 @@ def overview(agents: list[Settings]) -> Overview:
         board = tasks.board(survey, since=since, limit=GLANCE)
         everyone = status.agents(survey, board)
         needs = status.needs(survey, everyone, board, since)
-    roles = {
-        name: state.role
-        for flow in filter(None, (agent.workflow for agent in agents))
-        for name, state in flow.states.items()
-        if name not in flow.terminal_states
-    }
+    flows = (agent.workflow for agent in agents if agent.workflow)
+    roles = {name: state.role for flow in flows for name, state in flow.working_states.items()}
     ended = sorted(
         (task for task in board if task.status in ENDED), key=lambda task: task.since, reverse=True
     )

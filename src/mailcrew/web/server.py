@@ -14,7 +14,7 @@ import uvicorn
 from mailcrew.records.errors import MailcrewError
 from mailcrew.system import secrets
 from mailcrew.web.app import create_app
-from mailcrew.web.guard import Guard
+from mailcrew.web.guard import RequestGuard
 from mailcrew.web.team import Team
 
 _GRACE_S = 5
@@ -30,7 +30,7 @@ def serve(config: Path, host: str, port: int, say: Callable[[str], None]) -> Non
     secrets.remember(token)
     app = create_app(team, stopping=lambda: server.should_exit)
     options = uvicorn.Config(
-        Guard(app, token, host),
+        RequestGuard(app, token, host),
         log_config=None,
         access_log=False,
         lifespan="off",

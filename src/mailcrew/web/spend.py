@@ -27,18 +27,18 @@ class Day(Record):
 
 
 @dataclass
-class _Read:
+class _EndedRuns:
     runs: dict[str, tuple[date, _Numbers]] = field(default_factory=dict)
     until: datetime = EVER
     last_number: int = 0
 
 
-class Spending:
+class DailySpend:
     """A run counts on the day that it ends, and until then today. Each ended run is read once."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._read: dict[Path, _Read] = {}
+        self._read: dict[Path, _EndedRuns] = {}
 
     def days(self, agents: list[Settings]) -> list[Day]:
         now = clock.now()
@@ -60,10 +60,10 @@ class Spending:
         return list(days.values())
 
     def _ended(self, site: Site, first: datetime, now: datetime) -> dict[str, tuple[date, _Numbers]]:
-        read, last_number = self._read.get(site.store.root, _Read()), site.store.history.last_number()
+        read, last_number = self._read.get(site.store.root, _EndedRuns()), site.store.history.last_number()
         if last_number < read.last_number or read.until.date() != now.date():
-            read = _Read()  # the workspace was reset, or a day has left the chart
+            read = _EndedRuns()  # the workspace was reset, or a day has left the chart
         for summary in site.store.history.runs(since=max(first, read.until - _OVERLAP)):
             read.runs[summary.id] = summary.ended_at.date(), _numbers(summary.usage)
-        self._read[site.store.root] = _Read(read.runs, now, last_number)
+        self._read[site.store.root] = _EndedRuns(read.runs, now, last_number)
         return read.runs

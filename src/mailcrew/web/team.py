@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mailcrew.ops import discovery
-from mailcrew.ops.team import Plan
+from mailcrew.ops.team.scaffold import Plan
 from mailcrew.records.errors import Invalid, MailcrewError
 from mailcrew.records.settings import Settings
 from mailcrew.settings.reading import read_text
@@ -25,11 +25,10 @@ def _locate(entry: Path) -> tuple[Settings, bool]:
         raise Conflict(str(apart)) from None
     except Invalid as invalid:
         paths = {Path(finding.file) for finding in invalid.findings}
-        texts = (
-            read_text(path, lambda *_: None) or "" for path in paths
-        )  # its faults are among the findings
+        # A fault in reading a file is already among the findings.
+        texts = (read_text(path, lambda *_: None) or "" for path in paths)
         hidden = [secret for text in texts for secret in hiding.hidden(text).values()]
-        raise Invalid([hiding.discreet(finding, hidden) for finding in invalid.findings]) from None
+        raise Invalid([hiding.without_secrets(finding, hidden) for finding in invalid.findings]) from None
 
 
 class Team:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from mailcrew.ops import team as teams
+from mailcrew.ops.team import scaffold
 from mailcrew.ops.views import masked
 from mailcrew.records.base import Closed, Record
 from mailcrew.records.errors import Refused
@@ -64,7 +64,7 @@ def set_up(team: Team, answers: Answers) -> Created:
         raise Refused(
             "Give the name of the variable that holds the key, such as OPENAI_API_KEY, not the key."
         )
-    plan = teams.Plan(
+    plan = scaffold.Plan(
         workflow=template.id,
         folder=team.new_folder,
         name=answers.name,
@@ -79,6 +79,6 @@ def set_up(team: Team, answers: Answers) -> Created:
     with editable.saving:
         if team.entry():
             raise Conflict("There is a team here already. Change it under Settings.")
-        layout = teams.init(plan)
+        layout = scaffold.init(plan)
     agents = [agent.config.agent_id for agent in team.agents()]
     return masked(Created(agents=agents, findings=layout.findings, notes=layout.notes))

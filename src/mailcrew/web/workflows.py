@@ -5,12 +5,11 @@ import re
 from functools import cache
 
 from mailcrew.diagram import formats
-from mailcrew.ops.team import shipped_workflows
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Refused
 from mailcrew.records.finding import Finding
 from mailcrew.settings import jsonc
-from mailcrew.settings.workflows import load_workflow
+from mailcrew.settings.workflows import load_workflow, shipped_workflows
 from mailcrew.system import durable
 from mailcrew.text import line
 from mailcrew.web import drafts, editable, hiding
@@ -37,15 +36,12 @@ def templates() -> dict[str, Template]:
     found = {}
     for name, path in shipped_workflows().items():
         flow = load_workflow(path)
-        working = [state for key, state in flow.states.items() if key not in flow.terminal_states]
-        commands = [
-            each.command for state in working for each in state.on_entry_commands + state.on_exit_commands
-        ]
+        commands = [each.command for state in flow.working_states.values() for each in state.commands]
         found[name] = Template(
             id=name,
             name=flow.name,
             description=flow.description,
-            roles=list(dict.fromkeys(state.role for state in working)),
+            roles=flow.working_roles,
             needs_repository=flow.uses() or any("git push" in command for command in commands),
             needs_tests=flow.uses("verify") or any("{{testCommand}}" in command for command in commands),
             diagram=drawing(formats.svg(flow)),

@@ -32,16 +32,16 @@ class Work:
 class TaskClone(Checkout):
     def unique_work(self, name: str) -> list[Work]:
         """All work that no remote has. The folder's current content gets the label `latest`."""
-        own = _unpushed(self._repository(), self.keep(self.snapshot(), name))
+        own = _unpushed(self.repository(), self.keep(self.snapshot(), name))
         return [*own, *self.nested_work(name)]
 
     def nested_work(self, name: str) -> list[Work]:
         """The unpushed work of submodules and other repositories inside the folder, even ignored ones."""
-        outer = self._repository()
+        outer = self.repository()
         found: dict[Path, tuple[Repository, str | None]] = {}
         for folder in _nested(outer.folder):
             inner = self._inner(folder)
-            repository = inner._repository()
+            repository = inner.repository()
             if not (repository.is_shadow or outer.holds(folder)):
                 raise Refused(f"{folder} belongs to a repository elsewhere.")
             found[folder.relative_to(outer.folder)] = repository, inner.keep(inner.snapshot(), name)
@@ -68,7 +68,7 @@ class TaskClone(Checkout):
 
     def bundle(self, work: list[Work], target: Path) -> None:
         """A nested repository goes in with its whole history. Raises `Refused` if the work is too large."""
-        outer = self._repository()
+        outer = self.repository()
         # Any other branch may be deleted from the remote, and a bundle that rests on it cannot be opened.
         base = outer.resolve("refs/remotes/origin/HEAD") or "--remotes"
         size, large_files = 0, []
@@ -94,7 +94,7 @@ class TaskClone(Checkout):
 
     def keep_unsent_lfs(self, bundle: Path) -> Path | None:
         """Without the hook of git-lfs, `git push` sends only pointers. Returns where the content is kept."""
-        repository = self._repository()
+        repository = self.repository()
         if not (repository.common / "lfs").is_dir() or "lfs" in text(
             repository.common / "hooks" / "pre-push"
         ):

@@ -31,7 +31,7 @@ _GRACE = timedelta(hours=1)
 _PATCH_BYTES = 1_000_000
 
 
-class Progress(Record):
+class SweepProgress(Record):
     format_version: int = FORMAT_VERSION
     next_run: int = 1
     """Runs before this one have been pruned, except those in `spared`."""
@@ -55,9 +55,9 @@ class Sweep:
         self._alive = {*elsewhere, *(run.task.task_id for run in self._runs)}
         self.stuck: dict[str, str] = {}
         """By task, why its clone could not be pruned."""
-        self._progress = Progress()
+        self._progress = SweepProgress()
         with suppress(formats.Damaged):  # it only saves time
-            self._progress = formats.read(Progress, self._store.internal / LEDGER)
+            self._progress = formats.read(SweepProgress, self._store.internal / LEDGER)
 
     def run(self) -> None:
         pruned = {"clone": self._clones(), "transcript": self._transcripts()}
@@ -104,7 +104,7 @@ class Sweep:
             runs = self._store.history.runs(task=task)
             clone = TaskClone(clones / task, internal)
             try:
-                if runs and self._spent(clone, runs[0]):
+                if runs and self._can_go(clone, runs[0]):
                     self._keep_work(clone, runs[0])
                     self._keep_patches(clone, runs)
                     clone.discard(internal / "trash")
@@ -134,7 +134,7 @@ class Sweep:
             return False
         return True
 
-    def _spent(self, clone: TaskClone, last: Summary) -> bool:
+    def _can_go(self, clone: TaskClone, last: Summary) -> bool:
         """Whether the clone can go. A failed task may be retried, so its clone stays the whole period."""
         if last.ended_at < self._before:
             return True

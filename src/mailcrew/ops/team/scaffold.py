@@ -11,18 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mailcrew.checks.config import check_config, check_config_text
+from mailcrew.checks.config import check_config
 from mailcrew.checks.workflow import check_workflow
 from mailcrew.ops.team import commands
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.records.config.root import Config
-from mailcrew.records.errors import Invalid, Refused
+from mailcrew.records.errors import Refused
 from mailcrew.records.finding import Finding
 from mailcrew.records.manifest import Manifest
 from mailcrew.records.stop import Stop
 from mailcrew.records.team import agent_id
 from mailcrew.records.workflow import Workflow
-from mailcrew.settings.document import Document, has_errors, valid_or_raise
+from mailcrew.settings.document import Document, raise_errors, valid_or_raise
 from mailcrew.settings.load import load_config
 from mailcrew.settings.rules import Rule
 from mailcrew.settings.workflows import (
@@ -81,7 +81,7 @@ def init(plan: Plan) -> Layout:
     """Raises `MailcrewError`. Running it again adds only what is missing."""
     source = _source(plan.workflow)
     flow, folder = load_workflow(source), Path(os.path.realpath(plan.folder))
-    _stop_at_errors(check_workflow(source))
+    raise_errors(check_workflow(source))
     roles = _roles(plan, flow)
     layout = Layout(folder, {role: folder / role / "config.json" for role in roles}, roles[0])
     manifest = _manifest(plan, source, flow)
@@ -89,7 +89,7 @@ def init(plan: Plan) -> Layout:
     configs = {}
     for role, path in layout.configs.items():
         config = _config(plan, layout, role)
-        _stop_at_errors(check_config_text(json.dumps(config), path)[1])
+        raise_errors(check_config(path, json.dumps(config))[1])
         # The files that these keys name are not there yet, so they could not be part of that check.
         config["agent"] |= {
             "workflowFile": f"../{copy.name}",
@@ -121,7 +121,7 @@ def init_agent(plan: Plan, path: Path, config: dict[str, dict[str, object]]) -> 
             "Use a new folder, or move that file away."
         )
     config = config | shared_settings(plan)
-    _stop_at_errors(check_config_text(json.dumps(config), path)[1])
+    raise_errors(check_config(path, json.dumps(config))[1])
     config["agent"] = config["agent"] | {"workflowFile": f"./{source.name}"}
     layout = Layout(folder, {role: path}, role)
     files = {folder / source.name: source.read_bytes(), **_instructions(plan, flow, layout)}
@@ -159,7 +159,7 @@ def _source(workflow: str) -> Path:
 
 def _roles(plan: Plan, flow: Workflow) -> list[str]:
     """The lead comes first: the manager if one has work, else whoever owns the initial state."""
-    working = [state.role for name, state in flow.states.items() if name not in flow.terminal_states]
+    working = flow.working_roles
     lead = "manager" if "manager" in working else flow.states[flow.initial_state].role
     roles = list(dict.fromkeys([lead, *working]))
     for name in (plan.name, *roles):
@@ -262,8 +262,3 @@ def _add(layout: Layout, path: Path, content: bytes) -> bool:
 
 def _json(data: object) -> bytes:
     return f"{json.dumps(data, indent=2)}\n".encode()
-
-
-def _stop_at_errors(findings: list[Finding]) -> None:
-    if has_errors(findings):
-        raise Invalid([finding for finding in findings if finding.severity == "error"])

@@ -5,18 +5,16 @@ Only `clone` and `restore` change the user's files, index or branches.
 
 import hashlib
 import os
-import re
 import shutil
 import threading
 from collections import Counter
 from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
 
 from mailcrew.project.snapshots.ignored import Ignored, named
 from mailcrew.project.snapshots.kept_files import KeptFiles, copy_command
-from mailcrew.project.snapshots.repository import Repository, text
+from mailcrew.project.snapshots.repository import Repository, file_changes, pattern_for, text
 from mailcrew.project.snapshots.restore import restore, restore_submodules
 from mailcrew.project.snapshots.salvage import Salvage, safe_name
 from mailcrew.project.snapshots.side_index import SideIndex
@@ -31,7 +29,6 @@ from mailcrew.text import count
 _INSTRUCTIONS = ".github/copilot-instructions.md"
 # Files that we write. The .gitignore hides the instructions until the folder is a repository.
 _OURS = (_INSTRUCTIONS, ".github/.gitignore")
-_STATUSES: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
 _MOST_ROUNDS = 20
 _locks: dict[Path, threading.RLock] = {}
 
@@ -84,26 +81,17 @@ class Checkout:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
+    def repository(self) -> Repository:
+        durable.make_folder(self.folder)
+        return Repository(self.folder.absolute(), self.scratch / "shadow.git")
+
     def snapshot(self) -> Snapshot:
         with self._lock:
-            return self._snapshot(self._repository())
+            return self._snapshot(self.repository())
 
     def changes(self, before: Snapshot, after: Snapshot) -> list[FileChange]:
-        listed = self._compare(before.tree, after.tree, "-z", "--raw", "--numstat").split("\0")[:-1]
-        # Each file has two fields of --raw, and after all those, one of --numstat.
-        files = len(listed) // 3
-        changes = []
-        for raw, numbers in zip(listed[: 2 * files : 2], listed[2 * files :], strict=True):
-            added, removed, path = numbers.split("\t", 2)
-            changes.append(
-                FileChange(
-                    path=path,
-                    status=_STATUSES.get(raw[-1], "modified"),
-                    added=int(added.replace("-", "0")),
-                    removed=int(removed.replace("-", "0")),
-                )
-            )
-        return changes
+        listed = self._compare(before.tree, after.tree, "-z", "--raw", "--numstat")
+        return file_changes(listed.split("\0")[:-1])
 
     def diff(self, before_tree: str, after_tree: str, limit: int) -> str:
         """A patch of at most about `limit` bytes, keeping its head and tail."""
@@ -120,7 +108,7 @@ class Checkout:
     def ignores(self, path: str) -> bool:
         """Whether snapshots leave out this file, which exists."""
         with self._lock:
-            repository = self._repository()
+            repository = self.repository()
             return not repository.git("ls-tree", self._index.tree(repository), "--", path)
 
     def salvage(self, name: str) -> str | None:
@@ -133,7 +121,7 @@ class Checkout:
     def keep(self, snapshot: Snapshot, name: str) -> str | None:
         """Pin a snapshot, and return its ref; None for an empty folder with no commit."""
         with self._lock:
-            return self._salvage(self._repository()).keep(snapshot, name)
+            return self._salvage(self.repository()).keep(snapshot, name)
 
     def restore(self, snapshot: Snapshot) -> str | None:
         """Put back a snapshot's branch and uncommitted work, in place of what is there: salvage first.
@@ -143,7 +131,7 @@ class Checkout:
         Files that only the replaced tree's rules ignored are moved out; says how to get those back.
         """
         with self._lock:
-            repository = self._repository()
+            repository = self.repository()
             if self._snapshot(repository) == snapshot:
                 return None
             in_git = snapshot.head or snapshot.branch
@@ -167,7 +155,7 @@ class Checkout:
         if not self.folder.is_dir():
             return dropped
         with self._lock:
-            repository = self._repository()
+            repository = self.repository()
             dropped += self._salvage(repository).prune(older_than, keep)
             dropped += sum(inner.prune(older_than, keep) for inner in self._submodules(repository).values())
             if repository.is_shadow and not keep:
@@ -187,7 +175,7 @@ class Checkout:
     def layout(self, limit: int) -> str:
         """The files, in at most `limit` characters. Folders too deep to fit are given as counts."""
         with self._lock:
-            paths = self._index.paths(self._repository())
+            paths = self._index.paths(self.repository())
         listing = ""
         for depth in range(min(max((path.count("/") for path in paths), default=0), 8), -1, -1):
             if len(listing := _listing(paths, depth)) <= limit:
@@ -197,14 +185,9 @@ class Checkout:
 
     def exclude(self, relative_path: str | Path) -> None:
         """Keep a file of ours out of snapshots and out of the project's commits."""
-        pattern = "/" + re.sub(r"([\\*?\[ ])", r"\\\1", str(relative_path)).replace("\n", "?")
         with self._lock:
-            _add_lines(self._excludes, [pattern])
-            self._share_excludes(self._repository())
-
-    def _repository(self) -> Repository:
-        durable.make_folder(self.folder)
-        return Repository(self.folder.absolute(), self.scratch / "shadow.git")
+            _add_lines(self._excludes, [pattern_for(str(relative_path))])
+            self._share_excludes(self.repository())
 
     def _salvage(self, repository: Repository) -> Salvage:
         return Salvage(repository, self.scratch / "salvage.json")
@@ -212,7 +195,7 @@ class Checkout:
     def _keep_all(self, name: str, at: str) -> list[str | None]:
         """`at` is the path from the project folder to this one, if this is a submodule."""
         with self._lock:
-            repository = self._repository()
+            repository = self.repository()
             salvage, snapshot = self._salvage(repository), self._snapshot(repository)
             if repository.is_shadow:
                 return [salvage.everything(snapshot, name)]
@@ -284,7 +267,7 @@ class Checkout:
     ) -> str:
         if before == after:
             return ""
-        repository = self._repository()
+        repository = self.repository()
         arguments = ("-r", "--no-ext-diff", "--no-textconv", *options, before, after, "--", *paths)
         output = repository.raw("diff-tree", *arguments, env=repository.with_shadow(), limit=limit)
         return output.decode(errors="replace")

@@ -25,7 +25,7 @@ _MOST_SMALL = 500
 _NAMED = 3
 
 
-class _Memory(Record):
+class _LastFound(Record):
     """What the last call found. Paths are stored as digests, since they need not be valid text."""
 
     question: str = ""
@@ -38,9 +38,9 @@ class Ignored:
     def __init__(self, repository: Repository, scratch: Path, kept: KeptFiles) -> None:
         self._repository, self._folder, self._kept = repository, repository.folder, kept
         self._rules, self._file = scratch / "rules", scratch / "ignored.json"
-        self._memory = _Memory()
+        self._memory = _LastFound()
         with suppress(ValidationError):
-            self._memory = _Memory.model_validate_json(text(self._file))
+            self._memory = _LastFound.model_validate_json(text(self._file))
 
     def keep(
         self, ignored: Collection[str], nested: Collection[str], commits: Sequence[str], name: str, at: str

@@ -6,9 +6,10 @@ A model may have written the project's git config, so no program that it names i
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from mailcrew.records.change import FileChange, FileStatus
 from mailcrew.system import durable
 from mailcrew.system.git import configured, git_bytes
 
@@ -23,6 +24,7 @@ _LFS = {
     "filter.lfs.process": "git-lfs filter-process",
     "filter.lfs.required": "true",
 }
+_STATUSES: dict[str, FileStatus] = {"A": "added", "D": "deleted", "R": "renamed"}
 _GITLINK = (0o160000).to_bytes(4, "big")
 _HARMLESS = {"required": "false", "driver": "git merge-file %A %O %B", "command": "true"}
 _IDENTITY = {
@@ -52,7 +54,7 @@ class Repository:
             **_IDENTITY,
         }
         settings = {"core.splitIndex": "false", "core.ignoreStat": "false", "gc.auto": "0"}
-        self._env |= configured(settings | self._disarmed())
+        self._env |= configured(settings | self._without_programs())
 
     def raw(
         self,
@@ -120,6 +122,9 @@ class Repository:
         """What a command with `-z` lists."""
         return os.fsdecode(self.raw(*args, env=env)).split("\0")[:-1]
 
+    def unmerged(self, env: Mapping[str, str] | None = None) -> list[str]:
+        return sorted({row.partition("\t")[2] for row in self.names("ls-files", "-z", "--unmerged", env=env)})
+
     def resolve(self, name: str) -> str | None:
         return self.git("rev-parse", "-q", "--verify", name, check=False) or None
 
@@ -127,7 +132,7 @@ class Repository:
         """The commit's tree; the empty tree for None."""
         return self.git("rev-parse", f"{commit}^{{tree}}") if commit else self.git("mktree")
 
-    def _disarmed(self) -> dict[str, str]:
+    def _without_programs(self) -> dict[str, str]:
         """Settings that cancel the filters and drivers of the project's own config, but for standard LFS."""
         if self.is_shadow or not re.search('filter|merge *[".]|hook|include|worktree', self._config()):
             return {}
@@ -153,6 +158,36 @@ class Repository:
 def text(path: Path) -> str:
     """A regular file's text; nothing if it is missing, or a pipe that would never end."""
     return path.read_text(errors="replace") if path.is_file() else ""
+
+
+def nul_separated(paths: Iterable[str | bytes]) -> bytes:
+    """The input of a git command with `-z --stdin`."""
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def pattern_for(path: str) -> str:
+    """The `.gitignore` line that matches this path alone."""
+    return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?")
+
+
+def file_changes(listed: list[str]) -> list[FileChange]:
+    """Parse the fields that `git diff-tree -z --raw --numstat` prints."""
+    fields = iter(listed)
+    files: list[FileChange] = []
+    counted = 0
+    # All the rows of --raw come first, and then those of --numstat in the same order.
+    for row in fields:
+        if row.startswith(":"):
+            status = _STATUSES.get(row.rpartition(" ")[2][0], "modified")
+            previous = next(fields) if status == "renamed" else None
+            files.append(FileChange.model_construct(path=next(fields), status=status, previous=previous))
+        else:
+            file, counted = files[counted], counted + 1
+            added, removed, _ = row.split("\t", 2)
+            file.added, file.removed = (int(number.replace("-", "0")) for number in (added, removed))
+            if file.previous:
+                next(fields), next(fields)
+    return files
 
 
 def _own(folder: Path) -> Path | None:

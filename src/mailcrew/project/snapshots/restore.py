@@ -95,8 +95,7 @@ def _replay(repository: Repository, base: str, work: str, tip: str, spare: Path)
     if base != work:
         # Whole files first, since a patch cannot delete a file that both sides deleted.
         repository.git("read-tree", "-i", "-m", "--aggressive", base, tip, work, env=env)
-        unmerged = repository.raw("ls-files", "-z", "--unmerged", env=env).split(b"\0")[:-1]
-        if paths := sorted({os.fsdecode(entry.partition(b"\t")[2]) for entry in unmerged}):
+        if paths := repository.unmerged(env):
             patch = repository.raw("diff-tree", "-p", "--binary", "--full-index", base, work, "--", *paths)
             repository.git("reset", "-q", tip, "--", *paths, env=env)
             try:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from mailcrew.project.snapshots.repository import Repository, text
+from mailcrew.project.snapshots.repository import Repository, nul_separated, text
 from mailcrew.records.work import Snapshot
 from mailcrew.system import clock, durable
 
@@ -122,8 +122,7 @@ class Salvage:
         copy.with_suffix(".lock").unlink(missing_ok=True)
         shutil.copyfile(self._repository.path / "index", copy)
         env = {"GIT_INDEX_FILE": str(copy)}
-        rows = self._repository.raw("ls-files", "-z", "--unmerged", env=env).split(b"\0")[:-1]
-        if unmerged := b"".join(row.partition(b"\t")[2] + b"\0" for row in rows):
+        if unmerged := nul_separated(self._repository.unmerged(env)):
             self._repository.raw("update-index", "--force-remove", "-z", "--stdin", env=env, stdin=unmerged)
         return self._repository.git("write-tree", env=env)
 

@@ -9,8 +9,9 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from mailcrew.project.snapshots.repository import Repository, text
+from mailcrew.project.snapshots.repository import Repository, nul_separated, text
 from mailcrew.system.git import GitError
+from mailcrew.system.stamps import stamps
 
 # For a folder that is not a repository, and so has had no reason to keep a .gitignore.
 CLUTTER = (
@@ -67,7 +68,7 @@ class SideIndex:
         gone = places.keys() - set(kept)
         for options, listed in ((["--force-remove"], gone), (["--add", "--remove", "--replace"], kept)):
             if listed:
-                stdin = b"".join(path + b"\0" for path in listed)
+                stdin = nul_separated(listed)
                 repository.raw("update-index", *options, "-z", "--stdin", env=self.env, stdin=stdin)
 
     def _changed(
@@ -86,7 +87,7 @@ class SideIndex:
         rows = [(row[:1], row[2:]) for row in listed.split(b"\0")[:-1] if not row.startswith(b"H")]
         # A sparse checkout marks files that are not there, and those have not been deleted.
         rows = [(tag, p) for tag, p in rows if tag not in b"Ss" or os.path.lexists(folder / os.fsdecode(p))]
-        if marked := b"".join(path + b"\0" for tag, path in rows if tag in b"hSs"):
+        if marked := nul_separated(path for tag, path in rows if tag in b"hSs"):
             for option in ("--no-assume-unchanged", "--no-skip-worktree"):
                 repository.raw("update-index", option, "-z", "--stdin", env=env, stdin=marked)
         paths = []
@@ -122,7 +123,7 @@ class SideIndex:
 
     def _state(self, repository: Repository, tree: str) -> str:
         """While this stays the same, so does the tree, and git has not collected it."""
-        return f"{_version(self._file)} {(repository.common / 'objects' / tree[:2] / tree[2:]).exists()}"
+        return f"{stamps([self._file])} {(repository.common / 'objects' / tree[:2] / tree[2:]).exists()}"
 
 
 def _storable(path: Path, root: Path) -> bool:
@@ -133,12 +134,5 @@ def _storable(path: Path, root: Path) -> bool:
 
 
 def _versions(paths: Iterable[Path]) -> dict[str, list[int]]:
-    return {str(path): _version(path) for path in paths}
-
-
-def _version(path: Path) -> list[int]:
-    try:
-        status = path.stat()
-    except OSError:
-        return []
-    return [status.st_ino, status.st_mtime_ns, status.st_size]
+    """Stamps as lists, which is how they come back from JSON."""
+    return {str(path): list(stamps([path])[0] or ()) for path in paths}

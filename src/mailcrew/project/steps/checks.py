@@ -104,7 +104,7 @@ def _check(
 
     before = verification.outcome(outcome.stage, base)
     where = f"{job.change.target} at {short(base)}"
-    fails, already_fails = _FAILS[outcome.stage]
+    fails, already_fails = _FAILS[outcome.stage][0], _FAILS[before.stage][1]
     new = new_failures(outcome, before)
     if new is not None and not new:
         old = sorted(outcome.failed_tests)
@@ -119,7 +119,6 @@ def _check(
         reason = f"{fails} on {what}, in a clean checkout: `{command}` {outcome.ending}.{which}{hint}"
         findings.own.append(StepFailed("rework", reason, outcome.output))
     else:
-        reason = f"{_FAILS[before.stage][1] if before.stage != outcome.stage else already_fails} on {where}"
-        reason += f": `{line(verification.commands[before.stage])}` {before.ending}."
+        reason = f"{already_fails} on {where}: `{line(verification.commands[before.stage])}` {before.ending}."
         findings.inherited.append(StepFailed("red_base", reason, before.output))
     return ChangeCheck(name=outcome.stage, passed=False, commit=commit, detail=reason)

@@ -1,9 +1,9 @@
 """Checks that a change's tests prove something: runs new tests on the old code, and old tests on the new."""
 
-import os
 from collections.abc import Collection
 
 from mailcrew.project.problems import names, short
+from mailcrew.project.snapshots.repository import nul_separated
 from mailcrew.project.steps.checks import new_failures
 from mailcrew.project.steps.job import GitJob
 from mailcrew.project.test_files import Parts, parts_of
@@ -86,9 +86,10 @@ def _mix(tree: Worktree, code: str, tests: str, paths: Collection[str]) -> str:
     env, entries = {"GIT_INDEX_FILE": str(index)}, tree.entries(tests)
     removals = [f"0 {'0' * len(code)}\t{path}" for path in paths if path not in entries]
     additions = [f"{entries[path].mode} {entries[path].id}\t{path}" for path in paths if path in entries]
-    rows = b"".join(os.fsencode(row) + b"\0" for row in removals + additions)
     tree.repository.git("read-tree", code, env=env)
-    tree.repository.raw("update-index", "-z", "--index-info", env=env, stdin=rows)
+    tree.repository.raw(
+        "update-index", "-z", "--index-info", env=env, stdin=nul_separated(removals + additions)
+    )
     mixed = tree.repository.git("write-tree", env=env)
     return tree.git(
         "commit-tree", "--no-gpg-sign", "-p", code, "-m", "The tests of one commit on another", mixed

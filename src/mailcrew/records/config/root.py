@@ -160,6 +160,10 @@ class Config(Closed):
         return agent_id(self.agent.hostname, self.agent.role)
 
     @property
+    def inbox(self) -> Path:
+        return self.mailbox.repo_path / "mailbox" / f"to_{self.agent_id}"
+
+    @property
     def manager_id(self) -> str:
         return agent_id(self.manager.hostname, self.manager.role)
 

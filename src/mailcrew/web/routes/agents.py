@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter
 
 from mailcrew.ops import control, status
-from mailcrew.ops.team import start_agent, stop_agent
+from mailcrew.ops.team.agents import start_agent, stop_agent
 from mailcrew.ops.views import Agent, Receipt
 from mailcrew.web import adding, wizard
 from mailcrew.web.routes import TheTeam

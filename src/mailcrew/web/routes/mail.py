@@ -77,7 +77,7 @@ def send_mail(
     if not able:
         raise Refused(f"No agent on this machine follows the workflow {line(workflow)!r}.")
     with TemporaryDirectory(prefix="mailcrew-upload-") as folder:
-        letter = sending.Letter(
+        task = sending.NewTask(
             to=to or None,
             subject=subject,
             body=body.replace("\r\n", "\n"),
@@ -85,7 +85,7 @@ def send_mail(
             workflow=bool(workflow),
             attachments=[_stored(each, Path(folder, str(n))) for n, each in enumerate(attachments or ())],
         )
-        message, unsent = sending.send(able[0], letter)
+        message, unsent = sending.send(able[0], task)
     return masked(Sent(message_id=message.id, to=message.to, task_id=task_id_for(message), unsent=unsent))
 
 

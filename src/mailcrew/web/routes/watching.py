@@ -10,7 +10,7 @@ from mailcrew.ops.views import masked
 from mailcrew.records.base import Record
 from mailcrew.web import changes, editable, logs, overview
 from mailcrew.web.routes import TheTeam
-from mailcrew.web.spend import Day, Spending
+from mailcrew.web.spend import DailySpend, Day
 
 router = APIRouter(tags=["team"])
 
@@ -35,15 +35,12 @@ def get_team(team: TheTeam) -> About:
     agents = team.usable_agents()
     roster = agents[0].roster if agents else None
     flows = [agent.workflow for agent in agents if agent.workflow]
-    working = (
-        state for flow in flows for name, state in flow.states.items() if name not in flow.terminal_states
-    )
     return About(
         configured=team.entry() is not None,
         name=roster.team.name if roster else team.folder.name,
         agents=[agent.config.agent_id for agent in agents],
         workflows={flow.id: flow.name or flow.id for flow in flows},
-        roles=list(dict.fromkeys(state.role for state in working if state.role)),
+        roles=list(dict.fromkeys(role for flow in flows for role in flow.working_roles)),
         can_add_agents=team.has_room(),
         broken=editable.broken(team),
     )
@@ -57,7 +54,7 @@ def get_overview(team: TheTeam) -> overview.Overview:
 @router.get("/spend")
 def get_spend(team: TheTeam, request: Request) -> list[Day]:
     """The last 14 days, oldest first."""
-    spending: Spending = request.app.state.spending
+    spending: DailySpend = request.app.state.spending
     return spending.days(team.agents())
 
 

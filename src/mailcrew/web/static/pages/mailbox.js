@@ -12,7 +12,7 @@ const BOXES = [
   ["setAside", "Set aside", "Nothing was set aside", "A file that cannot be read is put here with the reason, and never blocks the rest."],
 ];
 
-function letter(mail, box) {
+function mailRow(mail, box) {
   const unread = box === "setAside";
   return fold({ class: "letter", "data-key": mail.name },
     [h("div", { class: "grow" },
@@ -51,7 +51,7 @@ export function mailbox(page) {
         })),
         h("div", { class: "card" },
           tabs("Boxes", BOXES.map(([name, label]) => [name, label, number(name)]), box, choose),
-          boxes[box].length ? boxes[box].map((mail) => letter(mail, box)) : empty(...nothing),
+          boxes[box].length ? boxes[box].map((mail) => mailRow(mail, box)) : empty(...nothing),
           boxes[box].length === limit && limit < MOST && h("div", { class: "panel" }, button("Load more", more)))));
   });
 }
