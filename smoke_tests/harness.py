@@ -16,9 +16,9 @@ from typing import Any
 
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.ops import sending
-from mailcrew.settings.workflows import shipped_workflows
 from mailcrew.records.usage import Usage
 from mailcrew.settings.load import load, load_config
+from mailcrew.settings.workflows import shipped_workflows
 from mailcrew.store.runs import Store
 from smoke_tests.scenario import Scenario
 

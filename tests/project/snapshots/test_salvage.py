@@ -6,10 +6,10 @@ import subprocess
 from datetime import timedelta
 
 import pytest
-from tests.system.test_checkout import changed, commit, follow, refs, wipe, write
 
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.system import clock, process
+from tests.project.snapshots.test_checkout import changed, commit, follow, refs, wipe, write
 from tests.support.agents import flow
 from tests.support.helpers import git
 from tests.support.lfs import use_lfs
