@@ -1,4 +1,4 @@
-"""Small things done to text everywhere."""
+"""Shortening and formatting text."""
 
 import re
 import unicodedata

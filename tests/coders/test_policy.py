@@ -1,6 +1,6 @@
 import pytest
 
-from mailcrew.coders.permissions.policy import KNOWN_TOOLS, Policy, tool_names
+from mailcrew.coders.permissions.policy import KNOWN_TOOLS, ToolPolicy, tool_names
 from tests.support.coding import Desk
 
 
@@ -11,7 +11,7 @@ def desk(tmp_path):
 
 @pytest.fixture
 def policy(desk):
-    return lambda permissions=None, **fields: Policy(desk.brief(permissions, **fields), desk.project)
+    return lambda permissions=None, **fields: ToolPolicy(desk.brief(permissions, **fields), desk.project)
 
 
 def test_a_refusal_names_every_unlisted_program_and_the_setting(policy):
@@ -85,12 +85,12 @@ def test_attachments_are_readable_under_every_policy_but_deny(policy, tmp_path):
 
 def test_the_switches_follow_their_defaults_and_settings(policy):
     usual, changed = policy(), policy({"url": "allow", "mcp": "allow", "custom-tool": "deny", "hook": "deny"})
-    assert "permissions.url" in usual.url()
-    assert "permissions.mcp" in usual.mcp()
-    assert [usual.custom_tool("send_message"), usual.hook(), usual.memory()] == [None] * 3
-    assert [changed.url(), changed.mcp()] == [None] * 2
+    assert "permissions.url" in usual.feature("url")
+    assert "permissions.mcp" in usual.feature("mcp")
+    assert [usual.custom_tool("send_message"), usual.feature("hook"), usual.feature("memory")] == [None] * 3
+    assert [changed.feature("url"), changed.feature("mcp")] == [None] * 2
     assert "permissions.custom-tool" in changed.custom_tool("send_message")
-    assert "permissions.hook" in changed.hook()
+    assert "permissions.hook" in changed.feature("hook")
 
 
 def test_groups_and_the_originals_names_restrict_our_tools(policy):

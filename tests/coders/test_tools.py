@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.permissions.policy import ToolPolicy
 from mailcrew.coders.tools import text_files
 from mailcrew.coders.tools.catalog import MAX_COMMAND_BYTES, OUTPUT_LIMIT, finish_tool, work_tools
 from mailcrew.coders.tools.search import MAX_LINES, search
@@ -212,7 +212,7 @@ def test_search_is_bounded_in_output_and_time(use, desk):
     put(desk.project, {"many": "hit\n" * 5000, "slow": "a" * 5000 + "!"})
     head, *rows = use("search", pattern="hit").split("\n")
     assert "narrow" in head and len(rows) == MAX_LINES
-    policy = Policy(desk.brief(), desk.project)
+    policy = ToolPolicy(desk.brief(), desk.project)
     assert "ran out of time" in search("(a|aa)+$", desk.project, policy, desk.stop, 1000, seconds=0.05)
     with pytest.raises(Refused, match="too large"):
         use("search", pattern="(a{60000}){60000}")

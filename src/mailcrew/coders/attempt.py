@@ -10,7 +10,7 @@ from pathlib import Path
 import structlog
 
 from mailcrew.coders.conversation import Conversation, Marks
-from mailcrew.coders.permissions.policy import Policy, resolve
+from mailcrew.coders.permissions.policy import ToolPolicy, resolve
 from mailcrew.coders.prompting import Note, note
 from mailcrew.coders.tools.catalog import OUTPUT_LIMIT, finish_tool, lent_tools, work_tools
 from mailcrew.records.chat import Turn
@@ -24,7 +24,7 @@ from mailcrew.text import count, cut, line
 log = structlog.get_logger()
 
 NO_REPLY = "(no reply)"
-"""Stands in for an empty turn, which providers refuse."""
+"""Replaces an empty turn, which providers refuse."""
 _MISSES: dict[Note, str] = {
     "no_call": "The model stopped without calling finish",
     "cut_off": "The model's reply was cut off again; llm.maxTokens may be too low",
@@ -39,7 +39,7 @@ class Attempt(ABC):
         self, brief: Brief, cwd: Path, stop: Stop, conversation: Conversation, limit: int = OUTPUT_LIMIT
     ) -> None:
         self.brief, self.cwd, self.stop, self.conversation, self.limit = brief, cwd, stop, conversation, limit
-        self.policy = Policy(brief, cwd)
+        self.policy = ToolPolicy(brief, cwd)
         self.task_key = digest(brief.task)
         self.attempt_key = f"{brief.item}/{brief.attempt}/{digest(brief.title, brief.content)}"
         finish = finish_tool(self._accept, review=brief.review, commits=brief.commits)

@@ -1,4 +1,4 @@
-"""A run's conversation: a fold over the transcript, so a restart rebuilds what was in memory."""
+"""A run's conversation with the model. After a restart it is rebuilt from the transcript."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ HEAD = 2
 
 
 class Marks(Record):
-    """What a transcript entry means for the loop, beyond its words."""
+    """Data saved with a transcript entry, from which the loop's state is rebuilt."""
 
     opens: str | None = None
     """It starts the conversation of the task with this digest."""
@@ -38,7 +38,7 @@ class Marks(Record):
 
 
 @dataclass
-class Attempt:
+class AttemptState:
     key: str | None = None
     turns: int = 0
     misses: int = 0
@@ -55,7 +55,7 @@ class Conversation:
         self.task: str | None = None
         self.turns: list[Turn] = []
         self.characters = 0
-        self.attempt = Attempt()
+        self.attempt = AttemptState()
         self.told: set[str] = set()
         self.unanswered: list[ToolCall] = []
         self._unsaved: list[Entry] = []
@@ -77,7 +77,7 @@ class Conversation:
 
     def _apply(self, turn: Turn, marks: Marks) -> None:
         if marks.opens:
-            self.task, self.attempt = marks.opens, Attempt()
+            self.task, self.attempt = marks.opens, AttemptState()
             self.told.clear()
             self._keep(0)
         elif marks.attempt and len(self.turns) < HEAD:
@@ -106,7 +106,7 @@ class Conversation:
 
     def _count(self, turn: Turn, marks: Marks) -> None:
         if marks.attempt:
-            self.attempt = Attempt(marks.attempt)
+            self.attempt = AttemptState(marks.attempt)
         attempt = self.attempt
         if turn.role == "assistant":
             attempt.turns += 1

@@ -6,7 +6,7 @@ from typing import Literal
 
 import structlog
 
-from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.permissions.policy import ToolPolicy
 from mailcrew.coders.tools import text_files
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Order
@@ -64,7 +64,7 @@ def _agents_file(brief: Brief, cwd: Path) -> str:
     path = cwd / "AGENTS.md"
     try:
         # A link in a cloned project must not show the model a file that its tools could not read.
-        if path.is_symlink() and (refusal := Policy(brief, cwd).read(path)):
+        if path.is_symlink() and (refusal := ToolPolicy(brief, cwd).read(path)):
             raise Refused(refusal)
         return "\n".join(text_files.load(path).lines).strip()
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""What a state's work has changed. A retry answers for what the failed attempts before it left behind."""
+"""What a state's work has changed. For a retry, that includes the changes of failed attempts."""
 
 from contextlib import closing
 from functools import cache, cached_property
@@ -12,7 +12,7 @@ from mailcrew.store.runs import Store
 
 
 class WorkChanges:
-    """The work is a row of spans, each from one tree to another. What happened between two is not ours."""
+    """The work is a list of (before, after) git trees. Changes between two such spans do not count."""
 
     def __init__(self, job: StepJob) -> None:
         self._job = job
@@ -24,7 +24,7 @@ class WorkChanges:
 
     @cached_property
     def changes(self) -> list[FileChange]:
-        """Less what has been put back."""
+        """The changed files, without those that were changed back."""
         found = [
             change
             for tree in set(self._origins.values())

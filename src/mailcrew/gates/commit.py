@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from mailcrew.gates import reading
 from mailcrew.gates.changes import WorkChanges
-from mailcrew.gates.plumbing import commits_everything
+from mailcrew.gates.git_commands import commits_everything
 from mailcrew.project.unwanted import unwanted
 from mailcrew.step_job import StepJob
 from mailcrew.system.git import git_bytes

@@ -8,7 +8,7 @@ from functools import partial
 
 from mailcrew.gates import grading, reading
 from mailcrew.gates.changes import WorkChanges
-from mailcrew.gates.file_gates import Files
+from mailcrew.gates.file_gates import FileGates
 from mailcrew.records.change import CANDIDATE
 from mailcrew.records.errors import ModelError, Refused
 from mailcrew.records.gates import CompletionGates, Verdict
@@ -28,7 +28,7 @@ def check_completion(job: StepJob) -> tuple[list[Verdict], str]:
     Every cheap gate runs, so that one repair can answer them all. No model is asked after a rejection.
     """
     gates, work_changes = job.state.completion_gates or CompletionGates(), WorkChanges(job)
-    files = Files(job, gates, work_changes)
+    files = FileGates(job, gates, work_changes)
     searches: dict[str, tuple[object, Callable[[], Iterator[str]]]] = {
         "expect": (job.state.expect is not None, partial(_violations, job)),
         "deliverables": (gates.deliverables, files.deliverables),
@@ -61,7 +61,7 @@ def _violations(job: StepJob) -> Iterator[str]:
 
 
 def _rejected(verdicts: list[Verdict]) -> bool:
-    """A soft failure may yet pass, so it must not keep another gate from running."""
+    """Whether a gate failed. A soft failure may still pass, so it does not count."""
     return any(not verdict.passed and not verdict.soft for verdict in verdicts)
 
 

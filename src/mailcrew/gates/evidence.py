@@ -1,6 +1,6 @@
-"""The evidence that a model is shown about a run. All that others wrote is fenced."""
+"""The evidence that a model is shown about a run. Untrusted text goes in code blocks."""
 
-from mailcrew.gates import plumbing
+from mailcrew.gates import git_commands
 from mailcrew.records.base import as_text
 from mailcrew.records.change import CANDIDATE, Change, ChangeCheck
 from mailcrew.records.run import CommandRecord
@@ -19,7 +19,7 @@ _INTERNAL = ("branch", "commitSha", CANDIDATE)
 
 
 def task(job: StepJob) -> str:
-    """With its subject, which may be all that says what is wanted."""
+    """The task's text with its subject, since a short task may have only a subject."""
     subject, prompt = job.run.subject, job.run.prompt
     return cut(prompt if prompt.startswith(subject) else f"{subject}\n\n{prompt}", _MOST_SECTION)
 
@@ -53,11 +53,13 @@ def _section(lines: list[str], limit: int = _MOST_SECTION) -> str:
 
 
 def _is_evidence(record: CommandRecord) -> bool:
-    return not (record.ok and record.source in ("entry", "exit") and plumbing.is_housekeeping(record.command))
+    return not (
+        record.ok and record.source in ("entry", "exit") and git_commands.is_housekeeping(record.command)
+    )
 
 
 def _outputs(job: StepJob) -> list[str]:
-    internal = plumbing.captured_by_housekeeping(job).union(_INTERNAL)
+    internal = git_commands.captured_by_housekeeping(job).union(_INTERNAL)
     return [
         f"{line(name)} = {cut(as_text(value), 1500)}"
         for name, value in job.run.outputs.items()

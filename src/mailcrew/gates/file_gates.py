@@ -22,8 +22,8 @@ _HEAD = 8192
 _MARKDOWN = (".md", ".markdown")
 
 
-class Files:
-    """The project as it stands, against how the run found it."""
+class FileGates:
+    """One method for each gate."""
 
     def __init__(self, job: StepJob, gates: CompletionGates, work_changes: WorkChanges) -> None:
         self._job, self._gates, self._work_changes = job, gates, work_changes
@@ -38,14 +38,14 @@ class Files:
                 yield f"{name} would not be committed: {self._omitted[name]}."
             for name in names:
                 head = reading.read_bytes(self._job.cwd, name, _HEAD)
-                if len(head) < _HEAD and not head.removeprefix(b"\xef\xbb\xbf").strip():
+                if len(head) < _HEAD and not reading.text_of(head).strip():
                     yield f"{name} is empty"
 
     def placeholder(self) -> Iterator[str]:
         for name in self._delivered:
             self._job.stop.check()
             head = reading.read_bytes(self._job.cwd, name, _HEAD)
-            if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+            if b"\0" in head and "\0" in reading.text_of(head):
                 continue
             text = reading.read_text(self._job.cwd, name)
             rows, prose = text.split("\n"), placeholders.is_prose(name)
@@ -87,7 +87,7 @@ class Files:
 
     @cached_property
     def promised(self) -> dict[str, list[str]]:
-        """Each deliverable as it was named, and the files that answer to it and will be delivered."""
+        """Each deliverable as it was named, and the files that match it and will be delivered."""
         return {
             pattern: [name for name in names if name not in self._omitted]
             for pattern, names in self._found.items()
@@ -101,7 +101,7 @@ class Files:
     def _found(self) -> dict[str, list[str]]:
         if self._gates.deliverables == "auto":
             named = criteria.promised_paths(self._job.run.prompt)
-            return {path: self._find(glob.escape(path)) or self._namesakes(path) for path in named}
+            return {path: self._find(glob.escape(path)) or self._with_same_name(path) for path in named}
         values = self._job.values
         literal = {name: glob.escape(value) for name, value in values.outside.items()}
         return {
@@ -137,7 +137,7 @@ class Files:
                 raise Refused(f"'{line(pattern)}' matches over {_MOST_FILES:,} files. Narrow it.")
         return sorted(names)
 
-    def _namesakes(self, path: str) -> list[str]:
+    def _with_same_name(self, path: str) -> list[str]:
         """People write `parser.py` for `src/parser.py`."""
         names = self._find(f"**/{glob.escape(path)}") if "/" not in path else []
         omitted = self._commit.omits(names)

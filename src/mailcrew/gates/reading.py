@@ -43,9 +43,13 @@ def read_bytes(project: Path, name: str, limit: int) -> bytes:
 
 
 def read_text(project: Path, name: str) -> str:
-    """The same text whichever encoding and line ends the file was saved with."""
     data = read_bytes(project, name, MOST_BYTES + 1)
     if len(data) > MOST_BYTES:
         raise Refused(f"'{line(name)}' is over 5 MB, which is more than a gate reads.")
+    return text_of(data)
+
+
+def text_of(data: bytes) -> str:
+    """The same text whichever encoding and line ends it was saved with."""
     text = data.decode(encoding_of(data) or "utf-8", errors="replace")
     return text.removeprefix("\ufeff").replace("\r\n", "\n")

@@ -14,7 +14,7 @@ from mailcrew.records.gates import Language
 from mailcrew.records.stop import Stop
 from mailcrew.system import process
 from mailcrew.text import cut
-from mailcrew.workflow.verdicts.replies import code_blocks
+from mailcrew.workflow.verdicts.documents import code_blocks
 
 _SECONDS = 30
 _LABELS: dict[Language, tuple[str, ...]] = {
@@ -41,20 +41,16 @@ def is_source(language: Language, name: str) -> bool:
 def syntax_fault(language: Language, target: str, project: Path, stop: Stop, *, bare: bool) -> str | None:
     """What is wrong with the code, or None. Raises `Refused` if it cannot be checked."""
     blocks = [] if bare else code_blocks(target)
-    labelled = [body for label, body in blocks if label in _LABELS[language]]
-    pieces = labelled or [body for label, body in blocks if not label] if blocks else [target]
+    labelled = [body for label, body, _ in blocks if label in _LABELS[language]]
+    pieces = labelled or [body for label, body, _ in blocks if not label] if blocks else [target]
     pieces = [textwrap.dedent(piece) for piece in pieces if piece.strip()]
     if not pieces:
         return f"the target holds no {language} code"
     deadline = time.monotonic() + _SECONDS
     for piece in pieces:
-        faults = []
-        for name in _FILES[language]:
-            if not (fault := _check(language, name, piece, project, stop, deadline)):
-                break
-            faults.append(fault)
-        else:
-            return faults[0]
+        faults = (_check(language, name, piece, project, stop, deadline) for name in _FILES[language])
+        if (first := next(faults)) and all(faults):
+            return first
     return None
 
 

@@ -36,7 +36,7 @@ def read_config(document: Document) -> Config | None:
 
 
 def folder_of(config_file: Path) -> Path:
-    """What relative paths start from. A config that is a link counts as standing where the link is."""
+    """What relative paths start from. For a config that is a link, the folder of the link."""
     return Path(os.path.realpath(config_file.absolute().parent))
 
 
@@ -111,12 +111,11 @@ def _resolve_paths(document: Document, config: Config) -> None:
         if endpoint.provider == "local" and endpoint.model and _is_model_path(endpoint.model, folder):
             endpoint.model = str(place(endpoint.model, *where, "model"))
     if a2a := config.communication.a2a:
-        if a2a.tls.cert_path:
-            a2a.tls.cert_path = str(place(a2a.tls.cert_path, "communication", "a2a", "tls", "certPath"))
-        if a2a.tls.key_path:
-            a2a.tls.key_path = str(place(a2a.tls.key_path, "communication", "a2a", "tls", "keyPath"))
-        if a2a.tls.ca_path:
-            a2a.tls.ca_path = str(place(a2a.tls.ca_path, "communication", "a2a", "tls", "caPath"))
+        for key in ("cert", "key", "ca"):
+            if written := getattr(a2a.tls, f"{key}_path"):
+                setattr(
+                    a2a.tls, f"{key}_path", str(place(written, "communication", "a2a", "tls", f"{key}Path"))
+                )
     if (repo := config.workspace.project_repo) and (repo.startswith((".", "~")) or exists(folder / repo)):
         config.workspace.project_repo = str(place(repo, "workspace", "projectRepo"))
 

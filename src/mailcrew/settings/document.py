@@ -63,7 +63,7 @@ class Document:
         )
 
     def suggest(self, word: str, choices: Iterable[str], otherwise: str = "") -> str:
-        """A "did you mean". Each one reads every choice, so a file gets a limited number."""
+        """A "Did you mean ...?" hint. Each compares every choice, so a file gets a limited number."""
         self._suggestions += 1
         if self._suggestions > MAX_SUGGESTIONS:
             return otherwise

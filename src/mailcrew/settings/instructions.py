@@ -1,4 +1,4 @@
-"""Renders what a role is told."""
+"""Renders a role's instructions for the model."""
 
 from mailcrew.records.roles import CustomInstructions, GitWorkflow, Role
 from mailcrew.records.workflow import BuiltInStep, Workflow

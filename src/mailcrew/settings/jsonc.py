@@ -97,7 +97,7 @@ def _append(text: str, node: Node, entry: str) -> str:
     comma = "," if last and "," not in _IGNORED.sub("", gap) else ""
     if "\n" not in gap:
         return f"{text[:after]}{comma}{gap.rstrip()}{' ' if last else ''}{entry}{text[node.end - 1 :]}"
-    # The entry goes below any comments, which so stay beside what they describe.
+    # The entry goes below any comments, so that they stay beside what they describe.
     kept = gap.rstrip()
     line = text[text.rfind("\n", 0, (last or node).key_start) + 1 :]
     indent = line[: len(line) - len(line.lstrip(" \t"))] + ("" if last else "  ")

@@ -38,7 +38,5 @@ def text_of(data: bytes, report: Report) -> str | None:
         report(Rule.UNREADABLE, "This is not a text file.", "Save it as plain text, in UTF-8.")
         return None
     if warnings:
-        report(
-            Rule.ENCODING, "The file is not valid UTF-8, so some letters may be misread.", "Save it as UTF-8."
-        )
+        report(Rule.ENCODING, "The file is not UTF-8, so some letters may be misread.", "Save it as UTF-8.")
     return text

@@ -16,7 +16,7 @@ class Rule(Enum):
     TOO_BIG = "F02", "error", "A file is over 5 MB or 200,000 JSON tokens, or is nested more than 100 deep."
     SYNTAX = "F03", "error", "A file is not JSON. Comments and trailing commas are allowed."
     REPEATED_KEY = "F04", "warning", "A key occurs twice in one object. Only the last value counts."
-    ENCODING = "F05", "warning", "A file is not UTF-8, UTF-16 or UTF-32. It is read as Windows-1252."
+    ENCODING = "F05", "warning", "A file is not UTF-8, so its encoding is guessed."
     MISSING_KEY = "F06", "error", "A required key is missing."
     UNKNOWN_KEY = "F07", "error", "A key is not known, in a place that takes known keys only."
     BAD_VALUE = "F08", "error", "A value has the wrong type, is out of range, or is not one of the choices."

@@ -1,4 +1,4 @@
-"""Turn a document into a record, and each of pydantic's complaints into a finding."""
+"""Turn a document into a record, and each of pydantic's errors into a finding."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -39,7 +39,7 @@ def build(
     stand_ins: Mapping[KeyPath, object] | None = None,
     rule_at: Callable[[KeyPath, str], Rule | None] = lambda path, kind: None,
 ) -> M | None:
-    """The record, less whatever was reported, so that later rules can still look at the rest.
+    """The record without the keys that were reported as faulty, so that later rules can check the rest.
 
     A null is dropped silently and so keeps the default. `stand_ins` replace required keys that are unusable.
     `rule_at` may choose the rule for a place and pydantic's kind of error.
@@ -50,7 +50,7 @@ def build(
     touched: set[KeyPath] = set()
     for _ in range(_ROUNDS):
         try:
-            # Only this pass refuses a field's Python name; only the JSON one is strict yet takes paths.
+            # The first pass refuses a field's Python name. The JSON pass is strict but accepts paths.
             record = model.model_validate(data, by_name=False)
             return model.model_validate_json(json.dumps(data), strict=True) if strict else record
         except ValidationError as failure:
@@ -71,7 +71,7 @@ def build(
 
 
 def cap_times(record: object) -> None:
-    """People write a huge time for "never", and no date lies that far off. About 30 years does as well."""
+    """Limit times to about 30 years. People write huge ones for "never", and those overflow a date."""
     if isinstance(record, BaseModel):
         for name, value in vars(record).items():
             longest = _LONGEST.get(name.rpartition("_")[2])
@@ -87,7 +87,7 @@ def cap_times(record: object) -> None:
 def report_extras(
     document: Document, record: object, path: KeyPath = (), *, typos_only: bool = False
 ) -> None:
-    """Warn of the keys that open records keep without knowing them. `_` and `$` mark a comment."""
+    """Warn of unknown keys in records that allow them. `_` and `$` mark a comment."""
     if isinstance(record, BaseModel):
         keys = _keys(type(record))
         for key in record.model_extra or ():

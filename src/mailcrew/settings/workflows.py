@@ -1,4 +1,4 @@
-"""Read a workflow or a manifest, and refuse one that the machine could not follow."""
+"""Read a workflow or a manifest, and refuse one that cannot be run."""
 
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -88,11 +88,8 @@ def _rule_at(path: KeyPath, kind: str) -> Rule | None:
     inner = path[2:] if path[:1] == ("states",) else path
     if inner and (inner[0] in _GATES or inner[:2] == ("transitions", "when")):
         return Rule.GATE_CONTENT if kind == "value_error" and path[-1] == "pattern" else Rule.GATE_SHAPE
-    return (
-        Rule.IGNORED
-        if inner and (inner[0] in _ADVISORY or inner[-1] in ("reason", "defaultOutcome"))
-        else None
-    )
+    advisory = inner and (inner[0] in _ADVISORY or inner[-1] in ("reason", "defaultOutcome"))
+    return Rule.IGNORED if advisory else None
 
 
 def manifest_beside(workflow: Path) -> Path:

@@ -22,7 +22,7 @@ _OTHER_CODE = re.compile(r"-[a-zA-Z]*[ceE]|-p|--eval|--print")
 
 
 @dataclass
-class Roles:
+class WordRoles:
     """Indexes of words."""
 
     programs: list[int] = field(default_factory=list)
@@ -34,9 +34,9 @@ class Roles:
     runs_input: bool = False
 
 
-def roles(words: Sequence[str], raw: Sequence[str]) -> Roles:
+def roles(words: Sequence[str], raw: Sequence[str]) -> WordRoles:
     """`words` are without their quotes, and `raw` are as written."""
-    found = Roles()
+    found = WordRoles()
     names = [word.rpartition("/")[2] for word in words]
     at = next((index for index, word in enumerate(raw) if not _ASSIGNMENT.match(word)), len(words))
     _follow(found, words, at)
@@ -59,7 +59,7 @@ def roles(words: Sequence[str], raw: Sequence[str]) -> Roles:
     return found
 
 
-def _follow(found: Roles, words: Sequence[str], at: int) -> None:
+def _follow(found: WordRoles, words: Sequence[str], at: int) -> None:
     """Note the program at `at`, and those that it starts if it is a wrapper."""
     arguments = [Word(word, fixed=HOLE not in word and "$" not in word) for word in words]
     while at < len(words):
@@ -77,7 +77,7 @@ def _follow(found: Roles, words: Sequence[str], at: int) -> None:
             return
 
 
-def _arguments(found: Roles, program: str, words: Sequence[str], first: int) -> None:
+def _arguments(found: WordRoles, program: str, words: Sequence[str], first: int) -> None:
     rest = range(first, len(words))
     operands = [index for index in rest if not words[index].startswith("-")]
     if program in ("eval", "trap", "watch"):

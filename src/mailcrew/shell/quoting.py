@@ -1,6 +1,6 @@
-"""Reads a shell script far enough to say how each hole in it is quoted, and what it is used as.
+"""Reads a shell script far enough to say how each placeholder (hole) in it is quoted and used.
 
-tree-sitter-bash does not see into here-documents and `${...}`, which is where this must be right.
+tree-sitter-bash cannot do this: it does not parse the inside of here-documents and `${...}`.
 """
 
 import re
@@ -24,7 +24,7 @@ _SPECIAL = re.compile(r"[ \t\n;&|<>()'\"\\$`}]")
 _PARAMETER = re.compile(r"(?:\w+|[@*#?$!-])(?::?[-=?+]|##?|%%?)")
 
 
-class Malformed(ValueError):
+class InvalidShell(ValueError):
     """The script is not valid shell."""
 
 
@@ -37,8 +37,6 @@ class Hole:
 
 @dataclass
 class HereDocument:
-    """A here-document."""
-
     delimiter: str
     spelled: slice
     """Where the delimiter stands after `<<`."""
@@ -60,7 +58,7 @@ class _Word:
 
 
 class ParsedScript:
-    """Raises `Malformed`."""
+    """Raises `InvalidShell`."""
 
     def __init__(self, text: str, depth: int = 0) -> None:
         self.holes: list[Hole] = []
@@ -78,7 +76,7 @@ class ParsedScript:
 
     def _find(self, closer: str, what: str) -> int:
         if (found := self._text.find(closer, self._at, self._end)) < 0:
-            raise Malformed(f"{what} is never closed")
+            raise InvalidShell(f"{what} is never closed")
         return found
 
     def _line_end(self) -> int:
@@ -101,7 +99,7 @@ class ParsedScript:
     def _descend(self) -> None:
         self._depth += 1
         if self._depth > _DEEPEST:
-            raise Malformed(f"it is nested more than {_DEEPEST} deep")
+            raise InvalidShell(f"it is nested more than {_DEEPEST} deep")
 
     def _commands(self, *, nested: bool) -> None:
         self._descend()
@@ -149,7 +147,7 @@ class ParsedScript:
                 elif words or word.raw not in _RESERVED:
                     words.append(word)
         if nested != (char == ")"):
-            raise Malformed("a ( is never closed" if nested else "a ) closes nothing")
+            raise InvalidShell("a ( is never closed" if nested else "a ) closes nothing")
         self._judge(words, pipeline)
         self._at += len(char)
         self._depth -= 1
@@ -210,7 +208,7 @@ class ParsedScript:
     def _double(self, word: _Word, closer: str) -> None:
         while (char := self._peek()) != closer:
             if not char:
-                raise Malformed('a " is never closed')
+                raise InvalidShell('a " is never closed')
             if char == "\\" and self._peek(2)[1:] in ("$", "`", "\\", "\n", HOLE, closer):
                 self._escape(word)
             elif not self._expansion(word, in_double=True, in_document=not closer):
@@ -256,7 +254,7 @@ class ParsedScript:
         known = _PARAMETER.match(self._text, self._at, self._end)
         inside = self._word(braced=True, in_double=in_double)
         if self._peek() != "}":
-            raise Malformed("a ${ is never closed")
+            raise InvalidShell("a ${ is never closed")
         # In a here-document, dash takes a quoted pattern as a pattern all the same.
         if not known or (in_document and known[0][-1] in "#%"):
             _restrict(inside.holes, "unsure")
@@ -268,7 +266,7 @@ class ParsedScript:
         while end < self._end and self._text[end] != "`":
             end += 2 if self._text[end] == "\\" else 1
         if end >= self._end:
-            raise Malformed("a ` is never closed")
+            raise InvalidShell("a ` is never closed")
         self._at, inside = start, self._text[start:end]
         # Backslashes are read twice here, by rules that differ from shell to shell.
         if HOLE not in inside or re.search(r"\\[\\`$\"]|<<", inside):
@@ -287,7 +285,7 @@ class ParsedScript:
                 quoted = re.search(r"['`\\]|\$[({\0]", self._text[self._at : end])
                 self._take(end + 1, "double", _Word(), "unsure" if quoted else "number")
                 return
-        raise Malformed(f"a {opener} is never closed")
+        raise InvalidShell(f"a {opener} is never closed")
 
     def _judge(self, words: list[_Word], pipeline: int) -> None:
         """Restrict the holes of a simple command by what its program does with them."""
@@ -316,7 +314,7 @@ class ParsedScript:
                 uses = [
                     hole.use for hole in ParsedScript(" ".join(w.text for w in words), self._depth + 8).holes
                 ]
-            except Malformed:
+            except InvalidShell:
                 uses = ["unsure"] * len(direct)
             for hole, use in zip(direct, uses, strict=True):
                 _restrict([hole], use)

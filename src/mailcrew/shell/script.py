@@ -1,6 +1,6 @@
 """Reads a shell script for the programs that it starts and the files that it redirects.
 
-tree-sitter's grammar and bash disagree in places. Each such place becomes a doubt, never a guess.
+tree-sitter's grammar and bash disagree in places. Each such place is listed in `doubts`.
 """
 
 import re
@@ -134,7 +134,7 @@ class _Reader:
             case "file_redirect":
                 self.note_redirect(node)
             case "function_definition" if parent == "program":
-                # Only a definition that surely stands may excuse its name from the allowlist.
+                # A function is exempt from the allowlist only if its definition is sure to take effect.
                 after = node.next_sibling
                 if b"unset" not in self.source and not (after and after.type == "&"):
                     self.functions.update(map(self.text, node.children_by_field_name("name")))
@@ -227,7 +227,7 @@ class _Reader:
         return Word(text, fixed, single)
 
     def check(self, node: "Node", quotes_ignored: bool) -> None:
-        """Doubt whatever bash might read otherwise than the grammar did."""
+        """Add to `doubts` whatever bash might read differently from the grammar."""
         kind = node.type
         if kind == "heredoc_redirect":
             self.check_heredoc(node)

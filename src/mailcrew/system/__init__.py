@@ -1,1 +1,1 @@
-"""Durable writes, processes, the sandbox, git checkouts and logging."""
+"""The operating system: durable writes, processes, the sandbox, git, secrets and logging."""

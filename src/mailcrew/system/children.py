@@ -1,4 +1,4 @@
-"""Knows which processes a command started, and ends them: after the command, or after our own death.
+"""Finds and ends the processes that a command started: when it ends, or after the daemon was killed.
 
 Each command gets a random mark that all its descendants inherit, also those that leave its session.
 Only a marked process, its session and its descendants are ever signalled, so a reused pid is safe.
@@ -29,11 +29,11 @@ _GRACE_SECONDS = 0.5
 
 _folder: Path | None = None
 _living: set[int] = set()
-_adopted: dict[int, "Family"] = {}
+_adopted: dict[int, "ProcessTree"] = {}
 
 
-class Family:
-    """One child of ours, and all that it starts."""
+class ProcessTree:
+    """A child process and all its descendants."""
 
     def __init__(self, mark: int | None = None) -> None:
         self.mark = mark or secrets.randbits(62) | 1 << 40
@@ -43,7 +43,7 @@ class Family:
         self._known: set[Process] = set()
 
     def note(self, content: str = "") -> None:
-        """Tell the next daemon, should this one die. Not synced: a power cut ends the children too."""
+        """Record the mark on disk for the next daemon. Not synced: a power cut ends the children too."""
         _living.add(self.mark)
         if _folder:
             self._note = _folder / str(self.mark)
@@ -55,17 +55,17 @@ class Family:
     def lead(self, pid: int) -> None:
         """`pid` has just been started, in a session of its own."""
         self._leader = pid
-        self._brand(pid)
+        self._set_mark(pid)
 
     def include(self, pid: int, born: float | None = None) -> float | None:
-        """Take in a running process, if it was started at `born`. Returns when it was started."""
+        """Add a running process, if it was started at `born`. Returns when it was started."""
         import psutil
 
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             if born in (None, process.create_time()):
                 self._known.add(process)
-                self._brand(pid)
+                self._set_mark(pid)
                 return process.create_time()
         return None
 
@@ -73,7 +73,7 @@ class Family:
         """End every member, and return how many there were."""
         members = self._members(leader_gone)
         count = len(members)
-        # SIGTERM first, so that git and its like remove their lock files.
+        # SIGTERM first, so that programs such as git remove their lock files.
         for number in (signal.SIGTERM, signal.SIGKILL):
             deadline = time.monotonic() + _GRACE_SECONDS
             while members and time.monotonic() < deadline:
@@ -90,9 +90,9 @@ class Family:
         _living.discard(self.mark)
         return count
 
-    def _brand(self, pid: int) -> None:
+    def _set_mark(self, pid: int) -> None:
         if sys.platform == "linux":
-            with suppress(OSError, ValueError):  # it has ended, or is not ours to limit: MARK remains
+            with suppress(OSError, ValueError):  # it has ended, or we may not set its limits
                 resource.prlimit(pid, _RLIMIT_LOCKS, (self.mark, resource.RLIM_INFINITY))
 
     def _members(self, leader_gone: bool) -> list["Process"]:
@@ -113,10 +113,10 @@ class Family:
                     self._known.add(process)
         while True:
             pids = {member.pid for member in self._known if _running(member)}
-            young = {process for process, parent in parents.items() if parent in pids} - self._known
-            if not young:
+            children = {process for process, parent in parents.items() if parent in pids} - self._known
+            if not children:
                 return [member for member in self._known if member.pid in pids and _running(member)]
-            self._known |= young
+            self._known |= children
 
     def _marked(self, process: "Process") -> bool:
         if sys.platform == "linux" and process.rlimit(_RLIMIT_LOCKS)[0] == self.mark:
@@ -124,7 +124,7 @@ class Family:
         return process.environ().get(MARK) == str(self.mark)
 
     def _candidates(self) -> Iterator[int]:
-        """Pids are handed out in order, so after a short command only the few newest need a look."""
+        """Pids are assigned in order, so after a short command only the newest few are checked."""
         first, last = self._leader or 0, _last_pid()
         if first and 0 <= last - first < 500 and time.monotonic() - self._began < 1:
             yield from range(first, last + 1)
@@ -132,7 +132,7 @@ class Family:
             import psutil
 
             yield from psutil.pids()
-        # A process may fork and leave between our listing it and our looking at it.
+        # A process may fork and exit between being listed and being checked.
         for _ in range(5):
             first, last = last + 1, _last_pid()
             yield from range(first, min(last + 1, first + 500))
@@ -146,31 +146,31 @@ def track(folder: Path) -> int:
     ended = 0
     for note in folder.iterdir():
         if note.name.isdecimal() and int(note.name) not in _living:
-            family = Family(int(note.name))
+            tree = ProcessTree(int(note.name))
             with suppress(ValueError):  # only the note of an adopted child has content
                 pid, born = note.read_text().split()
-                family.include(int(pid), float(born))
-            ended += family.end()
+                tree.include(int(pid), float(born))
+            ended += tree.end()
             note.unlink(missing_ok=True)
     return ended
 
 
 def untrack() -> None:
-    """The workspace is no longer ours, and its next daemon must not end what we start from now on."""
+    """Stop recording children, so that the workspace's next daemon does not end them."""
     global _folder
     _folder = None
 
 
 def adopt(pid: int) -> None:
     """Note a long-lived child that was started elsewhere, so that it cannot outlive a killed daemon."""
-    family = _adopted[pid] = Family()
-    family.note(f"{pid} {family.include(pid)}")
+    tree = _adopted[pid] = ProcessTree()
+    tree.note(f"{pid} {tree.include(pid)}")
 
 
 def release(pid: int) -> None:
-    """We are done with an adopted child: end whatever is left of it and its descendants."""
-    if family := _adopted.pop(pid, None):
-        family.end()
+    """End an adopted child and its descendants."""
+    if tree := _adopted.pop(pid, None):
+        tree.end()
 
 
 def _last_pid() -> int:

@@ -30,7 +30,7 @@ def write(path: Path, content: str | bytes, mode: int | None = None) -> None:
 
 
 def swap(path: Path, content: str | bytes, mode: int | None = None) -> None:
-    """`write` at half the cost. It survives a kill, but a power cut may bring the old content back, whole."""
+    """`write` without syncing the folder: after a power cut the file may have its old content."""
     make_folder(path.parent)
     temporary = path.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
@@ -72,7 +72,7 @@ def remove(path: Path) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Build tools leave folders that are read-only."""
+    """Also removes read-only folders, which build tools leave behind."""
     if not folder.exists():
         return
     for parent, folders, _ in os.walk(folder):

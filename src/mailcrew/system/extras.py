@@ -8,7 +8,7 @@ from mailcrew.records.errors import MailcrewError
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """Around the import of an extra: a missing one becomes the command that installs it."""
+    """Wrap the import of an extra. If it is missing, the error says how to install it."""
     try:
         yield
     except ModuleNotFoundError as error:

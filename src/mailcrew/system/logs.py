@@ -1,15 +1,14 @@
-"""Where log events go: JSON lines in a rotated file, and calm sentences on the console."""
+"""Where log events go: JSON lines in a rotated file, and sentences on the console."""
 
-import errno
 import json
 import logging
 import math
 import os
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
-from pathlib import Path
+from logging.handlers import RotatingFileHandler
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import structlog
@@ -29,47 +28,17 @@ _LEVELS = {"debug": 10, "info": 20, "warn": 30, "warning": 30, "error": 40, "cri
 _COLOURS = {"warning": "33", "error": "31", "critical": "31"}
 
 
-class _File:
-    """Opened anew for each line, so that a log that was moved or deleted comes back by itself."""
-
-    def __init__(self, path: Path, limit: int) -> None:
-        self._path = path
-        self._limit = limit
-        self._failing = False
-
-    def write(self, line: bytes) -> str | None:
-        """Returns the problem when writing begins to fail."""
-        try:
-            self._append(line)
-        except OSError as error:
-            first, self._failing = not self._failing, True
-            return f"Cannot write the log {self._path}: {error.strerror}. Work goes on." if first else None
-        self._failing = False
-        return None
-
-    def _append(self, line: bytes) -> None:
-        try:
-            size = self._path.stat().st_size
-        except FileNotFoundError:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            size = 0
-        if size and size + len(line) > self._limit:
-            names = [self._path, *(Path(f"{self._path}.{number}") for number in range(1, BACKUPS + 1))]
-            for number in reversed(range(BACKUPS)):
-                with suppress(FileNotFoundError):
-                    names[number].replace(names[number + 1])
-            size = 0
-        with self._path.open("ab", buffering=0) as file:
-            if file.write(line) != len(line):
-                file.truncate(size)  # no torn line for readers to trip on
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+class _LogFile(RotatingFileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise  # the standard handler would print a traceback for each line
 
 
 class _Sink:
-    """The last processor. There is one, so that loggers made before a reload follow it."""
+    """The last structlog processor. There is only one, so that existing loggers follow a reloaded config."""
 
     def __init__(self) -> None:
-        self.file: _File | None = None
+        self.file: LoggingConfig | None = None
+        self._failing = False
         self.level = logging.INFO
         self.console = False
         self.prefix = ""
@@ -87,19 +56,32 @@ class _Sink:
             with self._lock:
                 if to_console:
                     self._show(now, entry["level"], entry.get("task"), str(entry["text"]))
-                if to_file and (problem := to_file.write(json.dumps(entry).encode() + b"\n")):
-                    self._show(now, "error", None, problem)
+                if to_file:
+                    self._write(now, to_file, json.dumps(entry))
         raise structlog.DropEvent
 
+    def _write(self, now: datetime, config: "LoggingConfig", line: str) -> None:
+        """The file is opened for each line, so that a log that was moved or deleted is created again."""
+        try:
+            config.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(_LogFile(config.path, "a", config.max_size_mb << 20, BACKUPS)) as file:
+                file.emit(logging.makeLogRecord({"msg": line}))
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                problem = f"Cannot write the log {config.path}: {error.strerror}. Work goes on."
+                self._show(now, "error", None, problem)
+            self._failing = True
+
     def _show(self, now: datetime, level: str, task: object, text: str) -> None:
-        with suppress(OSError, ValueError):  # the terminal is gone, and there is nobody left to tell
+        with suppress(OSError, ValueError):  # the terminal is closed
             coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
 
             def paint(part: str, colour: str | None) -> str:
                 part = printable(part)
                 return f"\x1b[{colour}m{part}\x1b[0m" if coloured and colour and part else part
 
-            # Further lines are indented, so that no text can pass for a line of ours.
+            # Further lines are indented, so that logged text cannot look like a log line of its own.
             text = cut(text, 4000).rstrip().replace("\n", "\n" + " " * 9)
             parts = (
                 paint(f"{now.astimezone():%H:%M:%S}", "2"),
@@ -112,7 +94,7 @@ class _Sink:
 
 
 class _Libraries(logging.Handler):
-    """Brings libraries' warnings into the file, masked, where they would have gone raw to stderr."""
+    """Sends libraries' warnings to the log file with secrets masked, instead of to stderr."""
 
     def emit(self, record: logging.LogRecord) -> None:
         structlog.get_logger().log(
@@ -131,7 +113,7 @@ def configure(config: "LoggingConfig | None", *, console: bool, prefix: str = ""
     """Call again at any time. With no config there is no file."""
     level = config.level if config else "info"
     _sink.level = _LEVELS.get(os.environ.get("LOG_LEVEL", "").strip().lower(), _LEVELS[level])
-    _sink.file = _File(config.path, config.max_size_mb * 1024 * 1024) if config else None
+    _sink.file = config
     _sink.console = console
     _sink.prefix = prefix
     structlog.configure(

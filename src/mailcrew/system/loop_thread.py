@@ -25,7 +25,7 @@ class LoopThread:
     def run(self, work: Coroutine[Any, Any, T], stop: Stop | None = None, *, timeout: float | None) -> T:
         """Wait for `work`, from any other thread. On `TimeoutError` or `Stopped` it is cancelled.
 
-        The timeout is in seconds. It is kept by the caller, so it holds even if the loop is blocked.
+        The timeout is in seconds. It runs in the calling thread, so it applies even if the loop is blocked.
         """
         future = self.submit(work)
         try:

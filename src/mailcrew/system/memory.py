@@ -1,4 +1,4 @@
-"""Gives memory back to the system, so that a daemon's size follows its work and not its age."""
+"""Returns freed memory to the system, so that a daemon does not grow over time."""
 
 import ctypes
 import gc
@@ -10,8 +10,8 @@ _LARGE_BLOCK = 128 * 1024
 def share_one_heap() -> None:
     """Call this before any thread starts.
 
-    glibc gives each thread a heap, and as it sees large blocks it lets each heap keep more that is free.
-    Python's threads take turns anyway, so several heaps gain nothing, and each grows to its worst moment.
+    glibc gives each thread a heap, and keeps more free memory in each after large allocations.
+    Only one Python thread runs at a time, so several heaps gain nothing, and each stays at its peak size.
     """
     _glibc("mallopt", _M_ARENA_MAX, 1)
     _glibc("mallopt", _M_MMAP_THRESHOLD, _LARGE_BLOCK)
@@ -24,6 +24,6 @@ def release() -> None:
 
 
 def _glibc(name: str, *arguments: object) -> None:
-    """Other C libraries lack these calls, and the habit that they correct."""
+    """Does nothing with other C libraries, which neither have nor need these calls."""
     if function := getattr(ctypes.CDLL(None), name, None):
         function(*arguments)

@@ -20,7 +20,7 @@ LIMIT = 512 * 1024
 _CHUNK = 64 * 1024
 
 
-class Kept:
+class BoundedOutput:
     """At most `limit` bytes of a stream: all of it, or its head and its tail."""
 
     def __init__(self, limit: int) -> None:
@@ -44,8 +44,8 @@ class Kept:
 
 @dataclass
 class Captured:
-    stdout: Kept
-    stderr: Kept
+    stdout: BoundedOutput
+    stderr: BoundedOutput
     exit_code: int = 0
     timed_out: bool = False
 
@@ -89,25 +89,24 @@ def capture(
     """`run`, with the output as bytes."""
     stop = stop or Stop()
     stop.check()
-    done = Captured(Kept(limit), Kept(limit))
-    family = children.Family()
-    family.note()
+    done = Captured(BoundedOutput(limit), BoundedOutput(limit))
+    tree = children.ProcessTree()
+    tree.note()
     try:
         process = subprocess.Popen(
             argv,
             bufsize=0,
             cwd=cwd,
-            env={**(secrets.environment() if env is None else env), children.MARK: str(family.mark)},
+            env={**(secrets.environment() if env is None else env), children.MARK: str(tree.mark)},
             stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
-    except ValueError as error:
-        family.end()
-        raise Refused(f"Cannot run {argv[0]!r}: {error}. Take the character out.") from error
-    except OSError as error:
-        family.end()
+    except (OSError, ValueError) as error:
+        tree.end()
+        if isinstance(error, ValueError):
+            raise Refused(f"Cannot run {argv[0]!r}: {error}. Take the character out.") from error
         done.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
         done.stderr.add(f"Cannot run {argv[0]}: {error}".encode(errors="replace"))
         return done
@@ -120,10 +119,10 @@ def capture(
             os.set_blocking(pipe.fileno(), False)
             cleanup.enter_context(pipe)
         try:
-            family.lead(process.pid)
-            exited = _attend(process, streams, stdin or b"", stop, time.monotonic() + timeout_ms / 1000)
+            tree.lead(process.pid)
+            exited = _communicate(process, streams, stdin or b"", stop, time.monotonic() + timeout_ms / 1000)
         finally:
-            family.end(leader_gone=exited)
+            tree.end(leader_gone=exited)
             with suppress(subprocess.TimeoutExpired):  # stuck in the kernel, and `end` has logged it
                 process.wait(0.2)
         for descriptor, kept in streams.items():
@@ -135,12 +134,16 @@ def capture(
     return done
 
 
-def _attend(
-    process: subprocess.Popen[bytes], streams: dict[int, Kept], stdin: bytes, stop: Stop, deadline: float
+def _communicate(
+    process: subprocess.Popen[bytes],
+    streams: dict[int, BoundedOutput],
+    stdin: bytes,
+    stop: Stop,
+    deadline: float,
 ) -> bool:
     """Feed and read the process until it exits (true), or until the deadline or the stop.
 
-    The end of its output is no sign either way: a background child may hold the pipes open.
+    The end of its output does not tell whether it has exited: a background child may hold the pipes open.
     """
     unsent = memoryview(stdin)
     woken, waker = socket.socketpair()
@@ -151,15 +154,15 @@ def _attend(
 
     with woken, waker, selectors.PollSelector() as selector, ExitStack() as cleanup:
         cleanup.enter_context(stop.interrupting(wake))
-        exit_sign = _exit_sign(process)
-        cleanup.callback(os.close, exit_sign)
-        for descriptor in (*streams, woken.fileno(), exit_sign):
+        exit_descriptor = _exit_descriptor(process)
+        cleanup.callback(os.close, exit_descriptor)
+        for descriptor in (*streams, woken.fileno(), exit_descriptor):
             selector.register(descriptor, selectors.EVENT_READ)
         if process.stdin:
             selector.register(process.stdin, selectors.EVENT_WRITE)
         while stop.reason is None and (left := deadline - time.monotonic()) > 0:
             for key, _ in selector.select(min(left, 3600)):
-                if key.fd == exit_sign:
+                if key.fd == exit_descriptor:
                     return True
                 if key.fd in streams:
                     if chunk := os.read(key.fd, _CHUNK):
@@ -174,7 +177,7 @@ def _attend(
     return False
 
 
-def _exit_sign(process: subprocess.Popen[bytes]) -> int:
+def _exit_descriptor(process: subprocess.Popen[bytes]) -> int:
     """A descriptor that becomes readable when the process exits."""
     with suppress(AttributeError, OSError):  # only Linux 5.3 and later has these
         return os.pidfd_open(process.pid)
@@ -197,7 +200,7 @@ def _feed(descriptor: int, unsent: memoryview) -> memoryview:
         return unsent[:0]
 
 
-def _drain(descriptor: int, kept: Kept) -> None:
+def _drain(descriptor: int, kept: BoundedOutput) -> None:
     """Take what is still in a pipe, which holds 1 MB at most."""
     with suppress(BlockingIOError):
         for _ in range(16):

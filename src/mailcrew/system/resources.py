@@ -28,7 +28,7 @@ def _environment() -> "Environment":
     from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
 
     class Compiled(FileSystemBytecodeCache):
-        """Beside Python's own compiled files, and as optional. Compiling would be a tenth of the start."""
+        """Ignores a cache folder that is read-only. The cache saves a tenth of the start-up time."""
 
         def dump_bytecode(self, bucket: "Bucket") -> None:
             with suppress(OSError):

@@ -4,7 +4,7 @@ import os
 import pwd
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -59,7 +59,7 @@ class Sandbox:
         try:
             yield self._wrapper(self._within(cwd), cwd, network)
         finally:
-            # It would send git to another folder for config and hooks, and no mount can forbid a new name.
+            # `commondir` points git at other config and hooks, and no mount can prevent its creation.
             if guarded and not (repository / "commondir").is_dir():
                 (repository / "commondir").unlink(missing_ok=True)
 
@@ -107,7 +107,7 @@ class Sandbox:
         return [self._program, *mounts, *seals, *_ISOLATION, *shared, "--chdir", str(cwd), "--"]
 
     def git_settings(self, cwd: Path) -> dict[str, str]:
-        """Stand-ins for what the hidden home and the read-only git config would have given."""
+        """The git settings that a command needs because home is hidden and git's config is read-only."""
         if cwd not in self._git_settings:
             settings = {"branch.autoSetupMerge": "false"}
             for key in ("user.name", "user.email"):
@@ -122,7 +122,9 @@ def _bounds(config: "Config", config_path: Path) -> dict[Path, Bound]:
 
     Links are resolved once, now, so that a confined command cannot redirect a later mount.
     """
-    homes = [Path.home(), *(Path(user.pw_dir) for user in _account())]
+    homes = [Path.home()]
+    with suppress(KeyError):  # in a container, the user id may have no account
+        homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
     mailbox = config.mailbox.repo_path
     hidden = [
         *_SOCKETS,
@@ -151,7 +153,7 @@ def _bounds(config: "Config", config_path: Path) -> dict[Path, Bound]:
 
 
 def _key_files(config: "Config", folder: Path) -> list[Path]:
-    """A certificate's file may hold its key."""
+    """The files that hold secrets. A certificate's file may include its key."""
     named: list[Path | str | None] = [".env", secrets.keys_file()]
     if a2a := config.communication.a2a:
         named.append(a2a.tls.key_path)
@@ -160,13 +162,6 @@ def _key_files(config: "Config", folder: Path) -> list[Path]:
     return [folder / name for name in named if name]
 
 
-def _account() -> list[pwd.struct_passwd]:
-    try:
-        return [pwd.getpwuid(os.getuid())]
-    except KeyError:  # a container may run us under a number that has no name
-        return []
-
-
 def _real(path: Path) -> Path:
-    """Unlike `Path.resolve`, this takes a loop of links calmly."""
+    """Unlike `Path.resolve`, this does not raise on a loop of links."""
     return Path(os.path.realpath(path))

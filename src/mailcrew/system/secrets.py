@@ -1,6 +1,6 @@
 """Keys and tokens: kept from the commands that we run, and masked in what we write.
 
-What has been learnt stays learnt, because a key that a reload replaced may still be valid.
+A secret is never forgotten, because a key that a reload replaced may still be valid.
 """
 
 import json
@@ -39,7 +39,7 @@ _KEYS = frozenset(f"{provider}_API_KEY" for provider in _PROVIDERS.split()) | {
 # Copilot logs in with these, and so do git's credential helpers.
 _GITHUB = frozenset({"GH_TOKEN", "GITHUB_TOKEN"})
 
-_OURS = "PYDANTIC_DISABLE_PLUGINS"  # set for our own start, and no business of a project's
+_OURS = "PYDANTIC_DISABLE_PLUGINS"  # speeds up our start, and must not affect a project's commands
 
 _SECRET_NAME = re.compile(r"key$|token$|secret|passw|credential|authorization|cookie", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/?#\"'<>\\]{1,2000}(?=@)")
@@ -55,7 +55,7 @@ _spellings: tuple[str, ...] = ()
 
 
 def learn(config: "Config") -> None:
-    """Take in the secrets that the config holds or names."""
+    """Remember the secrets that the config holds or names."""
     global _names
     names = set(_variables(config))
     with _lock:
@@ -73,19 +73,19 @@ def remember(*values: str) -> None:
 
 
 def mask(text: str) -> str:
-    """For reading: the text without the secrets that we know, and without passwords in URLs."""
+    """For text that is only displayed: without the secrets that we know, and without passwords in URLs."""
     return _URL_LOGIN.sub(_masked_login, mask_known(text))
 
 
 def mask_known(text: str) -> str:
-    """For text that is worked with: a project's own URLs must come through as they are."""
+    """For text that a model or a command will use: masks known secrets only, and leaves URLs intact."""
     for spelling in _spellings:
         text = text.replace(spelling, MASK)
     return text
 
 
 def masked_message(message: "Message") -> "Message":
-    """As it may be sent. A report is only read, and any other message is worked with."""
+    """The message with secrets masked. Passwords in URLs are masked only in a status report."""
     hide = mask if message.kind == "status" else mask_known
     return message.model_copy(update={"subject": hide(message.subject), "body": hide(message.body)})
 

@@ -24,7 +24,7 @@ _NO_INPUT = "exec </dev/null; "
 
 @dataclass(frozen=True)
 class SystemShell:
-    """The `Shell`. `dataclasses.replace` makes a variant of it without trying the sandbox again."""
+    """Implements `Shell`. Use `dataclasses.replace` for a variant, so the sandbox is not tested again."""
 
     sandbox: Sandbox | None = None
     environment: Environment = field(default_factory=Environment)

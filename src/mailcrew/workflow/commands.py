@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from mailcrew.records.errors import Refused
 from mailcrew.shell.programs import HOLE
-from mailcrew.shell.quoting import Hole, Malformed, ParsedScript
+from mailcrew.shell.quoting import Hole, InvalidShell, ParsedScript
 from mailcrew.text import line
 from mailcrew.workflow.templates import PLACEHOLDER, Values
 
@@ -39,7 +39,7 @@ def read(template: str) -> Reading:
         return Reading()
     try:
         holes = ParsedScript(PLACEHOLDER.sub(HOLE, template)).holes
-    except Malformed:
+    except InvalidShell:
         return Reading()
 
     def used(*uses: str) -> tuple[str, ...]:
@@ -55,7 +55,7 @@ def compose(template: str, values: Values) -> str:
     text = PLACEHOLDER.sub(
         lambda match: HOLE if match[1] in values.outside else values.local.get(match[1], match[0]), template
     )
-    # Each turn pastes one local value in command position, which may change how the rest reads.
+    # Each round pastes one local value in command position, which may change how the rest reads.
     while True:
         if len(_UNFIT.findall(text)) != len(names):
             raise Refused(f"The command {line(template)!r} holds a NUL or half of a character. Take it out.")
@@ -63,7 +63,7 @@ def compose(template: str, values: Values) -> str:
             return text
         try:
             script = ParsedScript(text)
-        except Malformed as error:
+        except InvalidShell as error:
             raise Refused(f"The command `{line(template)}` is not valid shell: {error}.") from error
         for index, hole in enumerate(script.holes):
             if hole.use == "command" and names[index] in values.local:

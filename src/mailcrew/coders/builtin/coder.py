@@ -1,7 +1,7 @@
 """The built-in coder: ask the model, run its calls, and repeat until it calls `finish`.
 
 A reply is saved before its calls run, and each result before the next call or request, so after a kill
-the transcript says which calls are in doubt.
+the transcript shows which calls may have run.
 """
 
 import re
@@ -41,12 +41,12 @@ MAX_OVERFLOWS = 3
 
 
 @dataclass
-class _Memory:
+class _CachedRun:
     run_id: str
     conversation: Conversation
     window: compaction.Window
     waiting: bool = False
-    """The last attempt ended in a wait, which is nothing that the model needs to hear of."""
+    """The last attempt ended because the model was unavailable, so it gets no note about resuming."""
 
 
 class BuiltinCoder:
@@ -55,17 +55,17 @@ class BuiltinCoder:
     def __init__(self, llm: LLM, config: LlmConfig) -> None:
         self._llm = llm
         self._config = config
-        self._memory: _Memory | None = None
+        self._memory: _CachedRun | None = None
 
     def work(self, brief: Brief, cwd: Path, stop: Stop) -> Finish:
         if self._memory is None or self._memory.run_id != brief.run_id:
             tokens = self._config.context_window or compaction.DEFAULT_WINDOW
             window = compaction.Window(tokens, self._config.max_tokens or 0)
-            self._memory = _Memory(brief.run_id, Conversation(brief.transcript), window)
+            self._memory = _CachedRun(brief.run_id, Conversation(brief.transcript), window)
         memory = self._memory
         resumed, memory.waiting = brief.resumed and not memory.waiting, False
         try:
-            return _Loop(self._llm, memory, brief, cwd, stop, self._config.max_turns).run(resumed)
+            return _ToolLoop(self._llm, memory, brief, cwd, stop, self._config.max_turns).run(resumed)
         except Unavailable:
             memory.waiting = True
             raise
@@ -76,9 +76,9 @@ class BuiltinCoder:
         self._memory = None
 
 
-class _Loop(Attempt):
+class _ToolLoop(Attempt):
     def __init__(
-        self, llm: LLM, memory: _Memory, brief: Brief, cwd: Path, stop: Stop, max_turns: int
+        self, llm: LLM, memory: _CachedRun, brief: Brief, cwd: Path, stop: Stop, max_turns: int
     ) -> None:
         limit = max(1000, min(OUTPUT_LIMIT, memory.window.tokens // 2))
         super().__init__(brief, cwd, stop, memory.conversation, limit)
@@ -108,7 +108,7 @@ class _Loop(Attempt):
             recap = len(conversation.turns) == HEAD
             self.say(prompting.item_prompt(brief, recap=recap), Marks(attempt=self.attempt_key))
         elif conversation.attempt.finish:
-            # It stands, unless a person has spoken since.
+            # The recorded finish counts, unless a person has sent instructions since.
             self.pass_on_orders()
             return
         if resumed and not conversation.attempt.knows_resumed:
@@ -119,7 +119,7 @@ class _Loop(Attempt):
             self.say(prompting.told_prompt(orders), Marks(told=[order.id for order in orders]))
 
     def ask(self) -> Reply:
-        if self.window.crowded(self.conversation):
+        if self.window.needs_compaction(self.conversation):
             self.compact(with_model=True)
         specs = [tool.spec for tool in self.tools.values()]
         overflows, believed = 0, self.window.tokens

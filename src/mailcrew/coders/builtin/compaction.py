@@ -1,6 +1,7 @@
 """Keeps a conversation inside the model's window."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -38,7 +39,7 @@ class Window:
     def used(self, conversation: Conversation) -> int:
         return conversation.characters // CHARACTERS_PER_TOKEN + self.uncounted
 
-    def crowded(self, conversation: Conversation) -> bool:
+    def needs_compaction(self, conversation: Conversation) -> bool:
         room = self.tokens - min(max(self.reserved, self.tokens // 5), self.tokens // 2)
         if self.used(conversation) <= room:
             return False
@@ -47,14 +48,14 @@ class Window:
         return conversation.characters - kept > self.tokens // 2
 
     def overflowed(self, conversation: Conversation) -> None:
-        """The provider knows better than the config."""
+        """Lower the size, since the provider refused a request that should have fitted."""
         self.tokens = min(self.tokens, self.used(conversation)) * 3 // 4
 
 
 def shorten(
     conversation: Conversation, brief: Brief, window: Window, ask: Callable[[Request], Reply] | None
 ) -> str:
-    """The turn that stands in for all after the task. Without `ask`, the notes are a list of the steps."""
+    """The text that replaces all turns after the task. Without `ask`, the notes are a list of the steps."""
     history = conversation.turns[HEAD:]
     share = min(window.tokens // 2, 16_000)  # characters: an eighth of the window
     replies = [at for at, turn in enumerate(history) if turn.role == "assistant"]
@@ -87,12 +88,11 @@ def _log(turns: Sequence[Turn], each: int, user: int) -> str:
     """User turns get their own limit, because one of them holds the last compaction's notes."""
     rows = []
     for turn in turns:
-        if turn.text:
-            # The tags mark the current item alone.
-            text = (
-                turn.text.replace("<item>", "").replace("</item>", "") if turn.role == "user" else turn.text
-            )
-            rows.append(f"{turn.role}: {cut(text, user if turn.role == 'user' else each)}")
+        if turn.role == "user" and turn.text:
+            # Only the current item may have these tags.
+            rows.append(f"user: {cut(re.sub('</?item>', '', turn.text), user)}")
+        elif turn.text:
+            rows.append(f"{turn.role}: {cut(turn.text, each)}")
         for call in turn.calls:
             rows.append(f"call: {call.name} {cut(json.dumps(call.arguments, ensure_ascii=False), each)}")
     return "\n".join(rows)

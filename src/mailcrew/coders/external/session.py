@@ -8,7 +8,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Literal, Protocol
 
-from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.permissions.policy import ToolPolicy
 from mailcrew.records.chat import Purpose, ToolSpec, Turn
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.usage import Usage
@@ -71,7 +71,7 @@ class Call:
 class Ask:
     """The agent wants to use one of its own tools. The answer is None, or the reason why it may not."""
 
-    decide: Callable[[Policy], str | None]
+    decide: Callable[[ToolPolicy], str | None]
     answer: Future[str | None] = field(default_factory=Future)
 
 
@@ -85,7 +85,7 @@ class Events(SimpleQueue[Event | None]):
         self.put(call := Call(name, arguments))
         return await asyncio.shield(asyncio.wrap_future(call.answer))
 
-    async def ask(self, decide: Callable[[Policy], str | None]) -> str | None:
+    async def ask(self, decide: Callable[[ToolPolicy], str | None]) -> str | None:
         self.put(ask := Ask(decide))
         return await asyncio.shield(asyncio.wrap_future(ask.answer))
 
@@ -97,7 +97,7 @@ class Setup:
     instructions: str
     model: str | None
     tools: Sequence[ToolSpec] = ()
-    policy: Policy | None = None
+    policy: ToolPolicy | None = None
     """None: the conversation has no tools, and is thrown away when it is closed."""
     resume: str | None = None
     """The id of a conversation to go on with, if the agent still has it."""

@@ -53,7 +53,7 @@ def resolve(path: str | Path, cwd: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Policy:
+class ToolPolicy:
     brief: "Brief"
     cwd: Path
 
@@ -66,17 +66,8 @@ class Policy:
     def custom_tool(self, name: str) -> str | None:
         return self.tool(name) or _switch("custom-tool", self.brief.permissions.custom_tool)
 
-    def url(self) -> str | None:
-        return _switch("url", self.brief.permissions.url)
-
-    def mcp(self) -> str | None:
-        return _switch("mcp", self.brief.permissions.mcp)
-
-    def memory(self) -> str | None:
-        return _switch("memory", self.brief.permissions.memory)
-
-    def hook(self) -> str | None:
-        return _switch("hook", self.brief.permissions.hook)
+    def feature(self, kind: Literal["url", "mcp", "memory", "hook"]) -> str | None:
+        return _switch(kind, getattr(self.brief.permissions, kind))
 
     def read(self, path: str | Path | None) -> str | None:
         """`None` stands for a path that a back end did not reveal."""

@@ -1,4 +1,4 @@
-"""A model's tools, built from a brief. Their schemas travel in every request, so they are short."""
+"""A model's tools, built from a brief. Their schemas are sent with every request, so they are short."""
 
 import os
 import shlex
@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field, ValidationError, field_validator
 from pydantic_core import from_json
 
-from mailcrew.coders.permissions.policy import Access, Policy, resolve
+from mailcrew.coders.permissions.policy import Access, ToolPolicy, resolve
 from mailcrew.coders.prompting import note
 from mailcrew.coders.tools import text_files
 from mailcrew.coders.tools.search import search
@@ -33,35 +33,35 @@ _A = TypeVar("_A", bound=Record)
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 
 
-class _Command(Record):
+class _CommandArgs(Record):
     command: str = Field(min_length=1)
     timeout: float = Field(0, ge=0, allow_inf_nan=False)
 
 
-class _Read(Record):
+class _ReadArgs(Record):
     path: str = Field(min_length=1)
     offset: int = Field(1, ge=0)
     limit: int = Field(0, ge=0)
 
 
-class _Write(Record):
+class _WriteArgs(Record):
     path: str = Field(min_length=1)
     content: str
 
 
-class _Edit(Record):
+class _EditArgs(Record):
     path: str = Field(min_length=1)
     old: str
     new: str
     all: bool = False
 
 
-class _Search(Record):
+class _SearchArgs(Record):
     pattern: str
     path: str = "."
 
 
-class _Finish(Record):
+class _FinishArgs(Record):
     status: Literal["done", "blocked", "failed"]
     summary: str = Field(min_length=1)
     outputs: dict[str, Any] = Field(default_factory=dict)
@@ -88,7 +88,7 @@ class _Finish(Record):
 def finish_tool(accept: Callable[[Finish], object], *, review: bool = False, commits: bool = False) -> Tool:
     """`accept` gets each well-formed finish, and may raise `Refused` to turn it down."""
 
-    def finish(given: _Finish) -> str:
+    def finish(given: _FinishArgs) -> str:
         if review and given.status == "done" and given.verdict is None:
             raise Refused(note("finish_without_verdict"))
         if given.status != "done" and given.verdict == "approve":
@@ -102,18 +102,18 @@ def finish_tool(accept: Callable[[Finish], object], *, review: bool = False, com
         properties["verdict"] = {"type": "string", "enum": ["approve", "reject"]}
     if commits:
         properties["commitMessage"] = _TEXT
-    return _tool("finish", "End the work item.", _Finish, finish, **properties)
+    return _tool("finish", "End the work item.", _FinishArgs, finish, **properties)
 
 
 def lent_tools(brief: Brief, cwd: Path) -> list[Tool]:
     """Those of the daemon's tools that the permissions and the state let the model have."""
-    policy = Policy(brief, cwd)
+    policy = ToolPolicy(brief, cwd)
     return [tool for tool in brief.tools if not policy.custom_tool(tool.spec.name)]
 
 
 def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -> list[Tool]:
     """The shell and the file tools, less the restricted ones. Each call is checked against the policy."""
-    policy = Policy(brief, cwd)
+    policy = ToolPolicy(brief, cwd)
 
     def place(path: str, *accesses: Access) -> Path:
         for access in accesses:
@@ -121,7 +121,7 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
                 raise Refused(refusal)
         return resolve(path, cwd)
 
-    def shell(given: _Command) -> str:
+    def shell(given: _CommandArgs) -> str:
         if len(given.command.encode()) > MAX_COMMAND_BYTES:
             raise Refused(f"A command may have {MAX_COMMAND_BYTES:,} bytes. Put long text in a file.")
         if refusal := policy.shell(given.command):
@@ -134,26 +134,28 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
         brief.ran(given.command, output)
         return _outcome(output, timeout_ms, limit)
 
-    def read(given: _Read) -> str:
+    def read(given: _ReadArgs) -> str:
         return text_files.read(place(given.path, "read"), max(1, given.offset), given.limit, limit)
 
-    def write(given: _Write) -> str:
+    def write(given: _WriteArgs) -> str:
         return text_files.write(place(given.path, "write"), given.content)
 
-    def edit(given: _Edit) -> str:
+    def edit(given: _EditArgs) -> str:
         return text_files.edit(place(given.path, "write", "read"), given.old, given.new, given.all)
 
-    def find(given: _Search) -> str:
+    def find(given: _SearchArgs) -> str:
         return search(given.pattern, place(given.path or ".", "read"), policy, stop, limit)
 
     run = "Run bash in the project folder. No stdin; no cd or process outlives the call. timeout: seconds."
     swap = "Replace the exact text old, which must occur once unless all."
     tools = [
-        _tool("shell", run, _Command, shell, command=_TEXT, timeout=_NUMBER),
-        _tool("read_file", "Read lines of a file.", _Read, read, path=_TEXT, offset=_NUMBER, limit=_NUMBER),
-        _tool("write_file", "Create or replace a file.", _Write, write, path=_TEXT, content=_TEXT),
-        _tool("edit_file", swap, _Edit, edit, path=_TEXT, old=_TEXT, new=_TEXT, all={"type": "boolean"}),
-        _tool("search", "Find a regex in files.", _Search, find, pattern=_TEXT, path=_TEXT),
+        _tool("shell", run, _CommandArgs, shell, command=_TEXT, timeout=_NUMBER),
+        _tool(
+            "read_file", "Read lines of a file.", _ReadArgs, read, path=_TEXT, offset=_NUMBER, limit=_NUMBER
+        ),
+        _tool("write_file", "Create or replace a file.", _WriteArgs, write, path=_TEXT, content=_TEXT),
+        _tool("edit_file", swap, _EditArgs, edit, path=_TEXT, old=_TEXT, new=_TEXT, all={"type": "boolean"}),
+        _tool("search", "Find a regex in files.", _SearchArgs, find, pattern=_TEXT, path=_TEXT),
     ]
     return [tool for tool in tools if not policy.tool(tool.spec.name)]
 

@@ -19,7 +19,7 @@ from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
 from mailcrew.coders.external.child import Child
-from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.permissions.policy import ToolPolicy
 from mailcrew.coders.tools.catalog import OUTPUT_LIMIT, lent_tools
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.config.models import McpServer
@@ -46,7 +46,7 @@ class WithMcp:
     def __init__(self, coder: Coder, servers: Mapping[str, McpServer]) -> None:
         self._coder = coder
         self._loop = LoopThread("mcp")
-        self._servers = [_Server(name, server, self._loop) for name, server in servers.items()]
+        self._servers = [_McpConnection(name, server, self._loop) for name, server in servers.items()]
         try:
             for server in self._servers:
                 server.connect(Stop())
@@ -55,10 +55,10 @@ class WithMcp:
             raise
 
     def work(self, brief: Brief, cwd: Path, stop: Stop) -> Finish:
-        if Policy(brief, cwd).mcp():
+        if ToolPolicy(brief, cwd).feature("mcp"):
             return self._coder.work(brief, cwd, stop)
         offered = [tool for server in self._servers for tool in server.tools(stop, brief.timeout_ms)]
-        # The coder holds lent tools to `custom-tool`, which has now been applied and is not about these.
+        # `custom-tool` does not apply to MCP tools, and `lent_tools` applies it to the others here.
         permissions = brief.permissions.model_copy(update={"custom_tool": "allow"})
         tools = [*lent_tools(brief, cwd), *offered]
         return self._coder.work(replace(brief, tools=tools, permissions=permissions), cwd, stop)
@@ -75,12 +75,12 @@ class WithMcp:
             server.end()
 
 
-class _Server:
+class _McpConnection:
     def __init__(self, name: str, config: McpServer, loop: LoopThread) -> None:
         self._name, self._config, self._loop = name, config, loop
         self._child: Child | None = None
         self._client: Client | None = None
-        self._holding: Future[None] | None = None
+        self._connection_task: Future[None] | None = None
         self._listed: list[types.Tool] = []
 
     def connect(self, stop: Stop) -> Client:
@@ -95,7 +95,7 @@ class _Server:
         if config.command:
             self._child = Child([config.command, *config.args], f"Install it, or correct {where}.")
         ready: Future[Client] = Future()
-        self._holding = self._loop.submit(self._hold(values, ready))
+        self._connection_task = self._loop.submit(self._stay_connected(values, ready))
         try:
             self._client = self._loop.run(_result(ready), stop, timeout=START_SECONDS)
         except Stopped:
@@ -110,7 +110,7 @@ class _Server:
             self._child.adopt()
         return self._client
 
-    async def _hold(self, values: dict[str, str], ready: Future[Client]) -> None:
+    async def _stay_connected(self, values: dict[str, str], ready: Future[Client]) -> None:
         """The SDK's connection must be opened and closed by one task, which is this one."""
         try:
             async with AsyncExitStack() as stack:
@@ -150,7 +150,7 @@ class _Server:
             raise Refused(f"The MCP server {self._name} did not answer within {timeout_ms:,} ms.") from None
         except Exception as error:
             if self._child is None:
-                self.end()  # it may have been restarted, and have forgotten us
+                self.end()  # it may have been restarted, and have lost our session
             raise Refused(f"The MCP server {self._name} failed: {_cause(error)}") from error
         text = "\n".join(map(_text, result.content))
         if not text and result.structured_content is not None:
@@ -160,11 +160,11 @@ class _Server:
         return cut(text, OUTPUT_LIMIT)
 
     def end(self) -> None:
-        if self._holding and not self._loop.loop.is_closed():
-            self._holding.cancel()
+        if self._connection_task and not self._loop.loop.is_closed():
+            self._connection_task.cancel()
         if self._child:
             self._child.end()
-        self._child = self._client = self._holding = None
+        self._child = self._client = self._connection_task = None
 
 
 async def _result(ready: Future[Client]) -> Client:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.permissions.policy import ToolPolicy
 from mailcrew.coders.tools import text_files
 from mailcrew.records.errors import Refused
 from mailcrew.records.stop import Stop
@@ -25,7 +25,9 @@ _NEVER = frozenset({".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__
 _Rules = list[tuple[Path, "GitIgnoreSpec"]]
 
 
-def search(pattern: str, root: Path, policy: Policy, stop: Stop, limit: int, seconds: float = SECONDS) -> str:
+def search(
+    pattern: str, root: Path, policy: ToolPolicy, stop: Stop, limit: int, seconds: float = SECONDS
+) -> str:
     expression = _compile(pattern)
     deadline = time.monotonic() + seconds
     project = policy.cwd.resolve()
@@ -83,7 +85,7 @@ def _left(deadline: float) -> float:
 
 
 def _texts(
-    root: Path, project: Path, policy: Policy, stop: Stop, deadline: float
+    root: Path, project: Path, policy: ToolPolicy, stop: Stop, deadline: float
 ) -> Iterator[tuple[Path, str]]:
     if not root.is_dir():
         yield root, text_files.load(root).text.replace("\r\n", "\n")

@@ -56,7 +56,7 @@ def load(path: Path) -> TextFile:
     status = _regular(path)
     if status.st_size > MAX_BYTES:
         raise Refused(f"{path} has {status.st_size:,} bytes, more than {MAX_BYTES:,}. Use head, grep or sed.")
-    # Non-blocking, because some files of /proc and /sys pass for regular and never answer.
+    # Non-blocking, because some files of /proc and /sys look like regular files but block when read.
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         data = file.read(status.st_size or MAX_BYTES) or b""
     encoding = (encoding_of(data) or "utf-8").removesuffix("-sig")
@@ -130,7 +130,7 @@ def _line_of(match: re.Match[str]) -> str:
 
 
 def _nearest(document: TextFile, old: str, new: str) -> str:
-    """Each line of `old` votes for where the passage starts, so the search stays linear."""
+    """The passage most like `old`. Counting matching lines for each start keeps the search linear."""
     lines, wanted = document.lines[:100_000], old.strip("\n").split("\n")
     flat = [" ".join(row[:200].split()) for row in lines]
     offsets = {" ".join(row[:200].split()): at for at, row in enumerate(wanted) if row.strip()}

@@ -6,7 +6,6 @@ The caller only waits, and shuts the socket when it gives up.
 
 import socket
 import ssl
-import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -85,8 +84,6 @@ class _Connection:
     """A client that serves one call at a time, so that its socket is known."""
 
     def __init__(self, url: str) -> None:
-        # Importing httpx also imports its command line (click, pygments, rich) unless that is marked absent.
-        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         import httpx
 
         parts = urlsplit(url)

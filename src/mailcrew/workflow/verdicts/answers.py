@@ -104,7 +104,7 @@ def _unwrapped(reply: str) -> str:
         if isinstance(value, dict) and any(key in value for key in _KEYS):
             ordered = sorted(value, key=lambda key: key not in _KEYS)
             said = [as_text(value[k]) for k in ordered if k in _KEYS or isinstance(value[k], str)]
-            # As in `"tests_failed": 3`, where the key is what speaks.
+            # As in `"tests_failed": 3`, where the key names the problem.
             counted = [key for key, each in value.items() if each and not isinstance(each, str)]
             return "\n".join([*said, *(key for key in counted if _TROUBLE.search(_plain(key)))])
     return reply
@@ -117,7 +117,7 @@ def _in_doubt(spec: ExitEvaluation, answer: str, text: str, mention: re.Match[st
         return True
     if outcome(spec, answer) != "success":
         return False
-    # The reasons for a failure may say anything. Those for a success must not take it back.
+    # The reasons for a failure may say anything. Those for a success must not contradict it.
     rest = _NO_TROUBLE.sub("", f"{before}\n{after}")
     short = any(int(some) < int(every) for some, every in _SHARE.findall(rest))
     taken_back = short or _NEGATION.search(rest) or _TROUBLE.search(rest)

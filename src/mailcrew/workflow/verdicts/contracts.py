@@ -70,7 +70,7 @@ def _pattern_properties(
 def _additional_properties(
     validator: object, allowed: object, value: object, schema: Mapping[str, Any]
 ) -> Iterator["ValidationError"]:
-    """The library's own, which is the same in every draft, once the patterns have been applied."""
+    """Match the patterns under a time limit, then use the library's check, which no draft changes."""
     from jsonschema import Draft7Validator
 
     if isinstance(value, dict):

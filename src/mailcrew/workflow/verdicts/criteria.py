@@ -115,9 +115,8 @@ def _opens_a_clause(previous_end: int, after: str) -> bool:
 
 def _is_file(path: str) -> bool:
     stem, _, suffix = path.rpartition("/")[2].rpartition(".")
-    return bool(stem and suffix.lower() in _SUFFIXES and _PATH.fullmatch(path)) and ".." not in path.split(
-        "/"
-    )
+    inside = ".." not in path.split("/")
+    return bool(stem and suffix.lower() in _SUFFIXES and _PATH.fullmatch(path) and inside)
 
 
 def _criteria(task: str) -> list[str]:

@@ -1,7 +1,8 @@
-"""What the completion gates look for in the structure of a deliverable."""
+"""The structure of Markdown: its code blocks, and the faults that `structuralIntegrity` reports."""
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from mailcrew.text import count, line
 
@@ -18,6 +19,12 @@ _OTHER_CITATION = re.compile(
 )
 
 
+class CodeBlock(NamedTuple):
+    language: str
+    body: str
+    lines: range
+
+
 def is_single_pixel_png(head: bytes) -> bool:
     return head.startswith(b"\x89PNG\r\n\x1a\n") and head[16:24] == b"\0\0\0\1\0\0\0\1"
 
@@ -28,17 +35,24 @@ def structural_faults(markdown: str) -> list[str]:
     return [fault for fault in faults if fault]
 
 
+def code_blocks(markdown: str) -> list[CodeBlock]:
+    """The fenced blocks. One that is left open runs to the end."""
+    if "```" not in markdown and "~~~" not in markdown:
+        return []
+    from markdown_it import MarkdownIt
+
+    tokens = MarkdownIt("zero").enable(["fence", "list"]).disable("inline").parse(markdown.replace("\r", ""))
+    return [
+        CodeBlock("".join(token.info.lower().split()[:1]), token.content, range(*token.map))
+        for token in tokens
+        if token.type == "fence" and token.map
+    ]
+
+
 def outside_fences(markdown: str) -> list[str]:
     """The lines, with those of fenced code left blank."""
-    lines, fence = [], ""
-    for text in markdown.split("\n"):
-        mark = re.match(r"\s*+(`{3,}+(?=[^`]*+$)|~{3,}+)", text)
-        lines.append("" if fence or mark else text)
-        if mark and not fence:
-            fence = mark[1]
-        elif mark and mark[1].startswith(fence):
-            fence = ""
-    return lines
+    fenced = {number for block in code_blocks(markdown) for number in block.lines}
+    return ["" if number in fenced else text for number, text in enumerate(markdown.split("\n"))]
 
 
 def _stray_anchors(lines: list[str]) -> str | None:

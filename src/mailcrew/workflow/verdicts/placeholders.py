@@ -192,7 +192,7 @@ def _elision(comment: str, *, alone: bool) -> str | None:
 
 
 def _page_filler(name: str, row: str) -> str | None:
-    """A web page is code and prose at once."""
+    """Filler text in a web page, which is checked as prose as well as code."""
     return _first(_FILLER, row) if name.lower().endswith(_PAGES) else None
 
 

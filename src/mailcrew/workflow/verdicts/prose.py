@@ -48,7 +48,7 @@ def read_ruling(reply: str, shown: str) -> Ruling | None:
     quotes = set(map(_ruling, planted))
     objects = json_in_prose(without_reasoning(reply))
     given = [_ruling(value) for value in objects if isinstance(value, dict) and "verdict" in value]
-    # A block stands even if the target foresaw its very words.
+    # Verdicts quoted from the judged text are ignored, except a block when there is no other.
     own = [ruling for ruling in given if ruling is None or ruling not in quotes]
     own = own or [ruling for ruling in given if ruling and not ruling.passed]
     if len({ruling and (ruling.passed, ruling.score) for ruling in own}) != 1:

@@ -1,4 +1,4 @@
-"""Reading what a model wrote: past its reasoning, out of its prose and fences. Always in linear time."""
+"""Strips the reasoning from a model's reply, and finds the JSON in it. Takes linear time."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,12 +6,13 @@ from contextlib import suppress
 
 from pydantic_core import from_json
 
+from mailcrew.workflow.verdicts.documents import code_blocks
+
 _TAG = r"(?:think|thinking|thought|reasoning|scratchpad)"
 # A tag in the middle of a line is being talked about or quoted, and marks nothing.
 _OPENS = re.compile(rf"^[ \t]*+<({_TAG})>", re.I | re.M)
 _CLOSES = re.compile(rf"^[ \t]*+</{_TAG}>|</{_TAG}>[ \t\r]*+$", re.I | re.M)
 _CLOSES_INLINE = re.compile(rf"\A[^\"`<]*+</{_TAG}>", re.I)
-_FENCE = re.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([^\s`]*+)([^`]*+)")
 _BRACKET = re.compile(r"[\[{]")
 _TOKEN = re.compile(r'\s*+("(?:[^"\\]++|\\.)*+"|[\[\]{},:]|-?\d[\d.eE+-]*+|true|false|null)', re.S)
 _EMPTY = re.compile(r"(?<![\w\]])(?:\[\]|\{\})")
@@ -30,22 +31,6 @@ def without_reasoning(text: str) -> str:
         closing = re.compile(f"</{opening[1]}>", re.I).search(text, opening.end())
         position = closing.end() if closing else len(text)
     return "".join([*kept, text[position:]]).strip()
-
-
-def code_blocks(text: str) -> list[tuple[str, str]]:
-    """The language and the body of each fenced block. One that is left open runs to the end."""
-    blocks: list[tuple[str, list[str]]] = []
-    fence = ""
-    for line in text.split("\n"):
-        mark = _FENCE.fullmatch(line)
-        if mark and not fence:
-            fence = mark[1]
-            blocks.append((mark[2].lower(), []))
-        elif mark and mark[1].startswith(fence) and not mark[2]:
-            fence = ""
-        elif fence:
-            blocks[-1][1].append(line)
-    return [(language, "\n".join(lines)) for language, lines in blocks]
 
 
 def decode(text: str) -> object:
@@ -72,7 +57,7 @@ def json_in_prose(text: str, *, strict: bool = False) -> list[object]:
 
 
 def _bracketed(text: str) -> Iterator[list[str]]:
-    """The search goes on where a run of tokens broke off: no part of a cut-off value passes for a whole."""
+    """The tokens of each complete value. A cut-off value is skipped with all that is nested in it."""
     position = 0
     while start := _BRACKET.search(text, position):
         position, depth, tokens = start.start(), 0, []
@@ -87,7 +72,7 @@ def _bracketed(text: str) -> Iterator[list[str]]:
 
 def _candidates(text: str, strict: bool) -> Iterator[object]:
     answer = without_reasoning(text.removeprefix("\ufeff"))
-    blocks = [body for language, body in code_blocks(answer) if language in ("", "json", "jsonc", "json5")]
+    blocks = [block.body for block in code_blocks(answer) if block.language in ("", "json", "jsonc", "json5")]
     for whole in (text, answer):
         with suppress(ValueError):
             yield decode(whole)

@@ -25,7 +25,7 @@ from mailcrew.coders.external.session import (
     Trouble,
     remark,
 )
-from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.permissions.policy import ToolPolicy
 from mailcrew.llm.faults import Fault
 from mailcrew.records.chat import ToolCall, ToolSpec, Turn
 from mailcrew.records.errors import MailcrewError, ModelError, Unavailable
@@ -168,7 +168,7 @@ class AcpSession:
         chosen = next((option.option_id for option in options if option.kind == kind), None)
         return schema.AllowedOutcome(option_id=chosen) if chosen else schema.DeniedOutcome()
 
-    async def _ask(self, decide: Callable[[Policy], str | None]) -> str | None:
+    async def _ask(self, decide: Callable[[ToolPolicy], str | None]) -> str | None:
         """Ask the step for permission. An abort ends the wait, or the agent could never end its turn."""
         answer = asyncio.ensure_future(self.setup.events.ask(decide))
         aborted = asyncio.ensure_future(self._aborted.wait())

@@ -10,7 +10,7 @@ from acp.schema import ToolCall, ToolCallUpdate
 
 from mailcrew.coders.external.acp.lending import SERVER
 from mailcrew.coders.external.session import first_refusal, remark
-from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.permissions.policy import ToolPolicy
 from mailcrew.llm.providers import loose
 from mailcrew.records.work import Output
 
@@ -74,7 +74,7 @@ class Use:
             return None
         return Output(exit_code=self.exit_code, stdout=self.text)
 
-    def refusal(self, policy: Policy) -> str | None:
+    def refusal(self, policy: ToolPolicy) -> str | None:
         paths: list[str | None] = [*self.paths] or [None]
         match self.kind:
             case "execute":
@@ -88,9 +88,9 @@ class Use:
                     policy.tool("write_file"), policy.tool("edit_file"), *map(policy.write, paths)
                 )
             case "fetch":
-                return policy.url()
+                return policy.feature("url")
             case "think":
                 return None
             case "other":
-                return first_refusal(policy.tool(self.title), policy.mcp())
+                return first_refusal(policy.tool(self.title), policy.feature("mcp"))
         return remark("unknown_kind")

@@ -121,7 +121,7 @@ class CopilotAgent:
             return []
         allowed = self._config.copilot.allowed_tools
         names = ["*"] if allowed == "all" or "all" in allowed else allowed
-        kinds = ["builtin"] if setup.policy.mcp() else ["builtin", "mcp"]
+        kinds = ["builtin"] if setup.policy.feature("mcp") else ["builtin", "mcp"]
         return [f"{kind}:{name}" for kind in kinds for name in names]
 
     async def end(self) -> None:

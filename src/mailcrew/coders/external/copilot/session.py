@@ -24,7 +24,7 @@ from mailcrew.coders.external.session import (
     first_refusal,
     remark,
 )
-from mailcrew.coders.permissions.policy import Policy
+from mailcrew.coders.permissions.policy import ToolPolicy
 from mailcrew.llm.calls import read_call
 from mailcrew.llm.faults import Fault
 from mailcrew.records.chat import Turn
@@ -164,7 +164,7 @@ class CopilotSession:
                 put(Progress())
 
 
-def _decide(request: object, policy: Policy) -> str | None:
+def _decide(request: object, policy: ToolPolicy) -> str | None:
     match request:
         case wire.PermissionRequestRead():
             return first_refusal(policy.tool("read_file"), policy.read(request.path))
@@ -177,13 +177,13 @@ def _decide(request: object, policy: Policy) -> str | None:
         case wire.PermissionRequestShell():
             return remark("own_shell")
         case wire.PermissionRequestUrl():
-            return policy.url()
+            return policy.feature("url")
         case wire.PermissionRequestMcp():
-            return policy.mcp()
+            return policy.feature("mcp")
         case wire.PermissionRequestMemory():
-            return policy.memory()
+            return policy.feature("memory")
         case wire.PermissionRequestHook():
-            return policy.hook()
+            return policy.feature("hook")
         case wire.PermissionRequestCustomTool():
             return policy.custom_tool(request.tool_name)
     return remark("unknown_kind")

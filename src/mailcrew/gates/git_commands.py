@@ -1,4 +1,4 @@
-"""Recognises the shell commands with which a workflow handles its repository."""
+"""Recognises a workflow's shell commands that only manage its git repository."""
 
 from mailcrew.shell.script import ScriptFacts, read_script
 from mailcrew.step_job import StepJob
