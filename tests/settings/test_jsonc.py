@@ -47,14 +47,14 @@ def test_whole_numbers_may_be_spelled_as_in_javascript():
     ],
 )
 def test_a_syntax_error_names_its_line_and_cause(text, line, cause):
-    with pytest.raises(jsonc.Malformed, match=cause) as caught:
+    with pytest.raises(jsonc.InvalidJson, match=cause) as caught:
         jsonc.loads(text)
     assert caught.value.line == line
 
 
 @pytest.mark.parametrize("part", ["1,", '"",', "[],", "/**/", "]"])
 def test_a_flood_of_small_parts_is_refused(part):
-    with pytest.raises(jsonc.TooBig, match="more than 200,000"):
+    with pytest.raises(jsonc.JsonTooBig, match="more than 200,000"):
         jsonc.loads(f"[{part * jsonc.MAX_PARTS}]")
 
 

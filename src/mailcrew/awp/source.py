@@ -81,8 +81,8 @@ class Source:
             return None
         try:
             data, outline = jsonc.parse(text)
-        except jsonc.Malformed as error:
-            rule = Rule.TOO_BIG.code if isinstance(error, jsonc.TooBig) else code
+        except jsonc.InvalidJson as error:
+            rule = Rule.TOO_BIG.code if isinstance(error, jsonc.JsonTooBig) else code
             self.report(rule, error.line, error.problem, error.fix)
             return None
         self.line_of = lambda path: text.count("\n", 0, outline.descend(path)[0].key_start) + 1

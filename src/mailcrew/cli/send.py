@@ -78,4 +78,6 @@ def _standard_input() -> str:
         return ""
     data = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)
     check_size(len(data))
-    return decode(data)[0]
+    text, warnings = decode(data)
+    sys.stderr.writelines(f"Warning about standard input: {warning}\n" for warning in warnings)
+    return text

@@ -32,7 +32,7 @@ _MISSES: dict[Note, str] = {
 }
 
 
-class Attempt(ABC):
+class ItemAttempt(ABC):
     """The tools, the conversation, and the rules for `finish`. `limit` is the size of a tool's result."""
 
     def __init__(

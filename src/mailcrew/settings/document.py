@@ -30,7 +30,7 @@ class Document:
         self.path = path
         self.findings: list[Finding] = []
         self.data: dict[str, Any] | None = None
-        self._outline: jsonc.Node | None = None
+        self._outline: jsonc.Outline | None = None
         self._suggestions = 0
         self._reported: Counter[str] = Counter()
         if text is None:
@@ -81,8 +81,8 @@ class Document:
     def _parse(self) -> None:
         try:
             data, self._outline = jsonc.parse(self._text)
-        except jsonc.Malformed as error:
-            rule = Rule.TOO_BIG if isinstance(error, jsonc.TooBig) else Rule.SYNTAX
+        except jsonc.InvalidJson as error:
+            rule = Rule.TOO_BIG if isinstance(error, jsonc.JsonTooBig) else Rule.SYNTAX
             self.report(rule, (), error.problem, error.fix, at=error.line)
             return
         if not isinstance(data, dict):

@@ -26,29 +26,29 @@ _PART = re.compile(rf'{_IGNORED.pattern}|[\[\]{{}}]|[^\s"\[\]{{}},:/]++')
 _ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..|\\u0000)|\\.", re.IGNORECASE)
 
 
-class Malformed(MailcrewError):
+class InvalidJson(MailcrewError):
     def __init__(self, text: str, offset: int, problem: str, fix: str) -> None:
         self.line = text.count("\n", 0, offset) + 1
         self.problem, self.fix = problem, fix
         super().__init__(f"Line {self.line}: {problem} {fix}")
 
 
-class TooBig(Malformed):
+class JsonTooBig(InvalidJson):
     """Past `MAX_DEPTH` or `MAX_PARTS`."""
 
 
 @dataclass(slots=True)
-class Node:
+class Outline:
     """Where a value stands in the text."""
 
     key_start: int
     start: int
     end: int
-    children: dict[str | int, "Node"] = field(default_factory=dict)
+    children: dict[str | int, "Outline"] = field(default_factory=dict)
     repeated: list[str] = field(default_factory=list)
     """Keys that occur in it more than once."""
 
-    def descend(self, path: Sequence[str | int]) -> tuple["Node", KeyPath]:
+    def descend(self, path: Sequence[str | int]) -> tuple["Outline", KeyPath]:
         """The deepest node on the path, and the part of the path that is not there."""
         node = self
         for index, part in enumerate(path):
@@ -65,12 +65,12 @@ class Node:
 
 
 def loads(text: str) -> Any:
-    """Raises `Malformed`. Of a repeated key, the last value counts."""
+    """Raises `InvalidJson`. Of a repeated key, the last value counts."""
     return _decode(_plain(text))
 
 
-def parse(text: str) -> tuple[Any, Node]:
-    """The value and its outline. Raises `Malformed`."""
+def parse(text: str) -> tuple[Any, Outline]:
+    """The value and its outline. Raises `InvalidJson`."""
     plain = _plain(text)
     value = _decode(plain)
     tokens = _TOKEN.finditer(plain)
@@ -90,7 +90,7 @@ def set_value(text: str, path: Sequence[str | int], value: object) -> str:
     return _append(text, node, f"{_dump(str(rest[0]))}: {entry}" if opener == "{" else entry)
 
 
-def _append(text: str, node: Node, entry: str) -> str:
+def _append(text: str, node: Outline, entry: str) -> str:
     last = max(node.children.values(), key=lambda child: child.end, default=None)
     after = last.end if last else node.start + 1
     gap = text[after : node.end - 1]
@@ -118,12 +118,12 @@ def _dump(value: object) -> str:
 def _plain(text: str) -> str:
     if excess := next(islice(_PART.finditer(text), MAX_PARTS, None), None):
         problem = f"It has more than {MAX_PARTS:,} keys, values, brackets and comments."
-        raise TooBig(text, excess.start(), problem, "Check that it is the right file.")
+        raise JsonTooBig(text, excess.start(), problem, "Check that it is the right file.")
     depth = 0
 
     def blank(match: re.Match[str]) -> str:
         if match[2] is not None:
-            raise Malformed(text, match.start(), "A comment is never closed.", "End it with */.")
+            raise InvalidJson(text, match.start(), "A comment is never closed.", "End it with */.")
         return match[1] or re.sub(r"[^\n]", " ", match[0])
 
     def inspect(match: re.Match[str]) -> str:
@@ -132,12 +132,12 @@ def _plain(text: str) -> str:
         if token in "[]{}":
             depth += 1 if token in "[{" else -1
             if depth > MAX_DEPTH:
-                raise TooBig(text, offset, f"It is nested more than {MAX_DEPTH} deep.", "Flatten it.")
+                raise JsonTooBig(text, offset, f"It is nested more than {MAX_DEPTH} deep.", "Flatten it.")
         elif token[0] == '"':
             if "\\" in token and (bad := next(filter(None, _ESCAPE.findall(token)), None)):
-                raise Malformed(text, offset, f"{bad} is not a character of text.", "Remove it.")
+                raise InvalidJson(text, offset, f"{bad} is not a character of text.", "Remove it.")
         elif token != "," and not _finite(token):
-            raise Malformed(text, offset, f"{token[:20]} is not a usable number.", "Write a plain number.")
+            raise InvalidJson(text, offset, f"{token[:20]} is not a usable number.", "Write a plain number.")
         return " " if token == "," else token
 
     return _STRUCTURE.sub(inspect, _IGNORED.sub(blank, text))
@@ -160,7 +160,7 @@ def _decode(plain: str) -> Any:
     try:
         return json.loads(plain, parse_float=_number)
     except json.JSONDecodeError as error:
-        raise Malformed(plain, min(error.pos, len(plain.rstrip())), *_diagnose(plain, error)) from None
+        raise InvalidJson(plain, min(error.pos, len(plain.rstrip())), *_diagnose(plain, error)) from None
 
 
 def _diagnose(plain: str, error: json.JSONDecodeError) -> tuple[str, str]:
@@ -195,8 +195,8 @@ def _diagnose(plain: str, error: json.JSONDecodeError) -> tuple[str, str]:
     return f"Not valid JSON at column {error.colno}: {rest.splitlines()[0][:20]!r}.", fix
 
 
-def _outline(token: re.Match[str], key_start: int, tokens: Iterator[re.Match[str]]) -> Node:
-    node = Node(key_start, token.start(), token.end())
+def _outline(token: re.Match[str], key_start: int, tokens: Iterator[re.Match[str]]) -> Outline:
+    node = Outline(key_start, token.start(), token.end())
     if token[0] not in ("{", "["):
         return node
     while (entry := next(tokens))[0] not in ("}", "]"):

@@ -126,7 +126,7 @@ def _instructions(draft: EditorText, file: Editable, text: str) -> None:
 def _workflow(draft: EditorText, file: Editable, text: str) -> None:
     draft.findings = check_workflow_text(text, str(file.path))
     document = Document(file.path, draft.text)
-    with suppress(jsonc.Malformed):  # it is among the findings
+    with suppress(jsonc.InvalidJson):  # it is among the findings
         draft.data = jsonc.loads(draft.text) if document.data is not None else None
     if draft.data and isinstance(states := draft.data.get("states"), dict):
         draft.states = list(states)

@@ -51,7 +51,7 @@ def _set(text: str, edit: Edit) -> str:
     return text[: node.start] + spread + text[node.end :]
 
 
-def _remove(text: str, parent: jsonc.Node, node: jsonc.Node) -> str:
+def _remove(text: str, parent: jsonc.Outline, node: jsonc.Outline) -> str:
     head, tail = text[: node.key_start], text[node.end :]
     earlier = max((each.end for each in parent.children.values() if each.end <= node.key_start), default=None)
     if own := _TO_COMMA.match(tail):

@@ -13,7 +13,7 @@ import structlog
 from mailcrew.coders import prompting
 from mailcrew.coders.attempt import (
     NO_REPLY,
-    Attempt,
+    ItemAttempt,
     command_failed,
     describe,
     digest,
@@ -76,7 +76,7 @@ class BuiltinCoder:
         self._memory = None
 
 
-class _ToolLoop(Attempt):
+class _ToolLoop(ItemAttempt):
     def __init__(
         self, llm: LLM, memory: _CachedRun, brief: Brief, cwd: Path, stop: Stop, max_turns: int
     ) -> None:

@@ -6,7 +6,7 @@ The transcript is kept in the built-in coder's form, so either can take a conver
 from pathlib import Path
 
 from mailcrew.coders import prompting
-from mailcrew.coders.attempt import Attempt, command_failed, missed_twice, out_of_turns
+from mailcrew.coders.attempt import ItemAttempt, command_failed, missed_twice, out_of_turns
 from mailcrew.coders.conversation import Conversation, Marks
 from mailcrew.coders.external.driver import Driver, Talk
 from mailcrew.coders.external.session import Ask, Call, Event, Ran, Result, Said, Setup, Spent
@@ -38,7 +38,7 @@ class AgentCoder:
         self._driver.close()
 
 
-class _Loop(Attempt):
+class _Loop(ItemAttempt):
     def __init__(self, brief: Brief, cwd: Path, stop: Stop, max_turns: int) -> None:
         super().__init__(brief, cwd, stop, Conversation(brief.transcript))
         self.max_turns = max_turns
