@@ -7,6 +7,8 @@ from mailcrew.records.errors import Refused
 
 # Without a short list of candidates, short files are often misread.
 _ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251", "cp932", "gb18030")
+# These can decode without an error, but are not plain text.
+_DOCUMENTS = (b"%PDF-", b"{\\rtf", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"\x1f\x8b")
 
 
 def encoding_of(data: bytes) -> str | None:
@@ -27,7 +29,7 @@ def decode(data: bytes) -> tuple[str, list[str]]:
     encoding = encoding_of(data)
     saved = data.decode(encoding or "utf-8", errors="replace")
     text = re.sub(r"\r\r?\n|\r", "\n", saved.lstrip("\ufeff").rstrip("\0\x1a"))
-    if not encoding or "\0" in text or text.startswith(("%PDF-", "{\\rtf")):
+    if not encoding or "\0" in text or data.startswith(_DOCUMENTS):
         raise Refused(
             "It is not a text file. Save it as plain text or Markdown, or send it as an attachment."
         )
