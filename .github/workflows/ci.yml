@@ -18,6 +18,8 @@ jobs:
       options: --privileged --init
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # some tests run the released code, which they take from the history
       - uses: actions/setup-node@v4
         with:
           node-version: 20

@@ -58,17 +58,20 @@ def make(folder):
         until(lambda: sum("echo second" in str(seen.body) for seen in model.requests))
         until(lambda: len(dev.runs()[-1].commands) == 3)
         dev.kill()
-    with closing(sqlite3.connect(dev.workspace / "history.db")) as history:
-        history.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def main():
+def keep(make, kept, left_out):
+    """Copy what `make` leaves in a temporary folder to `kept`, without that folder's path."""
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder:
         scrub_environment(Path(home))
         make(Path(folder))
-        shutil.rmtree(KEPT, ignore_errors=True)
-        shutil.copytree(folder, KEPT, ignore=shutil.ignore_patterns(*LEFT_OUT))
-        for path in filter(Path.is_file, KEPT.rglob("*")):
+        for path in Path(folder).rglob("history.db"):
+            with closing(sqlite3.connect(path, isolation_level=None)) as history:
+                history.execute("UPDATE notices SET message = replace(message, ?, ?)", (folder, PLACE))
+                history.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+        shutil.rmtree(kept, ignore_errors=True)
+        shutil.copytree(folder, kept, ignore=shutil.ignore_patterns(*left_out))
+        for path in filter(Path.is_file, kept.rglob("*")):
             if folder.encode() in path.read_bytes():
                 if path.suffix == ".db":
                     sys.exit(f"{path} holds a path of this machine.")
@@ -76,4 +79,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    keep(make, KEPT, LEFT_OUT)

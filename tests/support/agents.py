@@ -119,6 +119,8 @@ class Crew:
 
 
 class Agent:
+    command = AGENT
+
     def __init__(self, folder, config, workflow=None):
         self.folder, self.config, self.process = folder, config, None
         self.id = f"{config['agent']['hostname']}_{config['agent']['role']}"
@@ -147,7 +149,7 @@ class Agent:
         """Run `agent ...` in this agent's folder. `code=None` takes any exit code."""
         options.setdefault("input", "")
         done = subprocess.run(
-            [*AGENT, *map(str, arguments)],
+            [*self.command, *map(str, arguments)],
             cwd=self.folder,
             capture_output=True,
             text=True,
@@ -170,7 +172,7 @@ class Agent:
         before = len(self.events("ready"))
         with (self.folder / "console.txt").open("a") as console:
             self.process = subprocess.Popen(
-                [*AGENT, "start"],
+                [*self.command, "start"],
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=console,
