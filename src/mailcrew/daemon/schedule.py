@@ -26,7 +26,7 @@ class MakeWay:
 def choose(
     config: Config, runs: Sequence[Run], ready: Sequence[Start], offered: Delivery | None, *, paused: bool
 ) -> Start | MakeWay | Delivery | None:
-    ready = sorted(ready, key=lambda start: _order(start.run))
+    ready = sorted(ready, key=_order)
     # A survey frees the folder and sends reports, so it comes first, even in a pause.
     for start in ready:
         run = start.run
@@ -44,30 +44,27 @@ def choose(
     bar = min((RANK[run.priority] for run in waiting), default=len(RANK))
 
     occupant = next((run for run in runs if folder_use.occupies(run)), None)
-    rivals: list[tuple[tuple[int, bool, datetime], Start | Delivery]] = [
-        (_order(start.run), start) for start in ready if start.run is not occupant
-    ]
-    if offered and not _overloaded(config, runs, occupant):
-        rivals.append(((RANK[offered.message.priority], True, offered.message.date), offered))
-    order, rival = min(
-        (pair for pair in rivals if pair[0][0] < bar), key=lambda pair: pair[0], default=(None, None)
-    )
-    if occupant is None:
-        return rival
     own = next((start for start in ready if start.run is occupant), None)
-    urgent = (
-        order is not None and order[0] < RANK[occupant.priority] and (order[0] == RANK["HIGH"] or own is None)
-    )
+    rivals: list[Start | Delivery] = [start for start in ready if start is not own]
+    if offered and not (occupant and _overloaded(config, runs)):
+        rivals.append(offered)
+    rival = min((each for each in rivals if _order(each)[0] < bar), key=_order, default=None)
+    if occupant is None or rival is None:
+        return own or rival
+    rank = _order(rival)[0]
+    urgent = rank < RANK[occupant.priority] and (rank == RANK["HIGH"] or own is None)
     isolated = config.workspace.isolation == "task"
     return MakeWay(occupant) if urgent and folder_use.can_make_way(occupant, isolated=isolated) else own
 
 
-def _order(run: Run) -> tuple[int, bool, datetime]:
+def _order(choice: Start | Delivery) -> tuple[int, bool, datetime]:
     """By priority; within it, what has been started; then the oldest."""
-    return RANK[run.priority], run.folder is None, run.origin.date
+    if isinstance(choice, Delivery):
+        return RANK[choice.message.priority], True, choice.message.date
+    return RANK[choice.run.priority], choice.run.folder is None, choice.run.origin.date
 
 
-def _overloaded(config: Config, runs: Sequence[Run], occupant: Run | None) -> bool:
+def _overloaded(config: Config, runs: Sequence[Run]) -> bool:
     backpressure = config.agent.backpressure
     pending = sum(len(run.pending) for run in runs if not run.hold)
-    return backpressure.enabled and occupant is not None and pending >= backpressure.max_pending_work_items
+    return backpressure.enabled and pending >= backpressure.max_pending_work_items

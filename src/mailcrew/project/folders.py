@@ -1,7 +1,6 @@
 """The steps that look after the project folder: set it up, keep its work safe, and say what changed."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from mailcrew.project import origin
 from mailcrew.project.instructions_file import write_instructions
@@ -27,12 +26,12 @@ from mailcrew.workflow import folder_use
 MADE_BY_US = "folder-made-by-mailcrew"  # `agent reset` removes no project folder without this mark
 
 
-def checkout_for(settings: Settings, run: Run | None = None) -> Checkout:
+def checkout_for(settings: Settings, run: Run | None = None, earlier: str | None = None) -> Checkout:
     """A run stays in the folder in which it began, whatever the config says by now."""
     workspace = settings.config.workspace
     folder = workspace.project
-    if run and run.folder:
-        folder = workspace.path / run.folder
+    if run and (used := run.folder or earlier):
+        folder = workspace.path / used
     elif run and workspace.isolation == "task":
         folder = workspace.path / "clones" / run.task.task_id
     return Checkout(folder, workspace.internal)
@@ -43,9 +42,8 @@ def set_up(settings: Settings, checkout: Checkout, stop: Stop) -> None:
     workspace = settings.config.workspace
     source = workspace.project_repo
     if not source and checkout.folder != workspace.project and (workspace.project / ".git").exists():
-        source = git(workspace.project, "remote", "get-url", "origin", check=False).strip() or str(
-            workspace.project
-        )
+        remote = git(workspace.project, "remote", "get-url", "origin", check=False).strip()
+        source = remote or str(workspace.project)
     if checkout.folder == workspace.project and not checkout.folder.exists():
         durable.write(workspace.internal / MADE_BY_US, "")
     try:
@@ -64,9 +62,7 @@ def prepare(
     workspace = settings.config.workspace
     # The task stays in the folder of its earlier states, even if workspace.isolation has changed.
     before = _last_here(run, store)
-    checkout = checkout_for(settings, run)
-    if before and before.folder:
-        checkout = Checkout(workspace.path / before.folder, workspace.internal)
+    checkout = checkout_for(settings, run, before.folder if before else None)
     follow_project_repo(settings, checkout, reporter)
     if not checkout.folder.exists():
         set_up(settings, checkout, reporter.stop)
@@ -76,7 +72,8 @@ def prepare(
     if any(not command.uses for command in state.on_entry_commands):  # a built-in step salvages for itself
         _report_salvage(reporter, checkout.salvage(ref_name(run.id, run.task.task_id)))
     notes = _before_plain_work(checkout, reporter) if run.plain and workspace.project_repo else []
-    return Prepared(_relative(checkout.folder, workspace.path), notes)
+    inside = checkout.folder.is_relative_to(workspace.path)  # then the workspace can be moved
+    return Prepared(str(checkout.folder.relative_to(workspace.path) if inside else checkout.folder), notes)
 
 
 def follow_project_repo(settings: Settings, checkout: Checkout, reporter: Reporter) -> None:
@@ -103,9 +100,8 @@ def _before_plain_work(checkout: Checkout, reporter: Reporter) -> list[str]:
             return [f"Earlier tasks left uncommitted work here. Keep it: {names(uncommitted)}"]
         origin.catch_up(checkout, reporter.stop)
     except GitError as error:
-        reporter.report(
-            Remarked("update_failed", f"The clone could not be brought up to date: {error.said}", True)
-        )
+        problem = f"The clone could not be brought up to date: {error.said}"
+        reporter.report(Remarked("update_failed", problem, True))
     return []
 
 
@@ -175,8 +171,3 @@ def survey(run: Run, checkout: Checkout, team: dict[str, Seats], reporter: Repor
 
 def survey_failed(problem: str) -> Remarked:
     return Remarked("survey_failed", f"The files changed could not be listed: {problem}", True)
-
-
-def _relative(folder: Path, workspace: Path) -> str:
-    """A relative path stays right when the workspace is moved."""
-    return str(folder.relative_to(workspace) if folder.is_relative_to(workspace) else folder)

@@ -69,7 +69,7 @@ class Item(Record):
     """As planned. A person's edit to the pending file wins."""
     status: Literal["pending", "done", "failed", "skipped"] = "pending"
     attempts: int = 0
-    """Attempts that have ended, however."""
+    """Attempts that have ended, in success or failure."""
     failures: int = 0
     """Failed attempts since a person last stepped in."""
     timeouts: int = 0

@@ -118,12 +118,11 @@ class Performer:
                 return folders.occupy(run, checkout, reporter)
             case "command" if step.command and step.command.uses:
                 return self._git_step(flow, run, step.command, checkout, reporter)
-            case "command":
-                assert step.command
-                script = compose(step.command.command, templates.values(flow, run))
-                shell = self._shell(flow, confined=step.command.sandbox)
+            case "command" if command := step.command:
+                script = compose(command.command, templates.values(flow, run))
+                shell = self._shell(flow, confined=command.sandbox)
                 return masked(
-                    shell.run(script, checkout.folder, reporter.stop, timeout_ms=step.command.timeout_ms)
+                    shell.run(script, checkout.folder, reporter.stop, timeout_ms=command.timeout_ms)
                 )
         job = StepJob(
             settings=settings,

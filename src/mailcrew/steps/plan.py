@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from mailcrew.records.agent_state import Summary
 from mailcrew.records.chat import Turn
 from mailcrew.records.errors import ModelError
-from mailcrew.records.message import PlannedItem
 from mailcrew.records.steps import Errored, Planned
 from mailcrew.step_job import StepJob
 from mailcrew.steps import briefing
@@ -42,16 +41,13 @@ def plan(job: StepJob, router: Router, recent: Sequence[Summary]) -> Planned | E
     turns.append(Turn(role="user", text=request))
     problem = ""
     for _ in range(_TRIES):
+        reply = ""
         try:
             reply = job.ask("plan", turns, None if managing else plans.SCHEMA)
-        except ModelError as error:
-            problem = str(error)
-            continue
-        try:
             if managing:
                 return _managed(reply, agent.max_work_items)
             return Planned(plans.read(reply, agent.max_work_items, may_be_empty=not run.plain))
-        except ValueError as error:
+        except (ModelError, ValueError) as error:
             problem = str(error)
         if reply.strip():
             again = render("steps/prompts/plan_again.md", problem=problem)
@@ -65,7 +61,7 @@ def _managed(reply: str, most: int) -> Planned:
     if not said:
         raise ValueError("The reply is empty.")
     try:
-        items: list[PlannedItem] = plans.read(said, most, may_be_empty=False)
+        items = plans.read(said, most, may_be_empty=False)
     except ValueError:
         return Planned([], note=said)
     return Planned(items, note=f"Planned: {'; '.join(item.title for item in items)}")

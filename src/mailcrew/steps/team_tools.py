@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import PurePath
 from typing import Any
 
 from pydantic.alias_generators import to_camel
@@ -140,14 +141,13 @@ class TeamTools:
         me, folder = self.reporter.current().policy.agent, self.router.folder
         for waiting in (True, False):
             for delivery in folder.listing(me, "queue" if waiting else "archive", 200):
-                if filename in (delivery.name, _filename(delivery)):
+                if filename in (delivery.name, PurePath(delivery.name).name):
                     return delivery, waiting
         raise Refused(f"There is no message {line(filename)!r}. check_mailbox lists the names.")
 
     def _message(self, to: str, subject: str, body: str, priority: str) -> Message:
         run = self.reporter.current()
-        level = next((level for level in RANK if level == (priority.upper() or "NORMAL")), None)
-        if level is None:
+        if (level := priority.upper() or "NORMAL") not in RANK:
             raise Refused("priority is HIGH, NORMAL or LOW.")
         # A call repeated after a kill is the same message. The same words in a later item are a new one.
         content = json.dumps([run.pending[0].number, to, subject, body])
@@ -181,10 +181,8 @@ class TeamTools:
 def _spec(name: str) -> ToolSpec:
     method = getattr(TeamTools, name)
     parameters = list(inspect.signature(method).parameters.values())[1:]
-    schema: dict[str, Any] = {
-        "type": "object",
-        "properties": {to_camel(p.name): {"type": "string"} for p in parameters},
-    }
+    properties = {to_camel(p.name): {"type": "string"} for p in parameters}
+    schema: dict[str, Any] = {"type": "object", "properties": properties}
     if required := [to_camel(p.name) for p in parameters if p.default is p.empty]:
         schema["required"] = required
     return ToolSpec(name=name, description=method.__doc__, parameters=schema)
@@ -203,14 +201,10 @@ def _caller(method: Callable[..., Answer], spec: ToolSpec) -> Callable[[dict[str
     return call
 
 
-def _filename(delivery: Delivery) -> str:
-    return delivery.name.rpartition("/")[2]
-
-
 def _heading(delivery: Delivery) -> Answer:
     message = delivery.message
     return {
-        "filename": _filename(delivery),
+        "filename": PurePath(delivery.name).name,
         "from": message.sender,
         "subject": message.subject,
         "priority": message.priority,

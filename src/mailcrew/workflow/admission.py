@@ -75,28 +75,27 @@ def task_id_for(message: Message) -> str:
     return slug(message.task_id or "", "-", 48) or slug(message.subject, "-", 48)
 
 
+def starting(flow: Workflow, task_id: str, asked: Message, state: str, context: Mapping[str, str]) -> Message:
+    """`asked`, turned into the assignment that starts its task in `state`."""
+    task = _new_task(flow, task_id, asked, asked.date, state)
+    task.context |= context
+    subject, body = f"[Workflow] {state}: {task_id}", _first_assignment(flow, task, asked.body)
+    return asked.model_copy(update={"subject": subject, "kind": "workflow", "body": body, "task_id": task_id})
+
+
 def _new_task(flow: Workflow, task_id: str, message: Message, now: datetime, state: str) -> TaskState:
     """A task about to enter its first state, which remembers who asked for it."""
     asked = {mail.REQUESTER: message.sender, mail.REQUEST_ID: message.id, mail.SUBJECT: line(message.subject)}
-    asked[mail.PRIORITY] = message.priority
+    asked |= {mail.PRIORITY: message.priority, mail.UNENTERED: "true"}
     return TaskState(
         task_id=task_id,
         workflow_id=flow.id,
         current_state=state,
-        context=dict.fromkeys(mail.PROMPT_COPIES, message.body)
-        | {key: value for key, value in asked.items() if value},
+        context=dict.fromkeys(mail.PROMPT_COPIES, message.body) | {k: v for k, v in asked.items() if v},
         history=[Hop(from_state="__init__", to_state=state, role="manager", timestamp=stamp(now))],
         created_at=stamp(now),
         updated_at=stamp(now),
     )
-
-
-def starting(flow: Workflow, task_id: str, asked: Message, state: str, context: Mapping[str, str]) -> Message:
-    """`asked`, turned into the assignment that starts its task in `state`."""
-    task = _new_task(flow, task_id, asked, asked.date, state)
-    task.context |= {**context, mail.UNENTERED: "true"}
-    subject, body = f"[Workflow] {state}: {task_id}", _first_assignment(flow, task, asked.body)
-    return asked.model_copy(update={"subject": subject, "kind": "workflow", "body": body, "task_id": task_id})
 
 
 def _first_assignment(flow: Workflow, task: TaskState, prompt: str) -> str:
@@ -162,7 +161,6 @@ def _open(arrival: Arrival, flow: Workflow | None) -> Draft:
     asked = message.model_copy(update={"body": text})
     task = _new_task(flow, _fresh_id(arrival), asked, arrival.now, flow.initial_state)
     _first_assignment(flow, task, text)
-    task.context[mail.UNENTERED] = "true"
     draft = _draft(arrival, flow, task, text)
     enter_state(draft, arrival.team)
     return draft
@@ -237,20 +235,11 @@ def _fresh_id(arrival: Arrival) -> str:
 def _draft(arrival: Arrival, flow: Workflow, task: TaskState, prompt: str) -> Draft:
     delivery, message = arrival.delivery, arrival.delivery.message
     named = {name: found[1] for name, pattern in _NAMED.items() if (found := pattern.search(prompt))}
+    sent = message.model_dump(include={"sender", "date", "hops", "attachments"})
     run = Run(
         id=arrival.run_id,
         uid=arrival.uid,
-        origin=Origin(
-            transport=delivery.transport,
-            key=delivery.key,
-            name=delivery.name,
-            message_id=message.id,
-            sender=message.sender,
-            date=message.date,
-            hops=message.hops,
-            attachments=message.attachments,
-            hold=delivery.hold,
-        ),
+        origin=Origin(**delivery.model_dump(exclude={"message", "warnings"}), **sent, message_id=message.id),
         subject=line(message.subject),
         priority=message.priority,
         prompt=prompt,

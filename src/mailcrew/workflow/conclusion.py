@@ -66,15 +66,12 @@ def _carry(draft: Draft, task: TaskState) -> None:
         if any(state.reflexion for state in draft.flow.states.values()):
             task.context |= {mail.REFLEXION: reflexion.note(failure), mail.REFLEXION_STATE: run.state}
     elif task.context.get(mail.REFLEXION_STATE) == run.state:
-        task.context = {
-            k: v for k, v in task.context.items() if k not in (mail.REFLEXION, mail.REFLEXION_STATE)
-        }
+        task.context.pop(mail.REFLEXION, None)
+        del task.context[mail.REFLEXION_STATE]
     notes += [f"{order.by} said: {cut(order.text, 2000)}" for order in run.told]
-    written = [
-        Note(state=run.state, role=run.policy.role, content=text, timestamp=stamp(draft.now))
-        for text in notes
-    ]
-    task.notes = (task.notes + written)[-_KEPT_NOTES:]
+    at = stamp(draft.now)
+    task.notes += [Note(state=run.state, role=run.policy.role, content=text, timestamp=at) for text in notes]
+    del task.notes[:-_KEPT_NOTES]
 
 
 def _hop(draft: Draft, target: Target) -> Hop:
@@ -83,10 +80,8 @@ def _hop(draft: Draft, target: Target) -> Hop:
     changes, commit = evidence.total(run.changes) if run.changes else None, run.commit
     if (change := run.change) and change.commit:
         committed = change.commit != (run.task.change and run.task.change.commit)
-        changes, commit = (
-            evidence.change_total(change) if committed else None,
-            change.merge_commit or change.commit,
-        )
+        changes = evidence.change_total(change) if committed else None
+        commit = change.merge_commit or change.commit
     return Hop(
         from_state=run.state,
         to_state=target.state,

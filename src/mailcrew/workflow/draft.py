@@ -38,9 +38,8 @@ class Draft:
         if self.state.reflexion and self.run.failure and self.run.failure.code == "timeout":
             return 0  # a reflexion note would not make the next attempt faster
         unasked = "max_retries" not in self.state.model_fields_set
-        return (
-            0 if unasked and (self.run.side_effect or not self.state.idempotent) else self.state.max_retries
-        )
+        risky = self.run.side_effect or not self.state.idempotent
+        return 0 if unasked and risky else self.state.max_retries
 
     @property
     def repairable(self) -> bool:
@@ -84,13 +83,8 @@ class Draft:
     def setback(self, reason: str, output: str = "", code: str | None = None) -> Failure:
         """Remember a failure that may yet be made good."""
         run = self.run
-        failure = Failure(
-            phase=run.phase,
-            index=run.index,
-            reason=cut(reason, 4000),
-            output=cut(output, OUTPUT_LIMIT),
-            code=code,
-        )
+        reason, output = cut(reason, 4000), cut(output, OUTPUT_LIMIT)
+        failure = Failure(phase=run.phase, index=run.index, reason=reason, output=output, code=code)
         run.failures = [*run.failures, failure][-_KEPT_FAILURES:]
         return failure
 

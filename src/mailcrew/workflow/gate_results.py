@@ -61,11 +61,8 @@ def _rejected(draft: Draft, findings: str, fingerprint: str, *, soft: bool) -> N
         _repair(draft, "Repair what the completion gates rejected", findings)
     else:
         why = "the repair changed nothing" if unchanged else f"rejected {count(run.rejections, 'time')}"
-        draft.fail(
-            f"The work is partial (max_rejected_completions: {why}).\n{findings}",
-            _last_summary(draft),
-            "max_rejected_completions",
-        )
+        code = "max_rejected_completions"
+        draft.fail(f"The work is partial ({code}: {why}).\n{findings}", _last_summary(draft), code)
 
 
 def _repair(draft: Draft, title: str, findings: str) -> None:

@@ -68,7 +68,10 @@ def _over(draft: Draft) -> bool:
         case "work":
             return not run.pending
         case "delegated":
-            return _reported(draft)
+            reported = all(delegation.ended for delegation in run.delegations)
+            if reported and (reason := undone(run)):
+                draft.fail(reason)
+            return reported
         case "gates":
             return not (state.expect or state.completion_gates)
         case "evaluate":
@@ -89,21 +92,11 @@ def _approved(draft: Draft) -> bool:
     return not run.decision or bool(run.decision.approved)
 
 
-def _reported(draft: Draft) -> bool:
-    delegations = draft.run.delegations
-    if not all(delegation.ended for delegation in delegations):
-        return False
-    if reason := undone(draft.run):
-        draft.fail(reason)
-    return True
-
-
 def _scanned(draft: Draft) -> bool:
     """A state without checks fails if the model's own words report a failure. A plain task never does."""
     run = draft.run
-    if not (run.plain or draft.state.uses("commit", "verify")) and (
-        alarms := [item.alarm for item in run.items if item.alarm]
-    ):
+    alarms = [item.alarm for item in run.items if item.alarm]
+    if alarms and not (run.plain or draft.state.uses("commit", "verify")):
         run.verdicts.append(Verdict(gate="scan", passed=False, reasons=alarms))
         draft.fail(alarms[0], "\n".join(item.summary for item in run.items if item.alarm))
     return True

@@ -160,21 +160,22 @@ def _planned(draft: Draft, plan: Planned) -> None:
 def _worked(draft: Draft, worked: Worked) -> None:
     run, finish = draft.run, worked.finish
     item = run.pending[0]
-    if draft.state.review and finish.status != "blocked":
-        review.take(draft, worked, _permitted(draft, finish.outputs))
-        return
-    if finish.status == "failed":
-        _attempt_failed(draft, finish.summary)
-        return
-    item.attempts, item.begun = item.attempts + 1, False
     if finish.status == "blocked":
-        item.summary = cut(finish.summary, _SUMMARY_LIMIT)
+        item.attempts, item.begun, item.summary = (
+            item.attempts + 1,
+            False,
+            cut(finish.summary, _SUMMARY_LIMIT),
+        )
         draft.hold("blocked", f"The model is blocked: {finish.summary}")
-        return
-    item.review = worked.review
-    run.commit_message = cut(finish.commit_message, _SUMMARY_LIMIT) or run.commit_message
-    run.outputs |= _permitted(draft, finish.outputs)
-    _item_done(draft, finish.summary, finish.said)
+    elif draft.state.review:
+        review.take(draft, worked, _permitted(draft, finish.outputs))
+    elif finish.status == "failed":
+        _attempt_failed(draft, finish.summary)
+    else:
+        item.attempts, item.begun, item.review = item.attempts + 1, False, worked.review
+        run.commit_message = cut(finish.commit_message, _SUMMARY_LIMIT) or run.commit_message
+        run.outputs |= _permitted(draft, finish.outputs)
+        _item_done(draft, finish.summary, finish.said)
 
 
 def _item_done(draft: Draft, summary: str, said: str) -> None:

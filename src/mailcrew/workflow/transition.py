@@ -50,11 +50,12 @@ def target(draft: Draft, task: TaskState) -> Target:
         return Target(name, "escalated" if name == ESCALATED else "failed", reason)
     if name in flow.terminal_states:
         return Target(name, "failed" if run.failure else "done", reason)
-    visits = sum(hop.to_state == name for hop in task.hops) + _started_in(task, name, run.state)
+    # A sender may start a task without a history entry for its first state.
+    first = task.hops[0].from_state if task.hops else run.state
+    visits = [first, *(hop.to_state for hop in task.hops)].count(name)
     if visits >= most_visits(flow.states[name]) and not run.retried:
-        return escalation(
-            flow, f"{name} has been entered {count(visits, 'time')}, which is its limit. {reason}".strip()
-        )
+        limit = f"{name} has been entered {count(visits, 'time')}, which is its limit."
+        return escalation(flow, f"{limit} {reason}".strip())
     return Target(name)
 
 
@@ -71,9 +72,3 @@ def _after_success(draft: Draft, task: TaskState) -> str:
         if expressions.holds(branch.condition, draft.run.outputs, task.context):
             return branch.to
     return transitions.on_success or draft.run.state
-
-
-def _started_in(task: TaskState, name: str, current: str) -> bool:
-    """A sender may start a task without a history entry for its first state."""
-    hops = task.hops
-    return (hops[0].from_state if hops else current) == name

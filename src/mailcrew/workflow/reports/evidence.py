@@ -1,6 +1,6 @@
 """What was observed in a run, as lines for reports and for the model that evaluates it."""
 
-from mailcrew.records.change import Change, ChangeCheck, FileChange
+from mailcrew.records.change import Change, ChangeCheck, FileChange, Unlisted
 from mailcrew.records.gates import Verdict
 from mailcrew.records.run import CommandRecord, Item
 from mailcrew.text import count, line
@@ -26,18 +26,14 @@ def merged(earlier: list[FileChange], later: list[FileChange]) -> list[FileChang
     return sorted(by_path.values(), key=lambda change: change.path)
 
 
-def total(changes: list[FileChange]) -> str:
-    return _figures(len(changes), sum(c.added for c in changes), sum(c.removed for c in changes))
+def total(files: list[FileChange], unlisted: Unlisted | None = None) -> str:
+    rest = unlisted or Unlisted()
+    added, removed = sum(f.added for f in files) + rest.added, sum(f.removed for f in files) + rest.removed
+    return f"{count(len(files) + rest.files, 'file')} changed, +{added} -{removed}"
 
 
 def change_total(change: Change) -> str:
-    files, rest = change.files, change.unlisted
-    added, removed = sum(file.added for file in files), sum(file.removed for file in files)
-    return _figures(len(files) + rest.files, added + rest.added, removed + rest.removed)
-
-
-def _figures(files: int, added: int, removed: int) -> str:
-    return f"{count(files, 'file')} changed, +{added} -{removed}"
+    return total(change.files, change.unlisted)
 
 
 def check_word(check: ChangeCheck) -> str:

@@ -95,9 +95,8 @@ def noteworthy(run: Run) -> list[str]:
         if record.source in ("entry", "exit") and (record.side_effect or not record.ok)
     ]
     if (decision := run.decision) and decision.at:
-        lines.append(
-            f"{'approved' if decision.approved else 'rejected'} by {decision.by} at {stamp(decision.at)}"
-        )
+        word = "approved" if decision.approved else "rejected"
+        lines.append(f"{word} by {decision.by} at {stamp(decision.at)}")
     return lines + _warnings(run)
 
 
