@@ -80,7 +80,6 @@ class Item(Record):
     alarm: str | None = None
     """What the fallback scan found in the model's words."""
     review: bool = False
-    """It is for a person to review."""
 
 
 class CommandRecord(Record):

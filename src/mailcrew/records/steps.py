@@ -151,7 +151,7 @@ Ending = (
 )  # fmt: skip
 
 
-# Everything that can happen to a run.
+# Everything that can happen to a run. A `Message` is one that the model wrote.
 
 
 @dataclass(frozen=True)
@@ -180,13 +180,6 @@ class Remarked:
     event: str
     text: str
     warning: bool = False
-
-
-@dataclass(frozen=True)
-class Mailed:
-    """The model wrote a message."""
-
-    message: Message
 
 
 @dataclass(frozen=True)
@@ -221,17 +214,6 @@ Signal = Literal[
 ]
 
 Result = (
-    Began
-    | Ended
-    | Usage
-    | Ran
-    | Remarked
-    | Change
-    | StateRestored
-    | Mailed
-    | Sent
-    | Heard
-    | Order
-    | Policy
-    | Signal
-)
+    Began | Ended | Usage | Ran | Remarked | Change | Message | Sent | Heard | Order | Policy
+    | StateRestored | Signal
+)  # fmt: skip

@@ -13,7 +13,6 @@ from mailcrew.transports.router import Router
 from mailcrew.workflow import mail
 from mailcrew.workflow.templates import Values, values
 
-_FIRST_ATTEMPT = "There is no earlier attempt."
 _HIDDEN = ("projectPath", "buildCommand", "testCommand", "lintCommand")
 _LATEST = 12
 
@@ -24,7 +23,7 @@ def task_text(flow: Workflow, run: Run, router: Router) -> str:
     given = values(flow, run)
     # The task's own text may hold placeholders; a plain task's is left as it is.
     prompt = run.prompt if run.plain else given.fill(run.prompt)
-    extra = {"taskDescription": prompt, "reflexion": reflexion or _FIRST_ATTEMPT}
+    extra = {"taskDescription": prompt, "reflexion": reflexion or "There is no earlier attempt."}
     shown = {
         name: line(value, 2000 if name in run.outputs else 200)
         for name, value in given.outside.items()

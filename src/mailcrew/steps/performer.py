@@ -12,7 +12,6 @@ from mailcrew.project import folders, origin
 from mailcrew.project.git_locks import clear_stale_locks
 from mailcrew.project.reporter import Reporter, masked
 from mailcrew.project.snapshots.checkout import Checkout
-from mailcrew.project.snapshots.salvage import ref_name
 from mailcrew.project.worktree import Worktree
 from mailcrew.records.errors import MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
 from mailcrew.records.run import Run
@@ -153,7 +152,6 @@ class Performer:
             run=run,
             command=command,
             tree=Worktree(checkout, self._shell(flow), reporter.stop, run.policy.role),
-            salvage_name=ref_name(run.id, run.task.task_id),
             set_aside=self.store.folder(run.id) / "set-aside",
             tell=lambda result: _commit_masked(reporter, result),
             note=reporter.report,

@@ -28,9 +28,8 @@ class Reviewing:
         for review in reversed(change.reviews) if change else ():
             rejects = change and review.verdict == "reject" and review.tree == change.tree
             if change and review.state == state and (rejects or review.commit == change.commit):
-                return Worked(
-                    Finish(status="done", summary=review.text, verdict=review.verdict), change=change
-                )
+                finish = Finish(status="done", summary=review.text, verdict=review.verdict)
+                return Worked(finish, change=change)
         return None
 
     def brief(self) -> str:

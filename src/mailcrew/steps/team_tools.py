@@ -16,7 +16,6 @@ from mailcrew.records.base import RANK, as_text, stamp
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import EVERYONE, Delivery, Message
-from mailcrew.records.steps import Mailed
 from mailcrew.records.team import Member, agent_id
 from mailcrew.records.work import Tool
 from mailcrew.system import clock
@@ -173,7 +172,7 @@ class TeamTools:
         if mail.payload(message):  # or a model could hand its own commit to the state that merges it
             raise Refused("Not sent: it holds a workflow hand-off, which only the workflow may write.")
         mail_format.render(message)  # refuses what is too large while the model can still hear of it
-        self.reporter.commit(Mailed(message))
+        self.reporter.commit(message)
         return {"success": True, "message": f"Sent to {message.to}.", "priority": message.priority}
 
 

@@ -38,8 +38,6 @@ _NAMED = {
 
 @dataclass(frozen=True, kw_only=True)
 class Arrival:
-    """A delivery, and what the agent knows as it takes it."""
-
     delivery: Delivery
     run_id: str
     uid: str

@@ -165,7 +165,6 @@ def _recall(draft: Draft, order: Order) -> None:
     """Cancelling a task cancels what it has delegated."""
     for delegation in draft.run.delegations:
         if not delegation.ended:
-            recall = order.model_copy(
-                update={"id": f"{order.id}-{delegation.message_id}", "task": delegation.message_id}
-            )
+            sent = delegation.message_id
+            recall = order.model_copy(update={"id": f"{order.id}-{sent}", "task": sent})
             outbox.post(draft, mail.control(recall, delegation.to))

@@ -16,14 +16,13 @@ from typing import assert_never, cast
 
 from mailcrew.records.change import Change
 from mailcrew.records.errors import StopReason
-from mailcrew.records.message import Order
+from mailcrew.records.message import Message, Order
 from mailcrew.records.run import CommandSource, Flight, Phase, Policy, Run
 from mailcrew.records.steps import (
     Began,
     Done,
     Ended,
     Heard,
-    Mailed,
     Ran,
     Remarked,
     Result,
@@ -95,8 +94,8 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
             (draft.warn if warning else draft.note)(event, text)
         case Change():
             git_steps.adopt(draft, result)
-        case Mailed(message):
-            outbox.from_model(draft, message)
+        case Message():
+            outbox.from_model(draft, result)
         case Sent(message_id, refusal):
             outbox.sent(draft, message_id, refusal)
         case Heard(message_id, report):

@@ -193,11 +193,8 @@ def _permitted(draft: Draft, outputs: dict[str, Any]) -> dict[str, Any]:
     captured = {command.capture_as for state in draft.flow.states.values() for command in state.commands}
     taken = {*known.local, *draft.run.task.context, *templates.BUILT_IN, *captured}
     taken |= git_steps.VALUES if draft.flow.uses() else set()
-    return {
-        name: value
-        for name, value in outputs.items()
-        if name in wanted or not (name in taken or name.startswith(("_", "score.")))
-    }
+    taken |= {name for name in outputs if name.startswith(("_", "score."))}
+    return {name: value for name, value in outputs.items() if name in wanted or name not in taken}
 
 
 def _attempt_failed(draft: Draft, reason: str) -> None:
@@ -210,9 +207,8 @@ def _attempt_failed(draft: Draft, reason: str) -> None:
         draft.warn("attempt_failed", f"Attempt {item.failures} at '{item.title}' failed: {reason}")
     else:
         item.status = "failed"
-        draft.fail(
-            f"Work item {item.number} ({item.title}) failed after {count(item.failures, 'attempt')}: {reason}"
-        )
+        tries = count(item.failures, "attempt")
+        draft.fail(f"Work item {item.number} ({item.title}) failed after {tries}: {reason}")
 
 
 def _mark_item_begun(draft: Draft) -> None:

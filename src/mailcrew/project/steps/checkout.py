@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mailcrew.project import lfs, setup, submodules, switching
 from mailcrew.project.problems import StepFailed, names, short
+from mailcrew.project.snapshots.salvage import ref_name
 from mailcrew.project.steps.job import GitJob
 from mailcrew.project.unwanted import CACHE, unwanted
 from mailcrew.project.worktree import Worktree, below
@@ -59,7 +60,7 @@ def checkout(job: GitJob) -> None:
 
 
 def salvage(job: GitJob) -> None:
-    kept = job.tree.checkout.salvage(job.salvage_name)
+    kept = job.tree.checkout.salvage(ref_name(job.run.id, job.run.task.task_id))
     for sentence in (kept or "").splitlines():
         job.say("work_salvaged", sentence, warning=True)
 

@@ -27,7 +27,6 @@ class GitJob:
     command: Command
     tree: Worktree
     """The project folder."""
-    salvage_name: str
     set_aside: Path
     """Where things go that have to leave the folder."""
     tell: Callable[[Result], None]

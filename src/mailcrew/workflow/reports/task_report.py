@@ -1,7 +1,6 @@
 """Reports and escalations. They say what was observed; the model's words appear as its summaries."""
 
 import shlex
-from collections import Counter
 
 from mailcrew.records.base import stamp
 from mailcrew.records.change import Change
@@ -109,10 +108,9 @@ def duration(ms: float) -> str:
 
 def spend(usage: Usage) -> str:
     cached = f", {usage.cached_tokens:,} cached" if usage.cached_tokens else ""
-    tokens = (
-        f"{count(usage.tokens, 'token')} ({usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out)"
-    )
-    return f"{count(usage.requests, 'model request')}, {tokens}, cost {usage.cost}"
+    parts = f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out"
+    requests, tokens = count(usage.requests, "model request"), count(usage.tokens, "token")
+    return f"{requests}, {tokens} ({parts}), cost {usage.cost}"
 
 
 def _report(run: Run, task: TaskState, opening: list[str], closing: str) -> str:
@@ -200,13 +198,10 @@ def _doubt(run: Run) -> str:
 
 
 def _verdicts(run: Run) -> list[str]:
-    rounds: Counter[str] = Counter()
-    lines = []
-    for verdict in run.verdicts:
-        rounds[verdict.gate] += 1
-        again = f"try {rounds[verdict.gate]}: " if rounds[verdict.gate] > 1 else ""
-        lines.append(again + evidence.verdict_line(verdict))
-    return lines
+    gates = [verdict.gate for verdict in run.verdicts]
+    tries = [gates[: at + 1].count(gate) for at, gate in enumerate(gates)]
+    lines = map(evidence.verdict_line, run.verdicts)
+    return [f"try {nth}: {text}" if nth > 1 else text for nth, text in zip(tries, lines, strict=True)]
 
 
 def _warnings(run: Run) -> list[str]:
