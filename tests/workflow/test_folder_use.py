@@ -3,6 +3,7 @@
 import pytest
 
 from mailcrew.records.message import Message, Order
+from mailcrew.records.run import Run
 from mailcrew.records.steps import Began, Ended, Halted, Step, Surveyed
 from mailcrew.records.work import Snapshot
 from mailcrew.workflow import machine
@@ -54,3 +55,13 @@ def test_the_flags_and_the_next_step(events, flags, kind):
     assert [name for name in ("folder", "parked", "yielding", "displaced") if stored[name]] == flags.split()
     move = machine.next_step(team.flow, team.run, START)
     assert (move.kind if isinstance(move, Step) else None) == kind
+
+
+@pytest.mark.parametrize("by_the_release", [False, True])
+def test_a_settled_conflict_is_remembered(by_the_release):
+    stored = after(f"{PARKED} displaced conflict step retry").run.model_dump()
+    if by_the_release:
+        del stored["conflictSettled"]
+        assert not Run.model_validate(stored).conflict_settled
+        stored["remarks"][-2]["text"] = "Other tasks have used the project folder meanwhile. It is so."
+    assert Run.model_validate(stored).conflict_settled
