@@ -140,12 +140,12 @@ class Router:
         networks: list[Transport] = []
         schemes = ("a2a://", "http://", "https://")
         uris = ((member.uri or "").strip().lower() for member in self.declared())
-        if communication.a2a or any(uri.startswith(schemes) for uri in uris):
-            with needing("a2a"):
-                from mailcrew.transports.a2a import A2aTransport
-            networks.append(A2aTransport(lambda: self.settings, self.folder))
         if communication.nats:
             with needing("nats"):
                 from mailcrew.transports.nats import NatsTransport
             networks.append(NatsTransport(lambda: self.settings, self.folder))
+        if communication.a2a or any(uri.startswith(schemes) for uri in uris):
+            with needing("a2a"):
+                from mailcrew.transports.a2a import A2aTransport
+            networks.insert(0, A2aTransport(lambda: self.settings, self.folder, networks))
         return networks

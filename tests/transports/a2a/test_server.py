@@ -264,9 +264,9 @@ KEYS = st.sampled_from(["subject", "priority", "messageType", "fromAgent", "mail
 @settings(max_examples=150)
 @given(st.lists(st.text(), max_size=2), st.lists(ANY_JSON, max_size=2), st.dictionaries(KEYS, ANY_JSON))
 def test_whatever_a_client_sends_is_mail_or_a_refusal_and_never_an_order(texts, data, metadata):
-    parcel = wire.Parcel(id="m", texts=texts, data=data, links=[], files=[], metadata=metadata)
+    sent = wire.ClientMessage(id="m", texts=texts, data=data, links=[], files=[], metadata=metadata)
     try:
-        taken = wire.to_mail(parcel, "elm_dev", lambda name: False, NOON)
+        taken = wire.to_mail(sent, "elm_dev", set, NOON)
     except Refused as refusal:
         assert str(refusal)
     else:

@@ -358,7 +358,9 @@ def test_an_unreadable_file_holds_up_no_other_mail(clone, remote, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     plain = [] if os.geteuid() else [program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
     send = [*plain, *AGENT, "send", "--to", "elm_dev", "-s", "Tides", "-b", "Now."]
-    subprocess.run(send, cwd=tmp_path, check=True)
+    said = subprocess.run(send, cwd=tmp_path, check=True, capture_output=True, text=True).stderr
+    [warning] = [line for line in said.splitlines() if "private" in line]
+    assert "Permission denied" in warning
     assert (len(tracked(remote, "tides")), tracked(remote, "private")) == (1, [])
 
 
@@ -378,3 +380,22 @@ def test_an_agent_that_runs_on_two_clones_says_so_but_a_restart_is_no_twin(agent
         assert events(logs) == []
         run("twin", 3)
         assert until(lambda: events(logs)) == ["agent_runs_twice"]
+
+
+def test_a_file_that_cannot_be_synced_is_warned_about_once_and_goes_when_it_can(agent, clone, remote):
+    here = clone("here")
+    bulky = here / "attachments/dump.bin"
+    bulky.parent.mkdir()
+    bulky.touch()
+    os.truncate(bulky, 51 * 2**20)
+    with capture_logs() as logs:
+        oak = agent("oak_manager", here, gitSync=True).started()
+        for _ in range(2):
+            oak.send(letter())
+            until(lambda: oak.unpushed() is None)
+    [warning] = [entry for entry in logs if entry["event"] == "git_file_skipped"]
+    assert (warning["file"], tracked(remote, "dump")) == ("attachments/dump.bin", [])
+    assert "over 50 MB" in warning["text"]
+    os.truncate(bulky, 10)
+    oak.send(letter())
+    until(lambda: tracked(remote, "dump"))

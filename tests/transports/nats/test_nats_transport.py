@@ -329,7 +329,7 @@ def test_a_full_stream_is_a_problem_and_a_wait(peer):
     link = elm.nats._link
 
     async def limit(jetstream):
-        config = (await jetstream.stream_info(link.names.mail.stream)).config
+        config = (await jetstream.stream_info(link.names.mail.name)).config
         await jetstream.update_stream(config, max_msgs=1)
 
     link._call(limit)

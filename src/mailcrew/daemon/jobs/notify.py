@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Literal
 
 import structlog
@@ -22,6 +23,7 @@ from mailcrew.records.run import FORMAT_VERSION, Run
 from mailcrew.records.stop import Stop
 from mailcrew.store import formats
 from mailcrew.system import clock, durable, secrets
+from mailcrew.system.outbox import Outbox
 from mailcrew.text import cut, line
 
 log = structlog.get_logger()
@@ -35,7 +37,7 @@ _LONGEST_BACKOFF_S, _CLOSING_S = 300, 3
 _TITLES = {"approval": "Needs approval", "question": "Asks", "done": "Done"}
 
 
-class Spool(Record):
+class Notifications(Record):
     format_version: int = FORMAT_VERSION
     waiting: dict[Channel, list[Event]] = Field(default_factory=dict)
     known: list[str] = Field(default_factory=list)
@@ -49,13 +51,12 @@ class Notifier:
         self._lock = threading.Lock()
         self._stop = Stop()
         self._threads: dict[Channel, threading.Thread] = {}
-        self._failures = dict.fromkeys(_CHANNELS, 0)
-        self._retry_at = dict.fromkeys(_CHANNELS, 0.0)
+        self._outboxes = {channel: Outbox(_LONGEST_BACKOFF_S) for channel in _CHANNELS}
         self._unsaved = False
-        self._spool = Spool()
+        self._spool = Notifications()
         try:
             if self._path.exists():
-                self._spool = formats.read(Spool, self._path)
+                self._spool = formats.read(Notifications, self._path)
         except formats.Damaged as damage:
             log.warning("notifications_lost", text=f"{damage} Its notifications went out as mail only.")
         for alert in desk.agent_state.unsent_alerts:
@@ -123,25 +124,24 @@ class Notifier:
             self._unsaved = True
 
     def _due(self, channel: Channel) -> bool:
-        return bool(self._spool.waiting.get(channel)) and time.monotonic() >= self._retry_at[channel]
+        return bool(self._spool.waiting.get(channel)) and self._outboxes[channel].due()
 
     def _running(self, channel: Channel) -> bool:
         return (thread := self._threads.get(channel)) is not None and thread.is_alive()
 
     def _drain(self, channel: Channel) -> None:
-        waiting = self._spool.waiting[channel]
+        outbox, waiting = self._outboxes[channel], self._spool.waiting[channel]
         with suppress(Stopped):  # it stays in the spool for the next start
-            while waiting and self._settled(channel, waiting[0]):
-                self._stop.check()
-                with self._lock:
-                    waiting.pop(0)
-                    self._unsaved = True
-                with suppress(OSError):  # the next tick saves it
-                    self._save()
+            send, remove = partial(self._send, channel), partial(self._remove, waiting)
+            while waiting and outbox.flush(waiting[:1], send, remove):
+                pass
+        if outbox.outage and outbox.outage.failures == 1:
+            text = f"{outbox.outage.error} Notifications wait, and are tried again."
+            log.warning("notify_waiting", text=text)
         self._threads.pop(channel, None)
         self._desk.wake()
 
-    def _settled(self, channel: Channel, event: Event) -> bool:
+    def _send(self, channel: Channel, event: Event) -> None:
         """A command that failed is not run again, since it may have done its work before it failed."""
         settings = self._desk.settings
         notify = settings.config.notify
@@ -150,21 +150,20 @@ class Notifier:
                 channels.post(notify.webhook, event)
             elif channel == "command" and notify.command:
                 channels.run(notify.command, settings.path.parent, event, self._stop)
-        except (Refused, OSError) as refusal:
-            _give_up(event, str(refusal))
-        except Unavailable as outage:
-            if clock.now() - event.at < _PATIENCE:
-                self._back_off(channel, outage)
-                return False
-            _give_up(event, str(outage))
-        self._failures[channel] = 0
-        return True
+        except (Unavailable, OSError) as error:
+            if isinstance(error, Unavailable) and clock.now() - event.at < _PATIENCE:
+                raise
+            raise Refused(str(error)) from error
 
-    def _back_off(self, channel: Channel, outage: Unavailable) -> None:
-        if not (failures := self._failures[channel]):
-            log.warning("notify_waiting", text=f"{outage} Notifications wait, and are tried again.")
-        self._failures[channel] += 1
-        self._retry_at[channel] = time.monotonic() + min(2 ** min(failures, 10), _LONGEST_BACKOFF_S)
+    def _remove(self, waiting: list[Event], event: Event, refusal: Refused | None) -> None:
+        if refusal:
+            _give_up(event, str(refusal))
+        self._stop.check()
+        with self._lock:
+            waiting.remove(event)
+            self._unsaved = True
+        with suppress(OSError):  # the next tick saves it
+            self._save()
 
     def _save(self) -> None:
         with self._lock:

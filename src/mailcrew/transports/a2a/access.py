@@ -1,4 +1,4 @@
-"""Tokens and addresses: what the server and the client both need to know."""
+"""Tokens, addresses and paths that the A2A server and client share."""
 
 import ipaddress
 import os
@@ -10,7 +10,7 @@ from mailcrew.records.errors import MailcrewError
 
 CARD_PATH = "/.well-known/agent-card.json"
 EXTENSION = "urn:mailcrew:mail:1"
-"""In a card: this agent reads the `mailcrew` metadata, so mail arrives whole and orders are understood."""
+"""In a card: this agent reads the `mailcrew` metadata, so it gets every field of a mail, and takes orders."""
 TEAM_HEADER = "x-mailcrew-team"
 
 

@@ -67,7 +67,7 @@ def record(
         duration_ms=round((time.monotonic() - began) * 1000),
         error=error and secrets.mask(line(error, 1000)),
     )
-    bodies = {"request": _kept(request), "response": _kept(response)}
+    bodies = {"request": _masked_body(request), "response": _masked_body(response)}
     text = json.dumps(entry.model_dump(exclude_none=True) | bodies)
     current, previous = audit_files(config)
     try:
@@ -88,12 +88,12 @@ def read_audit(config: Config, limit: int = 100) -> list[AuditEntry]:
             for text in reversed(file.readlines()):
                 if len(entries) >= limit:
                     return entries
-                with suppress(ValidationError):  # a crash can tear a line
+                with suppress(ValidationError):  # a crash can leave half a line
                     entries.append(AuditEntry.model_validate_json(text))
     return entries
 
 
-def _kept(text: str) -> object:
+def _masked_body(text: str) -> object:
     masked = _PUSH_SECRET.sub(rf"\1{secrets.MASK}", secrets.mask(text[:WHOLE_UP_TO]))
     if len(text) > WHOLE_UP_TO:
         return {"truncated": True, "preview": masked[:_PREVIEW]}

@@ -1,4 +1,4 @@
-"""This agent's card, from its role, the roster and the config."""
+"""Builds this agent's A2A card from its role, the roster and the config."""
 
 from typing import Any
 

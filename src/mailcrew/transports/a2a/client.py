@@ -1,4 +1,4 @@
-"""Hands one message to one peer, in whichever version and binding its card offers."""
+"""Sends one message to one peer, in whichever version and binding its card offers."""
 
 import asyncio
 import time
@@ -26,12 +26,12 @@ _TRY_AGAIN = (404, 408, 425, 429)
 
 
 class TakesNoOrders(Refused):
-    """The peer is not one of ours, and would read an order as a task."""
+    """The peer is not a mailcrew agent, and would read an order as a task."""
 
 
 def deliver(settings: Settings, peer: Peer, message: Message, files: Mapping[str, bytes]) -> None:
-    """Raises `Refused` if this message will never do, and `Unavailable` if none would just now."""
-    call = _Call(settings, peer, message, files)
+    """Raises `Refused` if the peer rejects this message, and `Unavailable` if a later try may work."""
+    call = _Request(settings, peer, message, files)
     began, error = time.monotonic(), None
     try:
         asyncio.run(call.make())
@@ -43,7 +43,7 @@ def deliver(settings: Settings, peer: Peer, message: Message, files: Mapping[str
         audit.record(settings.config, "outbound", remote, "message/send", began=began, error=error, **texts)
 
 
-class _Call:
+class _Request:
     def __init__(self, settings: Settings, peer: Peer, message: Message, files: Mapping[str, bytes]) -> None:
         self._settings = settings
         self._a2a = access.block(settings.config)
@@ -59,14 +59,14 @@ class _Call:
         try:
             async with asyncio.timeout(_DELIVERY_S), peers.connect(self._settings, url) as http:
                 card = parse_agent_card(await peers.read_card(http, url))
-                http.event_hooks["response"].append(self._note)
+                http.event_hooks["response"].append(self._record_response)
                 await self._send(http, card)
         except (Refused, Unavailable):
             raise
         except MailcrewError as fault:
             raise Unavailable("credentials", str(fault)) from fault
         except errors.A2AError as fault:
-            raise self._judge(fault) from fault
+            raise self._classify(fault) from fault
         except (TimeoutError, httpx.HTTPError, ParseError, ValueError) as fault:
             problem = line(str(fault)) or "it timed out"
             raise Unavailable("outage", f"{url} gave no usable answer ({problem}).") from fault
@@ -98,17 +98,17 @@ class _Call:
         ):
             self.response = MessageToJson(reply, indent=None)
             status = reply.task.status
-            # One of ours that says `failed` took the message before, and has reported by mail.
+            # A mailcrew agent that says `failed` took the message before, and has reported by mail.
             if status.state == pb.TASK_STATE_REJECTED or (status.state == pb.TASK_STATE_FAILED and not ours):
                 raise Refused(line(" ".join(part.text for part in status.message.parts), 500) or "Rejected.")
             if status.state == pb.TASK_STATE_AUTH_REQUIRED:
                 raise Unavailable("credentials", f"{self._peer.url} asks for further authentication.")
 
-    async def _note(self, response: httpx.Response) -> None:
+    async def _record_response(self, response: httpx.Response) -> None:
         await response.aread()
         self._last, self.response = response, response.text
 
-    def _judge(self, fault: errors.A2AError) -> MailcrewError:
+    def _classify(self, fault: errors.A2AError) -> MailcrewError:
         status = self._last.status_code if self._last else 0
         said = f"{self._peer.url} said: {line(str(fault), 500)}"
         if self._last and not self._last.is_success:
@@ -122,7 +122,7 @@ class _Call:
 
 
 def _headers(a2a: A2aConfig, peer: Peer, message: Message, *, asked: bool) -> dict[str, str]:
-    """Our own secrets go only to a peer that a person named, and that has a use for them."""
+    """Our own secrets go only to a configured peer, and only when it needs them."""
     named = peer.source != "mdns"
     authentication = a2a.peer_authentication.get(message.to or "")
     trusted = named or authentication is not None

@@ -1,4 +1,4 @@
-"""Keeps track of where peers are. One that is away stays known, so its mail waits for it."""
+"""The URL of each A2A peer. A peer that is down stays listed, so that its mail waits for it."""
 
 import asyncio
 import threading
@@ -27,7 +27,7 @@ class Directory:
         self._local = local
         self._cards: dict[str, Member] | None = None
         self._nearby: dict[str, Peer] = {}
-        self._silent: set[str] = set()
+        self._unreachable: set[str] = set()
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
@@ -39,7 +39,7 @@ class Directory:
         self._closed.set()
 
     def peers(self) -> dict[str, Peer]:
-        """By agent id. What people wrote outranks a card, and the network cannot redirect a mailbox."""
+        """By agent id. The config wins over a card, and mDNS cannot redirect an agent with a mailbox."""
         settings = self._settings()
         local = self._local() if self._nearby else []
         nearby = [peer for address, peer in self._nearby.copy().items() if address not in local]
@@ -50,7 +50,7 @@ class Directory:
                 found.setdefault(peer.member.address, peer)
         return found
 
-    def sighted(self, member: Member) -> None:
+    def discovered(self, member: Member) -> None:
         if member.uri and (member.address in self._nearby or len(self._nearby) < _MOST_NEARBY):
             self._nearby[member.address] = Peer(url=member.uri, source="mdns", member=member)
 
@@ -60,7 +60,7 @@ class Directory:
             if self._cards is None:
                 config = self._settings().config
                 urls = peers.known_urls(config)
-                seen = peers.remembered(config) if urls else {}
+                seen = peers.cached_cards(config) if urls else {}
                 self._cards = {url: seen[url] for url in urls if url in seen}
                 self._read([url for url in urls if url not in seen])
             return self._cards
@@ -70,7 +70,7 @@ class Directory:
         pause, failures = 0.0, 0
         while not self._closed.wait(pause):
             self._read(peers.known_urls(self._settings().config))
-            failures = failures + 1 if self._silent else 0
+            failures = failures + 1 if self._unreachable else 0
             pause = backoff(failures, first=_RETRY_S, longest=_REFRESH_S) if failures else _REFRESH_S
 
     def _read(self, urls: list[str]) -> None:
@@ -80,14 +80,14 @@ class Directory:
         cards = dict(self._cards or {})
         for seen in asyncio.run(look_at_all()) if urls else []:
             if seen.card:
-                cards[seen.url] = peers.described(seen.card, seen.url)
-                self._silent.discard(seen.url)
-            elif seen.url not in self._silent:
-                self._silent.add(seen.url)
+                cards[seen.url] = peers.member_from_card(seen.card, seen.url)
+                self._unreachable.discard(seen.url)
+            elif seen.url not in self._unreachable:
+                self._unreachable.add(seen.url)
                 log.warning("a2a_card_missing", text=f"{seen.error} It will be asked again.")
         if cards != self._cards:
             self._cards = cards
             try:
-                durable.write(peers.memory(self._settings().config), to_json(cards, indent=1))
+                durable.write(peers.cards_file(self._settings().config), to_json(cards, indent=1))
             except OSError as fault:
                 log.warning("a2a_cards_unsaved", text=f"The peers' cards cannot be saved: {fault}")

@@ -1,4 +1,4 @@
-"""Stands before every route: who may call, with how much, and a line in the audit log for each call."""
+"""Middleware for every route: authentication, limits on the request, and the audit log."""
 
 import asyncio
 import hmac
@@ -30,14 +30,14 @@ class _Denied(Exception):
 
 
 @dataclass
-class _Call:
+class _AuditedCall:
     began: float = field(default_factory=time.monotonic)
     body: bytes = b""
     status: int = 0
     answer: bytes = b""
 
 
-class Guard:
+class A2aGuard:
     def __init__(self, app: ASGIApp, config: Config, public: set[str]) -> None:
         self._app = app
         self._config = config
@@ -49,9 +49,9 @@ class Guard:
         if scope["path"] in self._public and scope["method"] in ("GET", "HEAD"):
             await self._app(scope, receive, send)
             return
-        request, call = Request(scope, receive), _Call()
+        request, call = Request(scope, receive), _AuditedCall()
 
-        async def noting(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             call.status = message.get("status", call.status)
             call.answer += message.get("body", b"")[: audit.WHOLE_UP_TO + 1 - len(call.answer)]
             await send(message)
@@ -59,9 +59,9 @@ class Guard:
         try:
             self._admit(request.headers)
             call.body = await self._read(request)
-            await self._serve(scope, call.body, receive, noting)
+            await self._serve(scope, call.body, receive, send_and_record)
         except _Denied as denial:
-            await self._refusal(scope["path"], denial)(scope, receive, noting)
+            await self._refusal(scope["path"], denial)(scope, receive, send_and_record)
         except ClientDisconnect:
             call.answer = b'{"error": {"message": "The client left before its request was whole."}}'
         finally:
@@ -108,7 +108,7 @@ class Guard:
         return bytes(body)
 
     async def _serve(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        """A caller that leaves ends only its own wait. What it has stored goes on."""
+        """If the client disconnects, its request is cancelled. A task that it stored still runs."""
         unread: list[Message] = [{"type": "http.request", "body": body}]
         left = asyncio.ensure_future(receive())
 
@@ -135,7 +135,7 @@ class Guard:
             {"WWW-Authenticate": "Bearer"} if challenge else None,
         )
 
-    def _audit(self, request: Request, call: _Call) -> None:
+    def _audit(self, request: Request, call: _AuditedCall) -> None:
         asked, answer = _json(call.body), _json(call.answer.removeprefix(b"data:").partition(b"\r\n")[0])
         named = _at(_at(asked, "params") or asked, "message", "metadata", "fromAgent")
         error = _at(answer, "error", "message") or (f"HTTP {call.status}" if call.status >= 400 else None)

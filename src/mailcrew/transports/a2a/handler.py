@@ -16,7 +16,7 @@ from a2a.utils.task import apply_history_length, validate_history_length, valida
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.transports.a2a import access, wire
 from mailcrew.transports.a2a.intake import Intake
-from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.a2a.receiver import Receiver
 from mailcrew.transports.a2a.task_store import Subscription, Ticket
 
 T = TypeVar("T")
@@ -26,15 +26,15 @@ _PAGE = 50
 
 
 class Handler(RequestHandler):
-    def __init__(self, reception: Reception, intake: Intake, webhook: str | None) -> None:
-        self._reception = reception
+    def __init__(self, receiver: Receiver, intake: Intake, webhook: str | None) -> None:
+        self._receiver = receiver
         self._intake = intake
         self._webhook = webhook
         self._listeners: set[asyncio.Queue[Ticket | None]] = set()
         self._closing = False
 
     def release(self) -> None:
-        """At shutdown, on the loop: whoever waits gets the task as it stands."""
+        """At shutdown: answer each waiting request with its task's present state."""
         self._closing = True
         for listener in self._listeners:
             listener.put_nowait(None)
@@ -85,8 +85,8 @@ class Handler(RequestHandler):
         except ValueError:
             raise errors.InvalidParamsError("The page token or the status is not one of ours.") from None
         since = params.status_timestamp_after.ToMicroseconds() / 1e6
-        found, total = await _off_loop(
-            lambda: self._reception.ledger.page(
+        found, total = await _in_thread(
+            lambda: self._receiver.task_store.page(
                 context=params.context_id, state=state.lower(), since=since, after=after, limit=size + 1
             )
         )
@@ -100,9 +100,9 @@ class Handler(RequestHandler):
         )
 
     async def on_cancel_task(self, params: pb.CancelTaskRequest, context: ServerCallContext) -> pb.Task:
-        """It says `canceled` only when that is true, so a slow stop is answered with `working`."""
+        """Answers `canceled` only once the task has stopped, and `working` if that takes too long."""
         ticket = await self._find(params.id)
-        await _off_loop(lambda: self._reception.cancel(ticket.id), errors.TaskNotCancelableError)
+        await _in_thread(lambda: self._receiver.cancel(ticket.id), errors.TaskNotCancelableError)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._wait(ticket.id, lambda now: now.ended), _CANCEL_S)
         return wire.task(await self._find(ticket.id))
@@ -111,7 +111,7 @@ class Handler(RequestHandler):
         self, params: pb.TaskPushNotificationConfig, context: ServerCallContext
     ) -> pb.TaskPushNotificationConfig:
         push, ticket = self._subscription(params), await self._find(params.task_id)
-        await _off_loop(lambda: self._reception.subscribe(ticket.id, push))
+        await _in_thread(lambda: self._receiver.subscribe(ticket.id, push))
         return (await self._push_configs(ticket.id))[0]
 
     async def on_get_task_push_notification_config(
@@ -131,7 +131,7 @@ class Handler(RequestHandler):
         self, params: pb.DeleteTaskPushNotificationConfigRequest, context: ServerCallContext
     ) -> None:
         if any(config.id == params.id for config in await self._push_configs(params.task_id)):
-            await _off_loop(lambda: self._reception.subscribe(params.task_id, None))
+            await _in_thread(lambda: self._receiver.subscribe(params.task_id, None))
 
     async def on_get_extended_agent_card(
         self, params: pb.GetExtendedAgentCardRequest, context: ServerCallContext
@@ -141,25 +141,25 @@ class Handler(RequestHandler):
     async def _take(self, params: pb.SendMessageRequest, context: ServerCallContext) -> Ticket:
         validate_proto_required_fields(params)
         validate_history_length(params.configuration)
-        sent, wishes = params.message, params.configuration
-        wants_push = wishes.HasField("task_push_notification_config")
-        push = self._subscription(wishes.task_push_notification_config) if wants_push else None
+        sent, options = params.message, params.configuration
+        wants_push = options.HasField("task_push_notification_config")
+        push = self._subscription(options.task_push_notification_config) if wants_push else None
         if len(sent.context_id) > 1000:
             raise errors.InvalidParamsError("The context id is over 1,000 characters.")
-        parcel = await _off_loop(lambda: wire.unpack(params))
+        incoming = await _in_thread(lambda: wire.unpack(params))
         if not sent.task_id:
             token = _header(context, access.TEAM_HEADER)
-            return await _off_loop(lambda: self._intake.start(parcel, sent.context_id, token, push))
+            return await _in_thread(lambda: self._intake.start(incoming, sent.context_id, token, push))
         asked = await self._find(sent.task_id)
         if sent.context_id not in ("", asked.context):
             raise errors.InvalidParamsError("The task belongs to another context.")
         refusal = errors.UnsupportedOperationError if asked.ended else errors.InvalidParamsError
         if push:
-            await _off_loop(lambda: self._reception.subscribe(asked.id, push))
-        return await _off_loop(lambda: self._intake.answer(parcel, asked), refusal)
+            await _in_thread(lambda: self._receiver.subscribe(asked.id, push))
+        return await _in_thread(lambda: self._intake.answer(incoming, asked), refusal)
 
     async def _find(self, task: str) -> Ticket:
-        if ticket := await _off_loop(lambda: self._reception.ledger.find("id", task)):
+        if ticket := await _in_thread(lambda: self._receiver.task_store.find("id", task)):
             return ticket
         raise errors.TaskNotFoundError
 
@@ -191,8 +191,8 @@ class Handler(RequestHandler):
             changes.put_nowait(None)
         self._listeners.add(changes)
         try:
-            with self._reception.ledger.watching(
-                task, lambda ticket: loop.call_soon_threadsafe(changes.put_nowait, ticket)
+            with self._receiver.task_store.watching(
+                lambda ticket: ticket.id == task and loop.call_soon_threadsafe(changes.put_nowait, ticket)
             ):
                 yield changes
         finally:
@@ -216,7 +216,7 @@ class Handler(RequestHandler):
         return [pb.TaskPushNotificationConfig(id=push.id, task_id=task, url=self._webhook)] if push else []
 
 
-async def _off_loop(work: Callable[[], T], refusal: type[errors.A2AError] = errors.InvalidParamsError) -> T:
+async def _in_thread(work: Callable[[], T], refusal: type[errors.A2AError] = errors.InvalidParamsError) -> T:
     """An internal error tells the client to try again; any other, not to."""
     try:
         return await asyncio.to_thread(work)

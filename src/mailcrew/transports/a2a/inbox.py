@@ -1,4 +1,4 @@
-"""`a2a_inbox/` and `a2a_archive/`, in the original's format. Its owner makes calls one at a time."""
+"""`a2a_inbox/` and `a2a_archive/`, in the original's format. Not thread-safe."""
 
 import heapq
 import json
@@ -35,17 +35,15 @@ def task_id(message_id: str) -> str:
     return str(uuid.uuid5(_NAMESPACE, message_id))
 
 
-class Party(Record):
+class AgentName(Record):
     hostname: str = ""
     role: str = ""
 
 
-class Stored(Record):
-    """One file."""
-
+class InboxFile(Record):
     id: str
-    sender: Party = Field(default_factory=Party, alias="from")
-    to: Party = Field(default_factory=Party)
+    sender: AgentName = Field(default_factory=AgentName, alias="from")
+    to: AgentName = Field(default_factory=AgentName)
     subject: str = "A2A Message"
     content: str = ""
     priority: str = "NORMAL"
@@ -96,11 +94,11 @@ class A2aInbox:
             return
         self.scan()
         now = clock.now()
-        stored = Stored.model_validate(
+        stored = InboxFile.model_validate(
             {
                 "id": wire_id,
-                "from": _party(message.sender),
-                "to": _party(message.to),
+                "from": _agent_name(message.sender),
+                "to": _agent_name(message.to),
                 "subject": message.subject,
                 "content": message.body,
                 "priority": message.priority,
@@ -198,7 +196,7 @@ class A2aInbox:
 
 
 def latest(folder: Path, limit: int) -> list[Delivery]:
-    """A look at the inbox or the archive that changes nothing, newest first; all of it with -1."""
+    """List the inbox or the archive, newest first. A limit of -1 lists all."""
     found = []
     for name in sorted(_files(folder), reverse=True)[: limit if limit >= 0 else None]:
         with suppress(FileNotFoundError, Refused):
@@ -228,11 +226,11 @@ def _read(path: Path) -> Delivery:
     return _delivery(_stored(path), path.name)
 
 
-def _stored(path: Path) -> Stored:
+def _stored(path: Path) -> InboxFile:
     try:
         if path.stat().st_size > _MOST_FILE_BYTES:
             raise Refused(f"It is over {_MOST_FILE_BYTES // 2**20} MB.")
-        stored = Stored.model_validate_json(path.read_bytes().removeprefix(BOM_UTF8))
+        stored = InboxFile.model_validate_json(path.read_bytes().removeprefix(BOM_UTF8))
         stored.message()
     except PermissionError as error:
         raise Refused(f"It cannot be read: {error.strerror}.") from None
@@ -243,16 +241,16 @@ def _stored(path: Path) -> Stored:
     return stored
 
 
-def _delivery(stored: Stored, name: str) -> Delivery:
+def _delivery(stored: InboxFile, name: str) -> Delivery:
     message = stored.message()
     return Delivery(transport="a2a", key=message.id or task_id(stored.id), message=message, name=name)
 
 
-def _party(address: str | None) -> Party:
+def _agent_name(address: str | None) -> AgentName:
     hostname, _, role = (address or "unknown_agent").rpartition("_")
-    return Party(hostname=hostname, role=role)
+    return AgentName(hostname=hostname, role=role)
 
 
-def _address(party: Party) -> str | None:
-    address = agent_id(party.hostname, party.role) if party.hostname and party.role else None
+def _address(name: AgentName) -> str | None:
+    address = agent_id(name.hostname, name.role) if name.hostname and name.role else None
     return None if address == "unknown_agent" else address

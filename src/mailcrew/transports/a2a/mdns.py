@@ -1,4 +1,4 @@
-"""Announces this agent on the local network, and listens for others. No local path is given away."""
+"""Announces this agent on the local network over mDNS, and finds others."""
 
 from collections.abc import Callable
 from urllib.parse import urlsplit
@@ -15,14 +15,14 @@ SERVICE = "_autonomous-agent._tcp.local."
 _ANY = ("0.0.0.0", "::")
 
 
-class Beacon:
-    """An agent on loopback is announced only there, where alone it can be reached."""
+class MdnsDiscovery:
+    """An agent that listens on loopback is announced only on loopback."""
 
-    def __init__(self, config: Config, url: str | None, sighted: Callable[[Member], None]) -> None:
+    def __init__(self, config: Config, url: str | None, discovered: Callable[[Member], None]) -> None:
         a2a = access.block(config)
-        self._sighted = sighted
-        self._confined = a2a.listen and access.is_loopback(a2a.host) and not a2a.public_url
-        self._zeroconf = Zeroconf(["127.0.0.1"] if self._confined else InterfaceChoice.All)
+        self._discovered = discovered
+        self._loopback_only = a2a.listen and access.is_loopback(a2a.host) and not a2a.public_url
+        self._zeroconf = Zeroconf(["127.0.0.1"] if self._loopback_only else InterfaceChoice.All)
         ServiceBrowser(self._zeroconf, SERVICE, handlers=[self._changed])
         if url:
             self._announce(config, url)
@@ -34,7 +34,7 @@ class Beacon:
         a2a, parts = access.block(config), urlsplit(url)
         port = parts.port or (443 if parts.scheme == "https" else 80)
         own = [ip.ip for adapter in ifaddr.get_adapters() for ip in adapter.ips if isinstance(ip.ip, str)]
-        outward = [] if self._confined else [ip for ip in own if not access.is_loopback(ip)]
+        outward = [] if self._loopback_only else [ip for ip in own if not access.is_loopback(ip)]
         addresses = [a2a.host] if a2a.host in own else outward or ["127.0.0.1"]
         if a2a.host in _ANY and not a2a.public_url:
             url = access.origin(parts.scheme, addresses[0], port)
@@ -67,4 +67,4 @@ class Beacon:
         parts = urlsplit(url)
         if access.is_loopback(parts.hostname or ""):  # the original says `localhost`, wherever it runs
             url = access.origin(parts.scheme, addresses[0], parts.port or info.port or 80)
-        self._sighted(Member(hostname=hostname, role=role, uri=url))
+        self._discovered(Member(hostname=hostname, role=role, uri=url))

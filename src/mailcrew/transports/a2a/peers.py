@@ -1,4 +1,4 @@
-"""Who is reached over A2A, and what their cards say. Only configured addresses are ever called."""
+"""Lists the A2A peers and reads their cards. Only configured addresses are ever called."""
 
 import asyncio
 import ssl
@@ -45,10 +45,10 @@ class Probe(Record):
 
 
 def declared(settings: Settings) -> list[Member]:
-    """The team as people wrote it down. Of two entries for one agent, the earlier counts."""
+    """The team in the config and the roster. Of two entries for one agent, the earlier counts."""
     config, manager = settings.config, settings.config.manager
-    boss = Member(hostname=manager.hostname, role=manager.role, uri=manager.uri)
-    return [*config.team_members, boss, *(settings.roster.agents if settings.roster else [])]
+    lead = Member(hostname=manager.hostname, role=manager.role, uri=manager.uri)
+    return [*config.team_members, lead, *(settings.roster.agents if settings.roster else [])]
 
 
 def with_uri(settings: Settings) -> list[Peer]:
@@ -64,8 +64,8 @@ def known_urls(config: Config) -> list[str]:
 
 
 def known_peers(settings: Settings) -> list[Peer]:
-    """Members with a `uri`, then `knownAgentUrls` as last seen. It calls nobody."""
-    seen = remembered(settings.config)
+    """Members with a `uri`, then `knownAgentUrls` as last seen. It makes no request."""
+    seen = cached_cards(settings.config)
     cards = [Peer(url=url, source="card", member=seen.get(url)) for url in known_urls(settings.config)]
     unique: dict[str, Peer] = {}
     for peer in (*with_uri(settings), *cards):
@@ -73,14 +73,14 @@ def known_peers(settings: Settings) -> list[Peer]:
     return list(unique.values())
 
 
-def memory(config: Config) -> Path:
+def cards_file(config: Config) -> Path:
     return access.home(config) / "peers.json"
 
 
-def remembered(config: Config) -> dict[str, Member]:
+def cached_cards(config: Config) -> dict[str, Member]:
     """By URL. A missing or damaged file only means that the cards are read again."""
     with suppress(OSError, ValidationError):
-        return TypeAdapter(dict[str, Member]).validate_json(memory(config).read_bytes())
+        return TypeAdapter(dict[str, Member]).validate_json(cards_file(config).read_bytes())
     return {}
 
 
@@ -111,7 +111,7 @@ def http_url(uri: str) -> str | None:
 
 
 def connect(settings: Settings, url: str) -> "httpx.AsyncClient":
-    """It follows no redirect and reads no endless answer."""
+    """A client that follows no redirects and limits the size of a response."""
     import httpx
 
     if http_url(url) is None:
@@ -129,7 +129,7 @@ def connect(settings: Settings, url: str) -> "httpx.AsyncClient":
         timeout=httpx.Timeout(60, connect=CARD_TIMEOUT_S),
         trust_env=not access.is_loopback(parts.hostname or ""),
         headers={"Accept-Encoding": "identity"},
-        event_hooks={"response": [_bound]},
+        event_hooks={"response": [_limit_response]},
     )
 
 
@@ -152,8 +152,8 @@ async def read_card(http: "httpx.AsyncClient", url: str) -> dict[str, Any]:
     raise Unavailable("outage", f"{url} serves no agent card (HTTP {response.status_code}).")
 
 
-def described(card: dict[str, Any], url: str) -> Member:
-    """Ours state their host and role. The original's name is its id. Anyone else has the role `agent`."""
+def member_from_card(card: dict[str, Any], url: str) -> Member:
+    """A mailcrew card states host and role. The original's name is its id. Others get the role `agent`."""
     hostname, _, role = card["name"].rpartition("_")
     with suppress(KeyError, TypeError, StopIteration):
         extensions = card["capabilities"]["extensions"]
@@ -179,7 +179,7 @@ def is_name(text: str) -> bool:
     return 0 < len(text) <= 90 and text[0].isalnum() and all(c.isalnum() or c in "._-" for c in text)
 
 
-async def _bound(response: "httpx.Response") -> None:
+async def _limit_response(response: "httpx.Response") -> None:
     import httpx
 
     assert isinstance(response.stream, httpx.AsyncByteStream)

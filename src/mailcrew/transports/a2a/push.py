@@ -20,8 +20,8 @@ _TIMEOUT_S = 10
 _MOST_WAITING = 1000
 
 
-class Pusher:
-    """It lives on the server's loop. A missed notification loses nothing: the task can be asked for."""
+class PushNotifier:
+    """Runs on the server's loop. It gives up after three tries, since a client can poll the task."""
 
     def __init__(self, settings: Settings, webhook: str) -> None:
         self._settings = settings

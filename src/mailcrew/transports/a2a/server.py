@@ -1,4 +1,4 @@
-"""The HTTP server, on a loop of its own, so that it answers whatever the agent is doing."""
+"""The HTTP server, on its own thread and event loop, so that it answers while the agent is busy."""
 
 import asyncio
 import socket
@@ -18,27 +18,21 @@ from mailcrew.records.settings import Settings
 from mailcrew.system.loop_thread import LoopThread
 from mailcrew.transports.a2a import access
 from mailcrew.transports.a2a.card import REST_PATH, RPC_PATH
-from mailcrew.transports.a2a.guard import Guard
+from mailcrew.transports.a2a.guard import A2aGuard
 from mailcrew.transports.a2a.handler import Handler
 from mailcrew.transports.a2a.intake import Intake
-from mailcrew.transports.a2a.pages import Pages
-from mailcrew.transports.a2a.push import Pusher
-from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.a2a.push import PushNotifier
+from mailcrew.transports.a2a.receiver import Receiver
+from mailcrew.transports.a2a.routes import ExtraRoutes
 from mailcrew.transports.folder import FolderTransport
 
 _MOST_CONNECTIONS = 500
 _GRACE_S = 2
 
 
-class Server:
-    def __init__(
-        self,
-        settings: Callable[[], Settings],
-        folder: FolderTransport,
-        reception: Reception,
-        team: Callable[[], set[str]],
-    ) -> None:
-        """It takes connections on return. Raises `MailcrewError` if it cannot, or should not."""
+class A2aServer:
+    def __init__(self, settings: Callable[[], Settings], folder: FolderTransport, receiver: Receiver) -> None:
+        """Listens on return. Raises `MailcrewError` if the port is taken or the config is unsafe."""
         config, a2a = settings().config, access.block(settings().config)
         _check(a2a)
         self._socket = _listen(a2a)
@@ -48,18 +42,18 @@ class Server:
         self.url = (a2a.public_url or access.origin(scheme, host, self.port)).rstrip("/")
 
         webhook = access.webhook(a2a)
-        self._ledger = reception.ledger
-        self._pusher = Pusher(settings(), webhook) if webhook else None
-        self._handler = Handler(reception, Intake(config, reception, folder, team), webhook)
-        pages = Pages(settings, folder, reception.inbox, self.url)
+        self._task_store = receiver.task_store
+        self._pusher = PushNotifier(settings(), webhook) if webhook else None
+        self._handler = Handler(receiver, Intake(config, receiver, folder), webhook)
+        extra = ExtraRoutes(settings, folder, receiver.inbox, self.url)
         rest = create_rest_routes(self._handler, enable_v0_3_compat=True, path_prefix=REST_PATH)
         routes = [
-            *pages.routes(),
+            *extra.routes(),
             *create_jsonrpc_routes(self._handler, RPC_PATH, enable_v0_3_compat=True),
-            *(route for route in rest if isinstance(route, Route)),  # the rest is for tenants
+            *(route for route in rest if isinstance(route, Route)),  # leaves out the routes for tenants
         ]
         options = uvicorn.Config(
-            Guard(Starlette(routes=routes), config, pages.public),
+            A2aGuard(Starlette(routes=routes), config, extra.public),
             interface="asgi3",
             http="h11",
             ws="none",
@@ -93,7 +87,7 @@ class Server:
             return
         loop = asyncio.get_running_loop()
         pushing = loop.create_task(pusher.run())
-        with self._ledger.watching(None, lambda ticket: loop.call_soon_threadsafe(pusher.changed, ticket)):
+        with self._task_store.watching(lambda ticket: loop.call_soon_threadsafe(pusher.changed, ticket)):
             await self._uvicorn.serve([self._socket])
         with suppress(TimeoutError):
             await asyncio.wait_for(pusher.waiting.join(), _GRACE_S)

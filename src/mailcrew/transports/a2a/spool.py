@@ -27,7 +27,7 @@ class Spool:
         self._root = access.home(config) / "outbox"
 
     def put(self, message: Message) -> None:
-        """The same message has the same file."""
+        """The file is named after the message id, so a repeat replaces it."""
         assert message.id and message.to
         rank = "notice" if mail.is_notice(message) else "task"
         name = f"{rank}_{hashlib.sha256(message.id.encode(errors='replace')).hexdigest()[:24]}.json"
@@ -38,7 +38,7 @@ class Spool:
         return sorted(unquote(path.name[3:]) for path in self._root.glob("to_*"))
 
     def waiting(self, address: str) -> list[tuple[Path, float]]:
-        """With the time of sending. Reports and orders lead, since a peer with a full queue takes them."""
+        """Each file and its time. Reports and orders come first: a peer with a full queue takes them."""
         found = []
         for path in self._folder(address).glob("[!.]*.json"):
             with suppress(FileNotFoundError):

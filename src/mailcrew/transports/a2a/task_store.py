@@ -37,20 +37,22 @@ class Turn(Record):
 
 
 class Subscription(Record):
-    """A client's wish to be notified at the configured webhook."""
+    """A client's request for push notifications at the configured webhook."""
 
     id: str
     token: str = ""
 
 
 class Ticket(Record):
+    """What is stored for one A2A task."""
+
     id: str
     key: str
-    """Of the delivery that asks for the work."""
+    """The key of the delivery that asks for the work."""
     context: str
     state: State = "submitted"
     text: str = ""
-    """What is going on, or what is asked."""
+    """The status text, or the question for the client."""
     updated_at: Moment
     history: list[Turn] = Field(default_factory=list)
     report: str | None = None
@@ -78,7 +80,7 @@ class TaskStore:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.RLock()
-        self._watchers: dict[str | None, list[Callable[[Ticket], object]]] = {}
+        self._watchers: list[Callable[[Ticket], object]] = []
         durable.make_folder(path.parent)
         try:
             self._open()
@@ -101,18 +103,18 @@ class TaskStore:
         row = [ticket.id, ticket.key, ticket.context, ticket.state, away, ticket.updated_at.timestamp()]
         with self._lock:
             self._query("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", [*row, ticket.model_dump_json()])
-            for watcher in (*self._watchers.get(ticket.id, []), *self._watchers.get(None, [])):
+            for watcher in self._watchers:
                 watcher(ticket)
 
     def find(self, by: Literal["id", "key", "away"], value: str | None) -> Ticket | None:
-        """`away` finds an unended task that is with other agents, by the id that they know."""
+        """`away` finds an unfinished task that another agent has, by its workflow task id."""
         rows = self._query(f"SELECT ticket FROM tasks WHERE {by} = ? LIMIT 1", [value])
         return Ticket.model_validate_json(rows[0][0]) if rows else None
 
     def page(
         self, *, context: str, state: str, since: float, after: tuple[float, str] | None, limit: int
     ) -> tuple[list[Ticket], int]:
-        """The latest to change first, and how many match in all. An empty filter matches everything."""
+        """Most recently changed first, and how many match in all. An empty filter matches everything."""
         where = "FROM tasks WHERE :context IN ('', context) AND :state IN ('', state) AND updated >= :since"
         time, name = after or (float("inf"), "")
         values = {"context": context, "state": state, "since": since, "time": time, "id": name, "n": limit}
@@ -122,7 +124,7 @@ class TaskStore:
         return [Ticket.model_validate_json(text) for (text,) in rows], total
 
     def prune(self, before: datetime) -> None:
-        """Only the texts go. The id and the outcome stay, so that a repeated message is still one task."""
+        """Delete only the texts. The id and outcome stay, so that a repeated message is still one task."""
         self._query(
             "UPDATE tasks SET ticket = json_set(json_remove(ticket, '$.history', '$.report'), '$.text', ?) "
             "WHERE updated < ? AND state IN ('completed', 'failed', 'canceled') "
@@ -131,17 +133,15 @@ class TaskStore:
         )
 
     @contextmanager
-    def watching(self, task: str | None, watcher: Callable[[Ticket], object]) -> Iterator[None]:
-        """`watcher` gets each saved version of that task, or of any for None, on the thread that saves."""
+    def watching(self, watcher: Callable[[Ticket], object]) -> Iterator[None]:
+        """`watcher` gets each task that is saved, on the thread that saves it."""
         with self._lock:
-            self._watchers.setdefault(task, []).append(watcher)
+            self._watchers.append(watcher)
         try:
             yield
         finally:
             with self._lock:
-                self._watchers[task].remove(watcher)
-                if not self._watchers[task]:
-                    del self._watchers[task]
+                self._watchers.remove(watcher)
 
     def _open(self) -> None:
         self._connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)

@@ -24,14 +24,14 @@ from mailcrew.system.extras import needing
 from mailcrew.transports import mail_format
 from mailcrew.transports.a2a import access, inbox, peers
 from mailcrew.transports.a2a.directory import Directory
-from mailcrew.transports.a2a.reception import Reception
+from mailcrew.transports.a2a.receiver import Receiver
 from mailcrew.transports.a2a.sender import Sender
 from mailcrew.transports.a2a.spool import Spool
 from mailcrew.transports.a2a.task_store import TaskStore
 from mailcrew.transports.folder import FolderTransport
 
 if TYPE_CHECKING:
-    from mailcrew.transports.a2a.server import Server
+    from mailcrew.transports.a2a.server import A2aServer
 
 log = structlog.get_logger()
 
@@ -41,26 +41,29 @@ _FRESH_S = 30
 class A2aTransport(Transport):
     name = "a2a"
 
-    def __init__(self, settings: Callable[[], Settings], folder: FolderTransport) -> None:
+    def __init__(
+        self, settings: Callable[[], Settings], folder: FolderTransport, others: Sequence[Transport] = ()
+    ) -> None:
+        """`others` are the agent's other networks, on which a task may be handed on."""
         with needing("a2a"):
             import_module("a2a")  # an empty package, so this costs nothing
         self._settings = settings
         self._folder = folder
         self._directory = Directory(settings, folder.addresses)
         self._sender = Sender(settings, folder, self._directory)
-        self._nats = _nats(settings, folder)
-        self._reception: Reception | None = None
-        self._server: Server | None = None
+        self._networks = [self, *others]
+        self._receiver: Receiver | None = None
+        self._server: A2aServer | None = None
         self._started = ExitStack()
 
     def start(self, wake: Callable[[], None]) -> None:
         config = self._settings().config
-        self._reception = Reception(config, wake, self._route, self._team)
-        self._started.callback(self._reception.ledger.close)
+        self._receiver = Receiver(config, wake, self._route, self._team)
+        self._started.callback(self._receiver.task_store.close)
         if not self.serving:
             return
         if access.block(config).listen:
-            self._serve(config, self._reception)
+            self._serve(config, self._receiver)
         if access.block(config).mdns:
             self._announce(config)
         self._directory.start()
@@ -72,8 +75,6 @@ class A2aTransport(Transport):
         finally:
             self._directory.close()
             self._sender.close()
-            if self._nats:
-                self._nats.close()
 
     def fetch(self, *, free: bool) -> list[Delivery]:
         return self._receiving().fetch()
@@ -103,12 +104,12 @@ class A2aTransport(Transport):
         return [peer.member for peer in self._directory.peers().values() if peer.member]
 
     def backlog(self, address: str) -> int:
-        if self._reception and address == self._settings().config.agent_id:
-            return self._reception.inbox.depth
+        if self._receiver and address == self._settings().config.agent_id:
+            return self._receiver.inbox.depth
         return self._sender.spool.backlog(address)
 
     def waiting(self, address: str, limit: int) -> list[Delivery]:
-        """A look at this agent's own queue, or at the tasks that have yet to leave for a peer."""
+        """This agent's own queue, or the tasks that are spooled for a peer."""
         config = self._settings().config
         if address == config.agent_id:
             return inbox.latest(inbox.A2aInbox(config.workspace.path).folder, limit)
@@ -123,79 +124,71 @@ class A2aTransport(Transport):
     def unpushed(self) -> str | None:
         return self._sender.unpushed()
 
-    def _serve(self, config: Config, reception: Reception) -> None:
+    def _serve(self, config: Config, receiver: Receiver) -> None:
         with needing("a2a"):
-            from mailcrew.transports.a2a.server import Server
+            from mailcrew.transports.a2a.server import A2aServer
 
-        self._server = server = Server(self._settings, self._folder, reception, self._team)
+        self._server = server = A2aServer(self._settings, self._folder, receiver)
         self._started.callback(server.close)
         durable.write(
-            _notice(config), json.dumps({"url": server.url, "port": server.port, "pid": os.getpid()})
+            _server_file(config), json.dumps({"url": server.url, "port": server.port, "pid": os.getpid()})
         )
-        self._started.callback(_notice(config).unlink, missing_ok=True)
+        self._started.callback(_server_file(config).unlink, missing_ok=True)
         log.info("a2a_listening", text=f"A2A: {server.url}", url=server.url, port=server.port)
 
     def _announce(self, config: Config) -> None:
         with needing("a2a"):
-            from mailcrew.transports.a2a.mdns import Beacon
+            from mailcrew.transports.a2a.mdns import MdnsDiscovery
 
+        url = self._server.url if self._server else None
         try:
-            beacon = Beacon(config, self._server.url if self._server else None, self._directory.sighted)
+            discovery = MdnsDiscovery(config, url, self._directory.discovered)
         except (OSError, RuntimeError) as fault:
             raise MailcrewError(f"mDNS cannot start ({fault}). Turn communication.a2a.mdns off.") from fault
-        self._started.callback(beacon.close)
+        self._started.callback(discovery.close)
 
     def _team(self) -> set[str]:
-        written = {member.address for member in peers.declared(self._settings())}
-        with suppress(Unavailable):
-            written |= {member.address for member in (self._nats.members() if self._nats else ())}
-        return written | set(self._directory.peers()) | {seen.agent for seen in self._folder.presences()}
+        team = {member.address for member in peers.declared(self._settings())}
+        for network in self._networks:
+            with suppress(Unavailable):
+                team |= {member.address for member in network.members()}
+        return team | {seen.agent for seen in self._folder.presences()}
 
     def _route(self, message: Message) -> None:
-        ways = (way for way in (self, self._nats) if way and way.reaches(message.to or ""))
+        ways = (way for way in self._networks if way.reaches(message.to or ""))
         next(ways, self._folder).send(secrets.masked_message(message))
 
-    def _receiving(self) -> Reception:
-        if self._reception is None:
-            raise RuntimeError("The A2A transport receives only after start().")
-        return self._reception
+    def _receiving(self) -> Receiver:
+        assert self._receiver, "start() comes first"
+        return self._receiver
 
 
 def served_url(config: Config) -> str | None:
-    """Where this agent's daemon last said that it listens. A clean stop takes that back."""
+    """The URL at which this agent's daemon listens. It may be stale after a crash."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        return str(json.loads(_notice(config).read_bytes())["url"])
+        return str(json.loads(_server_file(config).read_bytes())["url"])
     return None
 
 
 def in_transit(config: Config) -> tuple[bool, bool]:
-    """From outside the daemon: whether mail waits in its inbox, and whether fresh mail is still leaving."""
+    """From outside the daemon: whether mail waits in its inbox, and whether recent mail is unsent."""
     spool, fresh = Spool(config), clock.now().timestamp() - _FRESH_S
     leaving = any(sent > fresh for address in spool.addresses() for _, sent in spool.waiting(address))
     return bool(inbox.latest(inbox.A2aInbox(config.workspace.path).folder, 1)), leaving
 
 
 def prune(config: Config, before: datetime) -> int:
-    """Drop the texts of tasks that ended before then, and say how many archived messages went."""
+    """Drop the texts of tasks that ended before then, and their archived messages. Returns how many."""
     archive, removed = inbox.A2aInbox(config.workspace.path).archive, 0
-    with closing(TaskStore(access.tasks_file(config))) as ledger:
-        ledger.prune(before)
+    with closing(TaskStore(access.tasks_file(config))) as task_store:
+        task_store.prune(before)
         for delivery in inbox.older(archive, before):
-            ticket = ledger.find("key", delivery.key)
+            ticket = task_store.find("key", delivery.key)
             if ticket is None or (ticket.ended and ticket.updated_at < before):
                 (archive / delivery.name).unlink(missing_ok=True)
                 removed += 1
     return removed
 
 
-def _nats(settings: Callable[[], Settings], folder: FolderTransport) -> Transport | None:
-    """Only to send: a client's answer or cancel must reach a task that was handed on that way."""
-    if not settings().config.communication.nats:
-        return None
-    with needing("nats"):
-        from mailcrew.transports.nats import NatsTransport
-    return NatsTransport(settings, folder)
-
-
-def _notice(config: Config) -> Path:
+def _server_file(config: Config) -> Path:
     return access.home(config) / "server.json"

@@ -1,4 +1,4 @@
-"""Mail and tasks in the SDK's types, and back."""
+"""Converts mail and tasks to and from the A2A SDK's types."""
 
 import json
 import mimetypes
@@ -20,7 +20,7 @@ from mailcrew.text import fenced, line
 from mailcrew.transports import mail_format
 from mailcrew.transports.a2a import progress
 from mailcrew.transports.a2a.inbox import payload_of, task_id
-from mailcrew.transports.a2a.reception import is_passing
+from mailcrew.transports.a2a.receiver import completes_on_receipt
 from mailcrew.transports.a2a.task_store import Ticket, Turn
 from mailcrew.transports.mail_format import values
 from mailcrew.workflow import mail
@@ -29,7 +29,7 @@ _MOST_FILES = 100
 
 
 @dataclass(frozen=True)
-class Parcel:
+class ClientMessage:
     """What a client sent."""
 
     id: str
@@ -46,7 +46,7 @@ class Parcel:
         return "\n\n".join(filter(None, ["\n".join(self.texts), *data, *links]))
 
 
-def unpack(request: pb.SendMessageRequest) -> Parcel:
+def unpack(request: pb.SendMessageRequest) -> ClientMessage:
     sent = request.message
     if len(sent.message_id) > 1000:
         raise Refused("The message id is over 1,000 characters.")
@@ -61,7 +61,7 @@ def unpack(request: pb.SendMessageRequest) -> Parcel:
         metadata = _whole_numbers(MessageToDict(request.metadata) | MessageToDict(sent.metadata))
     except ValueError as error:
         raise Refused(f"The message's data is not JSON: {error}") from None
-    return Parcel(
+    return ClientMessage(
         id=sent.message_id,
         texts=[part.text for part in parts("text")],
         data=data,
@@ -71,36 +71,36 @@ def unpack(request: pb.SendMessageRequest) -> Parcel:
     )
 
 
-def to_mail(parcel: Parcel, agent: str, known: Callable[[str], bool], now: datetime) -> Message:
+def to_mail(incoming: ClientMessage, agent: str, team: Callable[[], set[str]], now: datetime) -> Message:
     """Without its attachments. Raises `Refused`."""
-    ours = parcel.metadata.get("mailcrew")
-    message = _from_anyone(parcel, agent, known, now) if ours is None else _from_peer(parcel, ours)
+    ours = incoming.metadata.get("mailcrew")
+    message = _from_anyone(incoming, agent, team, now) if ours is None else _from_peer(incoming, ours)
     mail_format.render(message)
     return message
 
 
-def _from_peer(parcel: Parcel, fields: object) -> Message:
+def _from_peer(incoming: ClientMessage, fields: object) -> Message:
     if not isinstance(fields, dict):
         raise Refused("metadata.mailcrew must be an object.")
     try:
-        return Message.model_validate(fields | {"id": parcel.id, "body": "\n".join(parcel.texts)})
+        return Message.model_validate(fields | {"id": incoming.id, "body": "\n".join(incoming.texts)})
     except ValidationError as error:
         fault = error.errors()[0]
         raise Refused(f"metadata.mailcrew.{fault['loc'][0]}: {fault['msg']}.") from None
 
 
-def _from_anyone(parcel: Parcel, agent: str, known: Callable[[str], bool], now: datetime) -> Message:
+def _from_anyone(incoming: ClientMessage, agent: str, team: Callable[[], set[str]], now: datetime) -> Message:
     def given(key: str) -> str:
-        return line(value, 1000) if isinstance(value := parcel.metadata.get(key), str) else ""
+        return line(value, 1000) if isinstance(value := incoming.metadata.get(key), str) else ""
 
-    kind, body = given("messageType"), parcel.text
+    kind, body = given("messageType"), incoming.text
     if kind == "control":
         raise Refused("A client cannot give orders. Cancel a task, or answer it with a follow-up message.")
-    if kind in ("workflow", "oob") and parcel.data and isinstance(parcel.data[0], dict):
-        body = json.dumps(parcel.data[0], indent=2, ensure_ascii=False)
-    if not (body.strip() or parcel.files or given("subject")):
+    if kind in ("workflow", "oob") and incoming.data and isinstance(incoming.data[0], dict):
+        body = json.dumps(incoming.data[0], indent=2, ensure_ascii=False)
+    if not (body.strip() or incoming.files or given("subject")):
         raise Refused("The message is empty. Put the task in a text part.")
-    named = parcel.metadata.get("fromAgent")
+    named = incoming.metadata.get("fromAgent")
     if isinstance(named, dict):
         named = agent_id(str(named.get("hostname")), str(named.get("role")))
     sender = line(named) if isinstance(named, str) else ""
@@ -120,11 +120,11 @@ def _from_anyone(parcel: Parcel, agent: str, known: Callable[[str], bool], now: 
             "Its subject marks a report between agents, on which no work is done. For a task, choose "
             "another subject. For a report, say who sends it in metadata.fromAgent."
         )
-    if is_passing(message):
+    if completes_on_receipt(message):
         return message  # it has no id, which is how the original's reports are recognised
-    # A stranger has no mailbox. In our own name, the report comes back here from wherever the task ends.
-    asker = sender if sender and known(sender) else agent
-    return message.model_copy(update={"id": task_id(parcel.id), "sender": asker})
+    # An outside client has no mailbox. With this agent as the sender, the final report is mailed here.
+    asker = sender if sender and sender in team() else agent
+    return message.model_copy(update={"id": task_id(incoming.id), "sender": asker})
 
 
 def from_mail(message: Message, agent: str, files: Mapping[str, bytes], *, ours: bool) -> pb.Message:

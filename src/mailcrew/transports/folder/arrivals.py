@@ -1,4 +1,4 @@
-"""Which files have changed, and when each is whole enough to read."""
+"""Detects new and changed mail files, and waits until each is completely written."""
 
 import math
 import os
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 SETTLE = 0.5
-"""Seconds for which a file written in place must rest, since a script may append in several goes."""
+"""Seconds for which a file written in place must stay unchanged, since a script may append to it again."""
 EMPTY_GRACE = 5.0
 PATIENCE = 60.0
 """For a file that stays open, or that has an extension we do not read and may yet be renamed."""
@@ -46,12 +46,12 @@ class Arrivals:
         self._changed = threading.Condition()
         self._pending: dict[str, _Pending] = {}
         self._known: dict[str, Signature] = {}
-        self._strange_folders: set[str] = set()
+        self._unknown_folders: set[str] = set()
         self._watch: Watch | None = None
         self._watched: list[tuple[int, int]] | None = None
         self._alarm = math.inf
         self._closed = False
-        self._timer = threading.Thread(target=self._keep_time, name="mailbox-timer", daemon=True)
+        self._timer = threading.Thread(target=self._run_timer, name="mailbox-timer", daemon=True)
 
     def start(self) -> None:
         self.follow()
@@ -83,10 +83,10 @@ class Arrivals:
             log.warning("mailbox_events_unavailable", text=text)
         self.scan()  # after the watch is set, so that nothing falls between the two
 
-    def lose_track(self) -> None:
-        """The mailbox is away: look for it each second, and start afresh when it is back."""
+    def mailbox_lost(self) -> None:
+        """The mailbox is missing: check each second, and set up the watches again when it is back."""
         self._watched = None
-        self._ring_at(time.monotonic() + 1)
+        self._wake_at(time.monotonic() + 1)
 
     def recheck(self, name: str) -> None:
         with self._changed:
@@ -98,7 +98,7 @@ class Arrivals:
         self._note("renamed", path)
 
     def ready(self) -> list[tuple[str, Signature | None]]:
-        """Files that are new or changed and now whole, and with no signature those that are not."""
+        """The new or changed files, each with its signature, or with None if it is incomplete or gone."""
         now = time.monotonic()
         with self._changed:
             due = [(name, pending) for name, pending in self._pending.items() if pending.due <= now]
@@ -113,7 +113,7 @@ class Arrivals:
                 raise
             finally:
                 if self._pending:
-                    self._ring_at(min(pending.due for pending in self._pending.values()))
+                    self._wake_at(min(pending.due for pending in self._pending.values()))
 
     def settling(self) -> bool:
         with self._changed:
@@ -143,14 +143,14 @@ class Arrivals:
             # The file's own time counts only at first sight: it may come from another machine's clock.
             age = 0 if pending.signature else max(0, time.time() - status.st_ctime)
             pending.signature, pending.since = signature, now - age
-        pending.due = self._whole_at(name, pending, status, now)
+        pending.due = self._complete_at(name, pending, status, now)
         if pending.due > now:
             return None
         del self._pending[name]
         self._known[name] = signature
         return signature
 
-    def _whole_at(self, name: str, pending: _Pending, status: os.stat_result, now: float) -> float:
+    def _complete_at(self, name: str, pending: _Pending, status: os.stat_result, now: float) -> float:
         path = self._mailbox / name
         if not mail_files.is_mail(path.name):
             if pending.awaited and pending.since + PATIENCE > now:
@@ -186,7 +186,7 @@ class Arrivals:
     def _note(self, change: "Change", path: Path) -> None:
         if change == "lost":
             self._watched = None
-        elif mail_files.is_litter(path.name):
+        elif mail_files.is_temporary(path.name):
             return
         else:
             with self._changed:
@@ -201,11 +201,11 @@ class Arrivals:
         for folder in self._folders:
             for entry in mail_files.entries(self._mailbox / folder):
                 name = f"{folder}/{entry.name}"
-                if mail_files.is_litter(entry.name):
+                if mail_files.is_temporary(entry.name):
                     continue
                 try:
                     if entry.is_dir():
-                        self._doubt_folder(name)
+                        self._warn_of_folder(name)
                     else:
                         found[name] = mail_files.signature(entry.stat())
                 except OSError:
@@ -215,21 +215,21 @@ class Arrivals:
                 if name not in self._known or found.get(name) != self._known[name]:
                     self._pending.setdefault(name, _Pending())
 
-    def _doubt_folder(self, name: str) -> None:
-        if name in self._folders or name.endswith(("/archive", "/rejected")) or name in self._strange_folders:
+    def _warn_of_folder(self, name: str) -> None:
+        if name in self._folders or name.endswith(("/archive", "/rejected")) or name in self._unknown_folders:
             return
-        self._strange_folders.add(name)
+        self._unknown_folders.add(name)
         folder = mail_files.shown(str(self._mailbox / name))
         text = f"The folder {folder} is not read. Move its tasks up a level."
         log.warning("mail_folder_unknown", text=text)
 
-    def _ring_at(self, moment: float) -> None:
+    def _wake_at(self, moment: float) -> None:
         with self._changed:
             if moment < self._alarm:
                 self._alarm = moment
                 self._changed.notify()
 
-    def _keep_time(self) -> None:
+    def _run_timer(self) -> None:
         poll_at = time.monotonic() + self._interval
         while True:
             with self._changed:

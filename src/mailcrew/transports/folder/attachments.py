@@ -1,4 +1,4 @@
-"""Files that travel beside messages, under `attachments/`."""
+"""Stores and finds attachments, under `attachments/`."""
 
 import hashlib
 import re

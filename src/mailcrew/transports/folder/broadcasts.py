@@ -1,4 +1,4 @@
-"""One agent's private record of the broadcasts that it has had. No dates, so clocks need not agree."""
+"""Which broadcasts this agent has read. It stores no dates, so clocks need not agree."""
 
 import hashlib
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from pathlib import Path
 from mailcrew.system import durable
 
 
-class ReadRecord:
+class ReadBroadcasts:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.begun = path.exists()
@@ -17,14 +17,14 @@ class ReadRecord:
         return _mark(key) in self._marks
 
     def begin(self, history: Iterable[str]) -> None:
-        """All that was said before the agent joined counts as read."""
+        """Broadcasts from before the agent joined count as read."""
         self._marks = set(map(_mark, history))
         durable.write(self._path, "\n".join(sorted(self._marks)))
         self.begun = True
 
     def add(self, key: str) -> None:
         if key not in self:
-            durable.append(self._path, f"\n{_mark(key)}")  # the break first, to end a torn line
+            durable.append(self._path, f"\n{_mark(key)}")  # newline first: a crash may have left half a line
             self._marks.add(_mark(key))
 
 

@@ -15,7 +15,7 @@ from mailcrew.records.message import EVERYONE, Delivery
 from mailcrew.system import durable
 from mailcrew.transports.folder import mail_files
 from mailcrew.transports.folder.arrivals import Arrivals
-from mailcrew.transports.folder.broadcasts import ReadRecord
+from mailcrew.transports.folder.broadcasts import ReadBroadcasts
 from mailcrew.transports.folder.mail_files import BROADCASTS, QUEUES, Signature
 from mailcrew.workflow.mail import is_notice
 
@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
 
 
 class FolderInbox:
-    """Not for several threads at once. `moved` is told of each change that it makes to the mailbox."""
+    """Not thread-safe. It calls `moved` after each change that it makes to the mailbox."""
 
     def __init__(
         self, config: Config, mailbox: Path, wake: Callable[[], None], moved: Callable[[], None]
@@ -42,7 +42,7 @@ class FolderInbox:
         self._folders = [self._home, self._control, *(f"{self._home}/{queue}" for queue in QUEUES.values())]
         if config.mailbox.support_broadcast:
             self._folders.append(BROADCASTS)
-        self._read = ReadRecord(config.workspace.path / "broadcasts_read.txt")
+        self._read = ReadBroadcasts(config.workspace.path / "broadcasts_read.txt")
         self._notices: dict[str, _Entry] = {}
         self._tasks: dict[str, _Entry] = {}
         self._heap: list[_Entry] = []
@@ -59,7 +59,7 @@ class FolderInbox:
         time.sleep(self.arrivals.rest_left())
 
     def join(self) -> None:
-        """Begin to take broadcasts. For a new agent, those that are there now are history."""
+        """Begin to take broadcasts. A new agent skips those that are already there."""
         if self._read.begun or not self._config.mailbox.support_broadcast:
             return
         history = []

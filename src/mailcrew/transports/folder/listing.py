@@ -1,4 +1,4 @@
-"""Looking into anyone's boxes without touching them."""
+"""Read-only listings of any agent's queue, archive, rejected mail and orders."""
 
 import os
 from contextlib import suppress
@@ -33,22 +33,22 @@ def list_box(home: Path, box: Box, limit: int | None, *, priorities: bool) -> li
     found = []
     for path in sorted(times, key=times.__getitem__, reverse=not waiting)[: None if waiting else limit]:
         with suppress(FileNotFoundError):
-            found.append(_look(home.parent, Path(path), times[path], priorities))
+            found.append(_describe(home.parent, Path(path), times[path], priorities))
     return sorted(found, key=lambda delivery: delivery.order)[:limit] if waiting else found
 
 
 def strays(home: Path) -> list[Delivery]:
-    """What lies among the waiting mail and will not be read, each with the reason as its warning."""
+    """Files and folders in the queue that will not be read, each with the reason as its warning."""
     queues, found = _queues(home), []
     ours = {*queues, home / "control", home / "archive", home / "rejected"}
     for entry in (entry for folder in queues for entry in mail_files.entries(folder)):
         path = Path(entry.path)
-        if path in ours or mail_files.is_litter(entry.name):
+        if path in ours or mail_files.is_temporary(entry.name):
             continue
         if not entry.is_dir() and not mail_files.is_mail(entry.name):
             reason = mail_files.WRONG_EXTENSION
         elif entry.is_dir() and any(
-            not mail_files.is_litter(inner.name) for inner in mail_files.entries(path)
+            not mail_files.is_temporary(inner.name) for inner in mail_files.entries(path)
         ):
             reason = "This folder is not read. Move its tasks up a level."
         else:
@@ -70,7 +70,7 @@ def _by_name(mailbox: Path, path: Path, modified: float, reasons: list[str]) -> 
     return Delivery(transport="folder", key=name, message=message, name=name, warnings=reasons)
 
 
-def _look(mailbox: Path, path: Path, modified: float, priorities: bool) -> Delivery:
+def _describe(mailbox: Path, path: Path, modified: float, priorities: bool) -> Delivery:
     name = str(path.relative_to(mailbox))
     reasons = []
     if path.parent.name == "rejected":

@@ -28,7 +28,7 @@ REASON = ".reason"
 WRONG_EXTENSION = "Only .md and .txt files are read. Save the task as one of those."
 _FOLDER_PRIORITY = {folder: priority for priority, folder in QUEUES.items()}
 _TEXT = (".md", ".markdown", ".mdown", ".mkd", ".txt", ".text")
-_LITTER = re.compile(
+_TEMPORARY = re.compile(
     r"^(\.|~\$|#.*#$|(thumbs\.db|desktop\.ini|4913)$)|(~|___jb_\w+|:zone\.identifier)$"
     r"|\.(sw[a-px]|kate-swp|te?mp([.-]?\d[\w.-]*)?|bak|backup|old|orig|save(\.\d+)?|lock"
     r"|part|partial|filepart|crdownload|crswap|download)$",
@@ -36,13 +36,13 @@ _LITTER = re.compile(
 )
 
 
-def is_litter(name: str) -> bool:
+def is_temporary(name: str) -> bool:
     """Swap, lock, backup and half-copied files."""
-    return _LITTER.search(name) is not None
+    return _TEMPORARY.search(name) is not None
 
 
 def is_mail(name: str) -> bool:
-    return name.rstrip().lower().endswith(_TEXT) and not is_litter(name)
+    return name.rstrip().lower().endswith(_TEXT) and not is_temporary(name)
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -83,8 +83,8 @@ def read(mailbox: Path, name: str, *, priorities: bool) -> tuple[Delivery, Signa
     if not priorities:
         message.priority = "NORMAL"
     # A broadcast never moves, so its key can leave out the inode, and holds in a fresh clone too.
-    life = "" if path.parent.name == BROADCASTS else f"{status.st_ino}:{status.st_ctime_ns}"
-    key = message.id or f"file-{hashlib.sha256(os.fsencode(f'{name}:{life}:') + data).hexdigest()[:32]}"
+    identity = "" if path.parent.name == BROADCASTS else f"{status.st_ino}:{status.st_ctime_ns}"
+    key = message.id or f"file-{hashlib.sha256(os.fsencode(f'{name}:{identity}:') + data).hexdigest()[:32]}"
     delivery = Delivery(transport="folder", key=key, message=message, name=shown(name), warnings=warnings)
     return delivery, signature(status)
 

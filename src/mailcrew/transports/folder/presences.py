@@ -16,7 +16,7 @@ MAX_BYTES = 256 * 1024
 
 
 def write(mailbox: Path, name: str, presence: Presence) -> None:
-    """Atomic but not durable: the record is renewed soon, and an fsync at every step would be felt."""
+    """Atomic but not durable: the record is renewed soon, and an fsync at every step is slow."""
     folder = mailbox / FOLDER
     if not (folder / ".gitignore").exists():
         folder.mkdir(exist_ok=True)

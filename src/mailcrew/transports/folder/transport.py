@@ -38,7 +38,7 @@ class FolderTransport(Transport):
     def __init__(self, config: Config) -> None:
         self._config = config
         self._mailbox = config.mailbox.repo_path / "mailbox"
-        self._attachments = config.mailbox.repo_path / "attachments"
+        self.attachments = config.mailbox.repo_path / "attachments"
         self._lock = threading.RLock()
         self._inbox: FolderInbox | None = None
         self._made = False
@@ -51,8 +51,8 @@ class FolderTransport(Transport):
         """Raises `MailcrewError` if `gitSync` is set and the mailbox is not in a usable clone."""
         self._home(self._config.agent_id)
         self.make()
-        with self._lock, self._present():
-            durable.make_folder(self._attachments)
+        with self._lock, self._reporting_outage():
+            durable.make_folder(self.attachments)
             self._inbox = FolderInbox(self._config, self._mailbox, wake, self._changed)
             if not self._git:
                 self._inbox.join()
@@ -69,7 +69,7 @@ class FolderTransport(Transport):
     def fetch(self, *, free: bool) -> list[Delivery]:
         with self._lock:
             inbox = self._started()
-            with self._present():
+            with self._reporting_outage():
                 if self._git and self._git.tried and not self._pulled:
                     inbox.join()
                     inbox.arrivals.scan()  # events for the pulled files may still be on their way
@@ -81,18 +81,18 @@ class FolderTransport(Transport):
             return found
 
     def ack(self, delivery: Delivery) -> None:
-        with self._lock, self._present():
+        with self._lock, self._reporting_outage():
             self._started().finish(delivery, None)
 
     def set_aside(self, delivery: Delivery, reason: str) -> None:
-        with self._lock, self._present():
+        with self._lock, self._reporting_outage():
             self._started().finish(delivery, reason)
 
     def send(self, message: Message) -> None:
         folder = self._folder_for(message)
         text, name = mail_format.render(message), mail_format.file_name(message)
         self.make()
-        with self._present(own=False):
+        with self._reporting_outage(own=False):
             # In the order in which a file moves, so that one on its way is not missed.
             places = (".", *QUEUES.values(), "control", "archive", "control/archive", "rejected")
             home = self._home(message.to)
@@ -108,18 +108,16 @@ class FolderTransport(Transport):
         return self._inbox is not None and (pulling or self._inbox.arrivals.settling())
 
     def problem(self) -> str | None:
-        """A fault that lasts: the mailbox is away, or git sync is failing."""
         return self._outage or (self._git.problem if self._git else None)
 
     def unpushed(self) -> str | None:
-        """After `close`: why sent mail has not left this machine."""
         return self._git.unpushed() if self._git else None
 
     def reaches(self, address: str) -> bool:
         return True
 
     def addresses(self) -> list[str]:
-        """All who have an inbox."""
+        """Every agent id that has an inbox folder."""
         names = (entry.name for entry in mail_files.entries(self._mailbox) if entry.is_dir())
         found = (name[3:] for name in names if name.startswith("to_") and name != BROADCASTS)
         return sorted(filter(_ADDRESS.fullmatch, found))
@@ -140,7 +138,7 @@ class FolderTransport(Transport):
         return len(mail_in(self._home(address), "queue"))
 
     def listing(self, address: str, box: Box = "queue", limit: int | None = None) -> list[Delivery]:
-        """A look that changes nothing. Waiting mail comes most urgent first, the rest newest first."""
+        """Read-only. Waiting mail comes most urgent first, the rest newest first."""
         return list_box(self._home(address), box, limit, priorities=self._config.mailbox.support_priority)
 
     def strays(self, address: str) -> list[Delivery]:
@@ -149,7 +147,7 @@ class FolderTransport(Transport):
     def announce(self, presence: Presence) -> None:
         self._home(presence.agent)
         self.make()
-        with self._present():
+        with self._reporting_outage():
             presences.write(self._mailbox, presence.agent, presence)
         if self._git:
             self._git.announce(presence)
@@ -162,12 +160,12 @@ class FolderTransport(Transport):
         if not self._config.mailbox.support_attachments:
             raise Refused("Attachments are off. Set mailbox.supportAttachments to true to send one.")
         self.make()
-        with self._present():
-            return attachments.store(self._attachments, file)
+        with self._reporting_outage():
+            return attachments.store(self.attachments, file)
 
     def attachment(self, name: str) -> Path:
         """Raises `Refused` unless the name is of a file below `attachments/`."""
-        return attachments.find(self._attachments, name)
+        return attachments.find(self.attachments, name)
 
     def _home(self, address: str | None) -> Path:
         if not (address and _ADDRESS.fullmatch(address) and len(address.encode()) <= 200):
@@ -187,8 +185,7 @@ class FolderTransport(Transport):
         return home
 
     def _started(self) -> FolderInbox:
-        if self._inbox is None:
-            raise RuntimeError("The folder transport receives only after start().")
+        assert self._inbox, "start() comes first"
         return self._inbox
 
     def _changed(self) -> None:
@@ -196,7 +193,7 @@ class FolderTransport(Transport):
             self._git.request()
 
     def make(self) -> None:
-        """Only once: a mailbox that goes later is away, and a new one would hide that."""
+        """Create the mailbox, only once: making it again would hide that it has been unmounted or moved."""
         if self._made:
             return
         with self._lock:
@@ -214,8 +211,8 @@ class FolderTransport(Transport):
             self._made = True
 
     @contextmanager
-    def _present(self, *, own: bool = True) -> Iterator[None]:
-        """Trouble with somebody else's inbox holds up that mail, but is no outage of the mailbox."""
+    def _reporting_outage(self, *, own: bool = True) -> Iterator[None]:
+        """Turns `OSError` into `Unavailable`. A fault in another agent's inbox is not logged as an outage."""
         try:
             self._mailbox.stat()
             yield
@@ -225,7 +222,7 @@ class FolderTransport(Transport):
                 "Mount it, put it back or free some space: mail waits until then."
             )
             if self._inbox and (own or not os.access(self._mailbox, os.F_OK)):
-                self._inbox.arrivals.lose_track()
+                self._inbox.arrivals.mailbox_lost()
                 if not self._outage:
                     log.warning("mailbox_away", text=problem)
                 self._outage = problem

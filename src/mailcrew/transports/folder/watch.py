@@ -10,7 +10,7 @@ from watchdog.events import FileSystemEvent, FileSystemEventHandler
 from watchdog.observers.api import BaseObserver
 
 Change = Literal["renamed", "written", "touched", "lost"]
-"""`lost`: a folder has gone or events were dropped, so nothing short of a new look will do."""
+"""`lost`: a folder has gone or events were dropped, so the folders must be scanned again."""
 
 _CHANGES: dict[str, Change] = {"moved": "renamed", "modified": "written"}
 _CHANGES |= dict.fromkeys(("created", "closed", "deleted"), "touched")
@@ -54,7 +54,7 @@ def _observer() -> BaseObserver:
     from watchdog.observers.inotify_c import InotifyConstants as Flag
     from watchdog.observers.inotify_c import Mask
 
-    class Arrivals(InotifyFullEmitter):
+    class Emitter(InotifyFullEmitter):
         """The full emitter tells a rename from a creation.
 
         Moves away are not asked for: after each, watchdog holds all events back for half a second
@@ -65,4 +65,4 @@ def _observer() -> BaseObserver:
             writes = Flag.IN_CREATE | Flag.IN_MODIFY | Flag.IN_CLOSE_WRITE
             return Mask(writes | Flag.IN_MOVED_TO | Flag.IN_DELETE | Flag.IN_DELETE_SELF)
 
-    return BaseObserver(Arrivals)
+    return BaseObserver(Emitter)

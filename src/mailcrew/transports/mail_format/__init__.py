@@ -1,4 +1,4 @@
-"""Messages as files: what we write, and whatever people and the original write."""
+"""Writes messages as Markdown files, and reads those of mailcrew, the original and people."""
 
 from mailcrew.transports.mail_format.read import parse
 from mailcrew.transports.mail_format.write import check_size, file_name, render

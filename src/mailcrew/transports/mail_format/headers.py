@@ -1,4 +1,4 @@
-"""Finding the headers at the top of a file. Whatever is not surely one of ours stays in the body."""
+"""Finds the headers at the top of a file. Whatever is not surely one of ours stays in the body."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,8 +16,8 @@ _MAX_LINES = 200
 
 
 @dataclass
-class Sheet:
-    """A file taken apart."""
+class ParsedFile:
+    """A mail file, split into headers, title and body."""
 
     fields: dict[str, str] = field(default_factory=dict)
     attachments: list[str] = field(default_factory=list)
@@ -38,46 +38,46 @@ class Sheet:
         self.fields[key] = value
 
 
-def split(text: str) -> Sheet:
+def split(text: str) -> ParsedFile:
     lines = text.split("\n", _MAX_LINES)
     rest = lines[_MAX_LINES:]
     del lines[_MAX_LINES:]
-    sheet = Sheet()
+    parsed = ParsedFile()
     _skip_blanks(lines)
-    if not (_front_matter(lines, sheet) or _header_block(lines, sheet)):
-        _title_and_headers(lines, sheet)
-    elif not sheet.fields.get("subject"):
-        _title(lines, sheet)
-    sheet.body = "\n".join(lines + rest)
-    return sheet
+    if not (_front_matter(lines, parsed) or _header_block(lines, parsed)):
+        _title_and_headers(lines, parsed)
+    elif not parsed.fields.get("subject"):
+        _title(lines, parsed)
+    parsed.body = "\n".join(lines + rest)
+    return parsed
 
 
-def _title_and_headers(lines: list[str], sheet: Sheet) -> None:
-    if _title(lines, sheet):
-        if not _front_matter(lines, sheet):
-            _header_block(lines, sheet)
+def _title_and_headers(lines: list[str], parsed: ParsedFile) -> None:
+    if _title(lines, parsed):
+        if not _front_matter(lines, parsed):
+            _header_block(lines, parsed)
     elif lines and not lines[0].rstrip().endswith(":") and not lines[0].lstrip().startswith(("```", "~~~")):
         # A bare line above several headers is a title; one that ends in a colon introduces a quotation.
         below = lines[1:]
         _skip_blanks(below)
-        if sum(map(_is_sure, _paragraph(below))) > 1 and _header_block(below, sheet):
-            sheet.title = _plain(lines[0])
+        if sum(map(_is_sure, _paragraph(below))) > 1 and _header_block(below, parsed):
+            parsed.title = _plain(lines[0])
             lines[:] = below
 
 
-def _title(lines: list[str], sheet: Sheet) -> bool:
+def _title(lines: list[str], parsed: ParsedFile) -> bool:
     if lines and (heading := _HEADING.fullmatch(_plain(lines[0]))):
         words = heading[1].strip()
-        sheet.title = words.rstrip("#").rstrip() if words.rstrip("#").endswith(" ") else words
+        parsed.title = words.rstrip("#").rstrip() if words.rstrip("#").endswith(" ") else words
         del lines[0]
     elif len(lines) > 1 and re.fullmatch(r"={3,}|-{3,}", lines[1].strip()) and not _header(lines[0]):
-        sheet.title = _plain(lines[0])
+        parsed.title = _plain(lines[0])
         del lines[:2]
     _skip_blanks(lines)
-    return bool(sheet.title)
+    return bool(parsed.title)
 
 
-def _front_matter(lines: list[str], sheet: Sheet) -> bool:
+def _front_matter(lines: list[str], parsed: ParsedFile) -> bool:
     if not lines or lines[0].strip() != "---":
         return False
     end = next((at for at, line in enumerate(lines) if at and line.strip() in ("---", "...")), 0)
@@ -100,9 +100,9 @@ def _front_matter(lines: list[str], sheet: Sheet) -> bool:
         first, newline, more = entry.partition("\n")
         header = _header(first)
         if header and header[0] in _KEYS:
-            sheet.put(header[0], _scalar(header[1] + newline + more))
+            parsed.put(header[0], _scalar(header[1] + newline + more))
         else:
-            sheet.unknown.append(entry)
+            parsed.unknown.append(entry)
     del lines[: end + 1]
     _skip_blanks(lines)
     return True
@@ -122,7 +122,7 @@ def _scalar(value: str) -> str:
     return " ".join(value.split())
 
 
-def _header_block(lines: list[str], sheet: Sheet) -> bool:
+def _header_block(lines: list[str], parsed: ParsedFile) -> bool:
     block = _paragraph(lines)
     if not block or not (_header(block[0]) or block[0].startswith("|")) or not any(map(_is_sure, block)):
         return False
@@ -130,11 +130,11 @@ def _header_block(lines: list[str], sheet: Sheet) -> bool:
         return False
     while True:
         del lines[: len(block)]
-        left = _take(block, sheet)
+        left = _take(block, parsed)
         if not all(_header(line) for line in left):
             lines[:0] = left  # the body began with no blank line above it
             return True
-        sheet.unknown += left
+        parsed.unknown += left
         _skip_blanks(lines)
         if lines and _RULE.fullmatch(lines[0].strip()):
             del lines[0]
@@ -142,24 +142,24 @@ def _header_block(lines: list[str], sheet: Sheet) -> bool:
             return True
         # Markdown joins lines, so people put blank ones between headers.
         block = _paragraph(lines)
-        if not block or not all(_is_sure(line) and _is_new(line, sheet) for line in block):
+        if not block or not all(_is_sure(line) and _is_new(line, parsed) for line in block):
             return True
 
 
-def _take(block: list[str], sheet: Sheet) -> list[str]:
-    """Put the block's headers in the sheet, and return the lines after the last of them."""
+def _take(block: list[str], parsed: ParsedFile) -> list[str]:
+    """Put the block's headers in `parsed`, and return the lines after the last of them."""
     left: list[str] = []
     last, in_prose = "", False
     for at, line in enumerate(block):
         header = _header(line)
         if line.lstrip().startswith(("```", "~~~")):
             return left + block[at:]
-        if header and header[0] in _KEYS and (not in_prose or (_is_sure(line) and _is_new(line, sheet))):
-            (sheet.prose if in_prose else sheet.unknown).extend(left)
+        if header and header[0] in _KEYS and (not in_prose or (_is_sure(line) and _is_new(line, parsed))):
+            (parsed.prose if in_prose else parsed.unknown).extend(left)
             left, last = [], header[0]
-            sheet.put(*header)
+            parsed.put(*header)
         elif last == "subject" and not left and _indent(line) > _indent(block[0]):
-            sheet.fields[last] += f" {line.strip()}"
+            parsed.fields[last] += f" {line.strip()}"
         elif at == 1 and re.fullmatch(r"\|[-:| ]+", line):
             left = []  # a table's rule, and its column names
         else:
@@ -205,9 +205,9 @@ def _is_a_move(block: list[str]) -> bool:
     return known.keys() == {"from", "to"} and not any(map(values.is_address, known.values()))
 
 
-def _is_new(line: str, sheet: Sheet) -> bool:
+def _is_new(line: str, parsed: ParsedFile) -> bool:
     header = _header(line)
-    return header is not None and header[0] not in sheet.fields
+    return header is not None and header[0] not in parsed.fields
 
 
 def _paragraph(lines: list[str]) -> list[str]:

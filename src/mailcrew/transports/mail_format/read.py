@@ -11,7 +11,7 @@ from mailcrew.records.message import Kind, Message, Standing
 from mailcrew.system.decoding import decode
 from mailcrew.text import line
 from mailcrew.transports.mail_format import headers, values
-from mailcrew.transports.mail_format.headers import Sheet
+from mailcrew.transports.mail_format.headers import ParsedFile
 from mailcrew.transports.mail_format.write import RULE, check_size
 
 _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)}
@@ -27,8 +27,8 @@ def parse(
 ) -> tuple[Message, list[str]]:
     """The message, and warnings about what had to be assumed. Raises `Refused`."""
     check_size(len(data))
-    sheet, warnings = (ours, []) if (ours := _ours(data)) else _anyones(data, name)
-    fields = sheet.fields
+    parsed, warnings = (ours, []) if (ours := _ours(data)) else _anyones(data, name)
+    fields = parsed.fields
 
     def doubt(key: str, outcome: str) -> None:
         if fields.get(key.lower()):
@@ -52,62 +52,62 @@ def parse(
         subject=fields.get("subject", ""),
         priority=priority or default_priority,
         kind=kind or "unstructured",
-        body=sheet.body,
+        body=parsed.body,
         task_id=fields.get("taskid") or None,
         in_reply_to=fields.get("inreplyto") or None,
         standing=_STANDINGS.get(fields.get("outcome", "")),
         hops=int(hops) if re.fullmatch(r"[0-9]{1,9}", hops) else 0,
-        attachments=sheet.attachments,
+        attachments=parsed.attachments,
     )
     return message, warnings
 
 
-def _ours(data: bytes) -> Sheet | None:
+def _ours(data: bytes) -> ParsedFile | None:
     """A file just as `render` made it is taken literally, so its body arrives byte for byte."""
     head, rule, body = data.partition(RULE.encode())
     if not (rule and head.startswith(b"Date: ") and b"\nMessage-Id: " in head):
         return None
     try:
-        lines, sheet = head.decode().split("\n"), Sheet(body=body.decode().removesuffix("\n"))
+        lines, parsed = head.decode().split("\n"), ParsedFile(body=body.decode().removesuffix("\n"))
     except UnicodeDecodeError:
         return None
     for header in map(_OUR_HEADER.fullmatch, lines):
         if header is None:
             return None
-        sheet.put(header[1].replace("-", "").lower(), header[2].strip())
-    return sheet if "subject" in sheet.fields else None
+        parsed.put(header[1].replace("-", "").lower(), header[2].strip())
+    return parsed if "subject" in parsed.fields else None
 
 
-def _anyones(data: bytes, name: str) -> tuple[Sheet, list[str]]:
+def _anyones(data: bytes, name: str) -> tuple[ParsedFile, list[str]]:
     text, warnings = decode(data)
-    sheet = headers.split(text)
-    fields = sheet.fields
-    subject = fields.get("subject") or sheet.title or _take_title(sheet)
-    if not (subject or sheet.body.strip() or sheet.prose or sheet.unknown):
+    parsed = headers.split(text)
+    fields = parsed.fields
+    subject = fields.get("subject") or parsed.title or _take_title(parsed)
+    if not (subject or parsed.body.strip() or parsed.prose or parsed.unknown):
         raise Refused("It is empty. Write the task in it and put it in the inbox again.")
     fields["subject"] = subject or _subject_from(name)
     # People use these words too: `Outcome: the tests pass` is part of the task.
     if fields.get("outcome") and not (fields["outcome"] in _STANDINGS and "messageid" in fields):
-        sheet.unknown.append(f"Outcome: {fields.pop('outcome')}")
+        parsed.unknown.append(f"Outcome: {fields.pop('outcome')}")
     if " " in fields.get("to", "") and not values.is_address(fields["to"]):
-        sheet.unknown.append(f"To: {fields.pop('to')}")
-    above = [sheet.title if sheet.title != subject else "", "\n".join(sheet.prose)]
-    below = "\n".join(sheet.unknown)
-    body = sheet.body.rstrip()
+        parsed.unknown.append(f"To: {fields.pop('to')}")
+    above = [parsed.title if parsed.title != subject else "", "\n".join(parsed.prose)]
+    below = "\n".join(parsed.unknown)
+    body = parsed.body.rstrip()
     if fields.get("messagetype", "").lower() in ("workflow", "oob", "control") and body.lstrip()[:1] == "{":
         if extra := line(" ".join([*above, below])):
             warnings.append(f"Text outside its JSON body has no effect: {extra}")
-        sheet.body = body
+        parsed.body = body
     else:
-        sheet.body = "\n\n".join(part for part in (*above, body, below) if part)
-    return sheet, warnings
+        parsed.body = "\n\n".join(part for part in (*above, body, below) if part)
+    return parsed, warnings
 
 
-def _take_title(sheet: Sheet) -> str:
+def _take_title(parsed: ParsedFile) -> str:
     """A `Title:` header, which stands in for a missing subject."""
-    for header in sheet.unknown:
+    for header in parsed.unknown:
         if title := re.fullmatch(r"\W{0,4}title\**:\** *(\S.*)", header, re.I):
-            sheet.unknown.remove(header)
+            parsed.unknown.remove(header)
             return title[1].strip()
     return ""
 

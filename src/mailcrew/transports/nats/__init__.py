@@ -1,4 +1,4 @@
-"""Mail on NATS JetStream, with a pool of agents for each role. `claims` says why a task ends once."""
+"""Mail on NATS JetStream, with a pool of agents for each role. Start reading at `claims`."""
 
 from mailcrew.transports.nats.transport import NatsTransport
 

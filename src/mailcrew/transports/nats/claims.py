@@ -1,6 +1,6 @@
-"""Who has each task. A claim changes only over the revision that was read, and that is the fence.
+"""Which agent has each task. A claim is written by compare-and-swap, which fences off a former holder.
 
-- The claim is the truth. Entries in queues only say where to look, so a repeated one does no harm.
+- Only the claim decides who has a task, so a duplicate entry in a queue does no harm.
 - Taking a task from its holder starts a new turn. A run counts only in the turn in which it was made.
 - A result is written into the claim before any of it is sent. From then on the task cannot move, and
   whoever finds the holder dead sends that result, under the same message ids.
@@ -32,10 +32,6 @@ class Claim(Record):
     result: list[Envelope] = Field(default_factory=list)
     """Mail that may not have been sent yet."""
 
-    def released(self, *, died: bool) -> "Claim":
-        lost = [*self.lost, self.holder] if died and self.begun and self.holder else self.lost
-        return Claim(turn=self.turn + 1, lost=lost[-MOST_DEATHS:], caution=self.caution)
-
     def hold(self) -> str | None:
         """Why a person must decide before a new run of it starts."""
         if self.caution:
@@ -54,16 +50,27 @@ class Claims:
     def read(self, token: str) -> Claim | None:
         return self._read(token)[0]
 
-    def change(self, token: str, decide: Callable[[Claim | None], Claim]) -> Claim:
-        """`decide` is asked again if somebody else writes first. To write nothing, it returns what it got."""
+    def change(self, token: str, decide: Callable[[Claim], Claim], default: Claim) -> Claim:
+        """`decide` gets `default` if there is no claim, and is asked again if another agent writes first."""
         link = self._link
         while True:
             before, revision = self._read(token)
-            after = decide(before)
+            after = decide(before or default)
             if after is before or link.put(
                 link.names.claims, token, envelopes.pack(link, after), over=revision
             ):
                 return after
+
+    def release(self, token: str, holder: str, *, died: bool) -> Claim:
+        """Give a task back to the pool, unless it has ended or moved."""
+
+        def decide(claim: Claim) -> Claim:
+            if claim.ended or claim.holder != holder:
+                return claim
+            lost = [*claim.lost, holder] if died and claim.begun else claim.lost
+            return Claim(turn=claim.turn + 1, lost=lost[-MOST_DEATHS:], caution=claim.caution)
+
+        return self.change(token, decide, Claim(holder=holder))
 
     def _read(self, token: str) -> tuple[Claim | None, int]:
         entry = self._link.last(self._link.names.claims, token)

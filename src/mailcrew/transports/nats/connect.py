@@ -66,7 +66,7 @@ async def log_in(
     return client
 
 
-async def furnish(jetstream: JetStreamContext, names: Names, config: NatsConfig) -> None:
+async def create_streams(jetstream: JetStreamContext, names: Names, config: NatsConfig) -> None:
     """What exists is left as it is, so that an operator may tune it."""
     replicas, ttl = config.replicas or (3 if len(config.servers) >= 3 else 1), KEPT.total_seconds()
 
@@ -77,16 +77,16 @@ async def furnish(jetstream: JetStreamContext, names: Names, config: NatsConfig)
             return True
         return False
 
-    if await lacks(names.mail.stream):
+    if await lacks(names.mail.name):
         await jetstream.add_stream(
-            name=names.mail.stream,
+            name=names.mail.name,
             subjects=[f"{names.mail.prefix}.>"],
             num_replicas=replicas,
             discard=api.DiscardPolicy.NEW,
         )
-    for shelf in (names.claims, names.agents):
-        if await lacks(shelf.stream):
-            bucket = shelf.stream.removeprefix("KV_")
+    for stream in (names.claims, names.agents):
+        if await lacks(stream.name):
+            bucket = stream.name.removeprefix("KV_")
             await jetstream.create_key_value(bucket=bucket, replicas=replicas, ttl=ttl)
     if await lacks(f"OBJ_{names.objects}"):
         await jetstream.create_object_store(names.objects, replicas=replicas, ttl=ttl)

@@ -1,4 +1,4 @@
-"""A message as it lies on the server. Its attachments, and anything large, go to the object store."""
+"""A message as it is stored on the server. Its attachments, and anything large, go to the object store."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.message import Message
 from mailcrew.system import clock, durable
 from mailcrew.transports.folder import FolderTransport
-from mailcrew.transports.nats.link import Entry, Link
+from mailcrew.transports.nats.link import Link, StreamEntry
 from mailcrew.transports.nats.names import KEPT, digest
 
 # Far below the usual limit of 1 MiB: passing that by a header's length closes the connection.
@@ -21,7 +21,7 @@ _POINTER = re.compile(rb"@([0-9a-f]{32})")
 class Envelope(Record):
     message: Message
     files: dict[str, str] = Field(default_factory=dict)
-    """By attachment, its object."""
+    """The object name of each attachment."""
     damage: str | None = Field(None, exclude=True)
 
 
@@ -36,7 +36,7 @@ def unpack(link: Link, data: bytes) -> bytes:
 
 
 def wrap(link: Link, folder: FolderTransport, message: Message) -> Envelope:
-    """An attachment that is not here travels as its name alone, and the receiver is warned."""
+    """A missing attachment is sent as its name alone, and the receiver is warned."""
     # Half of a surrogate pair, from a model or a terminal, cannot be written as JSON.
     texts = {key: value.encode(errors="replace").decode() for key, value in message if isinstance(value, str)}
     files = {name: path for name in message.attachments if (path := _here(folder, name))}
@@ -46,7 +46,7 @@ def wrap(link: Link, folder: FolderTransport, message: Message) -> Envelope:
     )
 
 
-def read(link: Link, entry: Entry) -> Envelope:
+def read(link: Link, entry: StreamEntry) -> Envelope:
     """What cannot be read becomes a task that is held, so that a person is told."""
     data = unpack(link, entry.data)
     try:
@@ -64,15 +64,15 @@ def read(link: Link, entry: Entry) -> Envelope:
         )
 
 
-def unwrap(link: Link, folder: FolderTransport, mailbox: Path, envelope: Envelope) -> list[str]:
-    """Put the attachments where the folder keeps its own, replacing none. Returns warnings."""
+def unwrap(link: Link, folder: FolderTransport, envelope: Envelope) -> list[str]:
+    """Download the attachments to `attachments/`, replacing no file. Returns warnings."""
     warnings = []
     for name in envelope.message.attachments:
         wanted, problem = envelope.files.get(name), None
         if path := _here(folder, name):
             if wanted and digest(path.read_bytes()) != wanted:
                 problem = "differs from the file of that name here, which is used instead"
-        elif (target := _place(mailbox / "attachments", name)) is None:
+        elif (target := _place(folder.attachments, name)) is None:
             problem = "has a name that cannot be used below attachments/"
         elif wanted and (content := link.download(wanted)) is not None:
             durable.write(target, content)

@@ -1,6 +1,6 @@
-"""A daemon's background work: its sign of life, mending the link, and taking over from the dead.
+"""Background threads that send the heartbeat, reconnect, and take over the tasks of dead agents.
 
-It has threads of its own, so that a long step or a slow disk does not make a living agent look dead.
+They are apart from the main thread, so that a long step does not make a running agent look dead.
 """
 
 import threading
@@ -10,13 +10,11 @@ from contextlib import suppress
 
 import structlog
 
-from mailcrew.records.base import RANK
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.team import Presence
-from mailcrew.transports.nats.claims import Claim
 from mailcrew.transports.nats.names import POOL
 from mailcrew.transports.nats.queues import Queues, token_of
-from mailcrew.transports.nats.roster import Sighting
+from mailcrew.transports.nats.registry import SeenAgent
 
 log = structlog.get_logger()
 
@@ -33,11 +31,11 @@ class Failover:
         self._poll_s = min(_POLL_S, takeover / 5)
         self._presence: Presence | None = None
         self._changed, self._closed = threading.Event(), threading.Event()
-        self._hearing_since = time.monotonic()
+        self._connected_since = time.monotonic()
         self._renewed = time.monotonic()
         self._threads = [
-            threading.Thread(target=work, name="nats-keeper", daemon=True)
-            for work in (self._renew, self._patrol)
+            threading.Thread(target=work, name="nats-failover", daemon=True)
+            for work in (self._renew, self._watch_others)
         ]
         for thread in self._threads:
             thread.start()
@@ -46,12 +44,12 @@ class Failover:
         first, self._presence = self._presence is None, presence
         try:
             if first:  # at once, because it is what makes mail for this agent travel on NATS
-                self._queues.roster.publish(presence)
+                self._queues.registry.publish(presence)
         finally:
             self._changed.set()
 
-    def has_namesake(self) -> bool:
-        return self._queues.link.namesake_silent_for() < 3 * self._poll_s
+    def has_duplicate(self) -> bool:
+        return self._queues.link.duplicate_silent_for() < 3 * self._poll_s
 
     def close(self) -> None:
         self._closed.set()
@@ -60,7 +58,7 @@ class Failover:
             thread.join(3)
 
     def _renew(self) -> None:
-        link, roster = self._queues.link, self._queues.roster
+        link, registry = self._queues.link, self._queues.registry
         due, closing = 0.0, False
         while not closing:
             changed = self._changed.wait(_PROBE_S * (1 if link.outage else 2))
@@ -70,54 +68,48 @@ class Failover:
                 if link.outage and not closing:
                     due = 0.0
                     link.probe()
-                    self._hearing_since = time.monotonic()
-                    roster.forget_position()
+                    self._connected_since = time.monotonic()
+                    registry.forget_position()
                     self._poll()
                 if self._presence and (changed or time.monotonic() >= due):
-                    roster.publish(self._presence)
+                    registry.publish(self._presence)
                     if time.monotonic() - self._renewed > self._takeover * 0.75:
-                        self._hearing_since = time.monotonic()  # it is we who were away
+                        self._connected_since = time.monotonic()  # this agent was the one cut off
                     self._renewed = time.monotonic()
                     due = self._renewed + self._takeover / 5
 
-    def _patrol(self) -> None:
+    def _watch_others(self) -> None:
         looked = time.monotonic()
         while not self._closed.wait(self._poll_s):
             self._poll()
             if self._presence and time.monotonic() - looked >= self._takeover / 5:
                 looked = time.monotonic()
                 try:
-                    self._inspect(self._presence)
+                    self._check_heartbeats(self._presence)
                 except (Unavailable, OSError) as fault:
                     log.debug("takeover_deferred", text=f"The next round tries again: {fault}")
 
-    def _inspect(self, own: Presence) -> None:
-        """Silence counts only while we could have heard: after an outage, everyone gets the whole time."""
+    def _check_heartbeats(self, own: Presence) -> None:
+        """A missing heartbeat counts only while we are connected: an outage restarts every timeout."""
         now = time.monotonic()
-        everyone = self._queues.roster.look(0).values()
-        if now - self._hearing_since < self._takeover or now - self._renewed > self._takeover * 0.75:
+        everyone = self._queues.registry.look(0).values()
+        if now - self._connected_since < self._takeover or now - self._renewed > self._takeover * 0.75:
             return
         dead = [seen for seen in everyone if now - seen.at > self._takeover]
         for seen in dead:
             if seen.presence.role == own.role and seen.presence.agent != own.agent:
                 self._take_over(seen)
-        manned = {POOL + seen.presence.role for seen in everyone if now - seen.at <= self._takeover}
-        waiting = (pool for pool in sorted(self.served - manned) if next(self._queues.scan(pool), None))
+        staffed = {POOL + seen.presence.role for seen in everyone if now - seen.at <= self._takeover}
+        waiting = (pool for pool in sorted(self.served - staffed) if next(self._queues.scan(pool), None))
         self.unserved = next(waiting, None)
 
-    def _take_over(self, seen: Sighting) -> None:
+    def _take_over(self, seen: SeenAgent) -> None:
         queues, agent, pool = self._queues, seen.presence.agent, POOL + seen.presence.role
 
-        def release(claim: Claim | None) -> Claim:
-            claim = claim or Claim(holder=agent)
-            if claim.ended or claim.holder != agent:
-                return claim
-            return claim.released(died=seen.presence.activity != "stopped")
-
-        if first := next(queues.scan(agent), None):
-            for entry in (entry for lane in RANK for entry in queues.scan(agent, lane, first.revision - 1)):
-                if self._closed.is_set() or queues.roster.look()[agent].revision != seen.revision:
-                    return
-                queues.settle(entry, queues.claims.change(token_of(entry), release), agent, pool)
-                log.warning("task_moved", text=f"{agent} is silent, so a task of its goes to {pool}.")
-        queues.roster.relieve(seen)
+        for entry in queues.tasks(agent):
+            if self._closed.is_set() or queues.registry.look()[agent].revision != seen.revision:
+                return
+            claim = queues.claims.release(token_of(entry), agent, died=seen.presence.activity != "stopped")
+            queues.settle(entry, claim, agent, pool)
+            log.warning("task_moved", text=f"{agent} is silent, so a task of its goes to {pool}.")
+        queues.registry.clear_tasks(seen)

@@ -1,6 +1,6 @@
-"""What this agent is offered, and its hold on the tasks that it has taken. Main thread only.
+"""Fetches this agent's mail from NATS, and updates the claims on its tasks. Main thread only.
 
-A task lies in its holder's queue until its run has ended, so that it can move if the holder dies.
+A task stays in its holder's queue until its run has ended, so that it can move if the holder dies.
 A delivery's `name` is `<token>.<turn>`, and comes back as its run's origin.
 """
 
@@ -18,7 +18,7 @@ from mailcrew.system import secrets
 from mailcrew.transports.nats import envelopes, orders
 from mailcrew.transports.nats.claims import Claim
 from mailcrew.transports.nats.envelopes import Envelope
-from mailcrew.transports.nats.link import Entry
+from mailcrew.transports.nats.link import StreamEntry
 from mailcrew.transports.nats.names import DIRECT
 from mailcrew.transports.nats.queues import Queues, lane_of, token_of
 from mailcrew.workflow import mail
@@ -28,13 +28,13 @@ NAME = "nats"
 
 @dataclass(frozen=True)
 class Offer:
-    entry: Entry
+    entry: StreamEntry
     delivery: Delivery
     orders: list[Delivery] = field(default_factory=list)
-    """Given while the task waited, and not acknowledged yet."""
+    """Orders that were sent while the task waited, and are not acknowledged yet."""
 
 
-def delivery_for(entry: Entry, envelope: Envelope, claim: Claim) -> Delivery:
+def delivery_for(entry: StreamEntry, envelope: Envelope, claim: Claim) -> Delivery:
     """A task that comes back to us gets a new key: the run that we lost must not count as this one."""
     key = envelope.message.id or token_of(entry)
     return Delivery(
@@ -49,13 +49,8 @@ def delivery_for(entry: Entry, envelope: Envelope, claim: Claim) -> Delivery:
 
 class NatsInbox:
     def __init__(self, queues: Queues, agent: str, pool: str, takeover: float, wake: Callable[[], None]):
-        self._queues, self._agent, self._pool, self._takeover, self._wake = (
-            queues,
-            agent,
-            pool,
-            takeover,
-            wake,
-        )
+        self._queues, self._agent, self._pool = queues, agent, pool
+        self._takeover, self._wake = takeover, wake
         self._news, self._pool_news = threading.Event(), threading.Event()
         self._free = False
         self._direct: dict[int, Offer] = {}
@@ -67,14 +62,14 @@ class NatsInbox:
         self._taken: dict[str, float] = {}
         """By name, when a task was acknowledged, until its run is followed."""
         self._fenced: dict[str, tuple[object, float]] = {}
-        """By name, the live runs: what their claims were last told, and when."""
+        """By name, for each live run: what was last written to its claim, and when."""
         self._news.set()
-        queues.link.listen(agent, lambda: self._rung(self._news))
+        queues.link.listen(agent, lambda: self._notify(self._news))
 
     def poll(self) -> None:
         """From any thread."""
         self._pool_news.set()
-        self._rung(self._news)
+        self._notify(self._news)
 
     def behind(self) -> bool:
         return self._news.is_set() or (self._free and self._pool_news.is_set())
@@ -83,13 +78,13 @@ class NatsInbox:
         if free != self._free:
             self._free = free
             self._pool_news.set()
-            self._queues.link.listen(self._pool, (lambda: self._rung(self._pool_news)) if free else None)
+            self._queues.link.listen(self._pool, (lambda: self._notify(self._pool_news)) if free else None)
         with suppress(Unavailable):  # `problem` reports an outage that lasts
             if not free:
                 self._give_back()
-            self._when(self._news, self._look)
+            self._if_flagged(self._news, self._scan_own)
             if free and not self._borrowed:
-                self._when(self._pool_news, self._pull)
+                self._if_flagged(self._pool_news, self._pull)
         task = [self._task] if self._task and (free or not self._borrowed) else []
         return [each for offer in (*self._direct.values(), *task) for each in (*offer.orders, offer.delivery)]
 
@@ -113,21 +108,21 @@ class NatsInbox:
         self._admitted(name)
         self._taken.pop(name, None)
         effect = run.flight.at if run.flight and run.flight.side_effect else None
-        # These cannot be taken back, so they wait for the server. Other work goes on through an outage.
-        weighty = (ended, effect, [message.id for message in run.outbox], run.cancelled)
+        # These cannot be undone, so they wait for the server. Other work goes on through an outage.
+        irreversible = (ended, effect, [message.id for message in run.outbox], run.cancelled)
         told, at = self._fenced.setdefault(name, (None, 0.0))
-        if weighty == told and time.monotonic() - at < self._takeover / 2:
+        if irreversible == told and time.monotonic() - at < self._takeover / 2:
             return
         try:
             self._fence(run)
         except Unavailable:
-            if any(weighty[:3]) and weighty != told:
+            if any(irreversible[:3]) and irreversible != told:
                 raise
             return
         except Superseded:
             self._forget(name)
             raise
-        self._fenced[name] = weighty, time.monotonic()
+        self._fenced[name] = irreversible, time.monotonic()
         if ended and not run.outbox:
             self._forget(name)
 
@@ -137,14 +132,14 @@ class NatsInbox:
             self._give_back()
             self._clear()
 
-    def _rung(self, news: threading.Event) -> None:
+    def _notify(self, news: threading.Event) -> None:
         news.set()
         self._wake()
 
     @staticmethod
-    def _when(news: threading.Event, look: Callable[[], None]) -> None:
+    def _if_flagged(news: threading.Event, look: Callable[[], None]) -> None:
         if news.is_set():
-            news.clear()  # first, so that a bell during the look is not missed
+            news.clear()  # first, so that a wake-up during the scan is not missed
             try:
                 look()
             except BaseException:
@@ -158,7 +153,7 @@ class NatsInbox:
             self._pool_news.set()
 
     def _forget(self, name: str) -> None:
-        """The next look removes its entry."""
+        """The next scan removes its entry."""
         del self._fenced[name]
         self._news.set()
 
@@ -178,14 +173,13 @@ class NatsInbox:
     def _write(self, name: str, *, ended: bool, result: list[Envelope], caution: str | None) -> None:
         token, _, turn = name.partition(".")
 
-        def decide(claim: Claim | None) -> Claim:
-            claim = claim or Claim(holder=self._agent, turn=int(turn))
+        def decide(claim: Claim) -> Claim:
             if (claim.holder, claim.turn) != (self._agent, int(turn)):
                 raise Superseded(f"The task has moved to {claim.holder or self._pool}.")
             news = {"begun": True, "ended": ended, "result": result, "caution": caution or claim.caution}
             return claim.model_copy(update=news)
 
-        self._queues.claims.change(token, decide)
+        self._queues.claims.change(token, decide, Claim(holder=self._agent, turn=int(turn)))
 
     def _clear(self) -> None:
         link = self._queues.link
@@ -200,7 +194,7 @@ class NatsInbox:
                     self._write(name, ended=True, result=[], caution=None)
                 del self._taken[name]
 
-    def _look(self) -> None:
+    def _scan_own(self) -> None:
         queues = self._queues
         self._clear()
         if next(queues.scan(self._agent), None) is None:
@@ -213,7 +207,7 @@ class NatsInbox:
 
     def _own_task(self) -> Offer | None:
         queues = self._queues
-        for entry in (entry for lane in RANK for entry in queues.scan(self._agent, lane)):
+        for entry in queues.tasks(self._agent):
             claim = queues.claims.read(token_of(entry)) or Claim(holder=self._agent)
             name = f"{token_of(entry)}.{claim.turn}"
             if claim.holder == self._agent and (name in self._fenced or name in self._taken):
@@ -227,10 +221,8 @@ class NatsInbox:
         """Our own mail goes first, unless the pool has something more urgent."""
         queues = self._queues
         lanes = list(RANK)[: RANK[self._task.delivery.message.priority] if self._task else None]
-        if not lanes or next(queues.scan(self._pool), None) is None:
-            return
-        for entry in (entry for lane in lanes for entry in queues.scan(self._pool, lane)):
-            claim = queues.claims.change(token_of(entry), self._claimed)
+        for entry in queues.tasks(self._pool, lanes) if lanes else ():
+            claim = queues.claims.change(token_of(entry), self._claimed, Claim())
             name = f"{token_of(entry)}.{claim.turn}"
             ours = claim.holder == self._agent and not claim.begun and name not in self._fenced | self._taken
             queues.settle(entry, claim, self._pool, self._pool)
@@ -238,34 +230,27 @@ class NatsInbox:
                 self._task, self._borrowed = self._offer(entry, claim), token_of(entry)
                 self._free = False
                 queues.link.listen(self._pool, None)
-                queues.link.ring(self._pool)  # the bells for the tasks behind it may have come to us
+                queues.link.wake(self._pool)  # we may have taken the wake-ups for the tasks behind it
                 return
 
-    def _claimed(self, claim: Claim | None) -> Claim:
-        if claim and claim.holder:
-            return claim
-        return (claim or Claim()).model_copy(update={"holder": self._agent})
+    def _claimed(self, claim: Claim) -> Claim:
+        return claim if claim.holder else claim.model_copy(update={"holder": self._agent})
 
     def _give_back(self) -> None:
         if self._borrowed and self._task:
-
-            def decide(claim: Claim | None) -> Claim:
-                claim = claim or Claim(holder=self._agent)
-                return claim.released(died=False) if claim.holder == self._agent else claim
-
-            self._queues.claims.change(self._borrowed, decide)
+            self._queues.claims.release(self._borrowed, self._agent, died=False)
             self._task = self._borrowed = None
             self._news.set()
             self._own_task()  # finds the entry out of place, and moves it
 
-    def _offer(self, entry: Entry, claim: Claim) -> Offer:
+    def _offer(self, entry: StreamEntry, claim: Claim) -> Offer:
         envelope = envelopes.read(self._queues.link, entry)
         delivery = delivery_for(entry, envelope, claim)
         delivery.warnings += self._queues.unwrap(envelope)
         return Offer(entry, delivery, [] if lane_of(entry) == DIRECT else self._orders(delivery, claim))
 
     def _orders(self, task: Delivery, claim: Claim) -> list[Delivery]:
-        """We may have been sent one as well. A run obeys it once, by its id."""
+        """The same order may also arrive as direct mail. A run obeys each order id once."""
         return [
             Delivery(
                 transport=NAME,

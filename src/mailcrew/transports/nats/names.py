@@ -13,27 +13,27 @@ DIRECT = "direct"
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Stream:
     """A stream, and the prefix of its subjects."""
 
-    stream: str
+    name: str
     prefix: str
 
 
 class Names:
     def __init__(self, team: str) -> None:
-        self.mail = Shelf(f"mailcrew_{team}_mail", f"mailcrew.{team}.mail")
+        self.mail = Stream(f"mailcrew_{team}_mail", f"mailcrew.{team}.mail")
         self.claims = _bucket(f"mailcrew_{team}_claims")
         self.agents = _bucket(f"mailcrew_{team}_agents")
         self.objects = f"mailcrew_{team}_objects"
-        self._bells = f"mailcrew.{team}.bell"
-        self._roll = f"mailcrew.{team}.roll"
+        self._wakeups = f"mailcrew.{team}.bell"
+        self._ping = f"mailcrew.{team}.roll"
 
-    def bell(self, address: str) -> str:
-        return f"{self._bells}.{word(address)}"
+    def wakeup(self, address: str) -> str:
+        return f"{self._wakeups}.{word(address)}"
 
-    def roll(self, agent: str) -> str:
-        return f"{self._roll}.{word(agent)}"
+    def ping(self, agent: str) -> str:
+        return f"{self._ping}.{word(agent)}"
 
 
 def word(address: str) -> str:
@@ -45,5 +45,5 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _bucket(name: str) -> Shelf:
-    return Shelf(f"KV_{name}", f"$KV.{name}")
+def _bucket(name: str) -> Stream:
+    return Stream(f"KV_{name}", f"$KV.{name}")

@@ -1,4 +1,4 @@
-"""Keeps each cancel and tell beside the claims, for whichever agent takes the task later.
+"""Stores each cancel and tell order in the claims bucket, for whichever agent takes the task later.
 
 That agent may not have been in the team when the order was sent, or the task may have moved to it.
 """
@@ -18,7 +18,7 @@ def keep(link: Link, envelope: Envelope) -> None:
     order = _order(envelope.message)
     # A number is a run, which means something only to the agent that is addressed.
     if order and order.action in ("cancel", "tell") and order.task and not order.task.isdigit():
-        key = f"{_folder(order.task)}.{digest(order.id.encode())}"
+        key = f"{_prefix(order.task)}.{digest(order.id.encode())}"
         link.put(link.names.claims, key, envelopes.pack(link, envelope))
 
 
@@ -26,19 +26,19 @@ def awaiting(link: Link, task: Message, *, moved: bool) -> list[Order]:
     """The orders for this message, each made to name it and no other task."""
     if not task.id:
         return []
-    found = _kept(link, task.id)
+    found = _stored(link, task.id)
     # A plain task that has never left its queue is ordered by its id. Its name may be another task's too.
     if moved or task.kind == "workflow":
-        found += [order for order in _kept(link, admission.task_id_for(task)) if order.at >= task.date]
+        found += [order for order in _stored(link, admission.task_id_for(task)) if order.at >= task.date]
     return [order.model_copy(update={"task": task.id}) for order in found]
 
 
-def _kept(link: Link, reference: str) -> list[Order]:
-    entries = link.scan(link.names.claims, f"{_folder(reference)}.*")
+def _stored(link: Link, reference: str) -> list[Order]:
+    entries = link.scan(link.names.claims, f"{_prefix(reference)}.*")
     return [order for entry in entries if (order := _order(envelopes.read(link, entry).message))]
 
 
-def _folder(reference: str) -> str:
+def _prefix(reference: str) -> str:
     """A delivery's key is its message's id and then its turn, which changes when the task moves."""
     return f"orders.{digest(reference.partition('~')[0].encode())}"
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from mailcrew.records.base import RANK
 from mailcrew.records.errors import MailcrewError, Unavailable
 from mailcrew.records.message import EVERYONE, Delivery, Message
 from mailcrew.records.protocols import Transport
@@ -24,7 +23,7 @@ from mailcrew.transports.nats.names import DIRECT, POOL, word
 from mailcrew.transports.nats.queues import Queues, token_of
 from mailcrew.workflow import mail
 
-_BRIEF_S = 20.0  # longer than an election, which is nobody's business
+_BRIEF_S = 20.0  # a shorter outage may be a leader election, and is not reported
 
 
 class NatsTransport(Transport):
@@ -36,8 +35,8 @@ class NatsTransport(Transport):
         self._settings = settings
         self._takeover = config.communication.nats.takeover_ms / 1000
         self._link = Link(config.communication.nats, f"mailcrew {word(config.agent_id)}")
-        self._queues = Queues(self._link, folder, config.mailbox.repo_path)
-        self._roster = self._queues.roster
+        self._queues = Queues(self._link, folder)
+        self._registry = self._queues.registry
         self._inbox: NatsInbox | None = None
         self._failover: Failover | None = None
 
@@ -45,8 +44,8 @@ class NatsTransport(Transport):
         config = self._settings().config
         if config.agent_id.startswith(POOL):
             raise MailcrewError(f"On NATS, {config.agent_id} is a pool's address. Change agent.hostname.")
-        self._link.tended = True
-        with suppress(Unavailable):  # a namesake is then heard when the server is back
+        self._link.probed = True
+        with suppress(Unavailable):  # a duplicate is then detected when the server is back
             if self._link.is_running(config.agent_id):
                 raise AlreadyRunning(
                     f"{config.agent_id} is already running in this NATS team, from another workspace. "
@@ -63,7 +62,7 @@ class NatsTransport(Transport):
         self._link.close()
 
     def fetch(self, *, free: bool) -> list[Delivery]:
-        if self._has_namesake():  # claims name the agent, so the fence would let both through
+        if self._has_duplicate():  # claims name the agent, so the fence would let both through
             return [each for each in self._started().fetch(free=False) if mail.is_notice(each.message)]
         return self._started().fetch(free=free)
 
@@ -84,7 +83,7 @@ class NatsTransport(Transport):
         return self._inbox is not None and self._inbox.behind() and not (self._outage() or self._link.full)
 
     def problem(self) -> str | None:
-        if self._has_namesake():
+        if self._has_duplicate():
             return (
                 f"Two daemons run as {self._settings().config.agent_id}, and neither takes a task from NATS. "
                 "Stop one, or give it another agent.hostname."
@@ -98,11 +97,11 @@ class NatsTransport(Transport):
         if address == EVERYONE or address.startswith(POOL):
             return True
         try:
-            return self._roster.has(address)
+            return self._registry.has(address)
         except Unavailable:
-            if not (self._outage() and self._roster.looked):
+            if not (self._outage() and self._registry.looked):
                 raise
-            return False  # by the last look, or the report of this very outage could not be sent
+            return False  # use the last known agents, or this outage could not be reported
 
     def pool(self, role: str) -> str | None:
         """None for the manager, and for a role that only agents outside NATS are known to have."""
@@ -110,7 +109,7 @@ class NatsTransport(Transport):
         config, flow = settings.config, settings.workflow
         if role == config.manager.role:
             return None
-        if role not in {seen.presence.role for seen in self._roster.known.values()}:
+        if role not in {seen.presence.role for seen in self._registry.known.values()}:
             declared = [*config.team_members, *(settings.roster.agents if settings.roster else [])]
             states = flow.states.items() if flow else ()
             working = {state.role for name, state in states if flow and name not in flow.terminal_states}
@@ -126,49 +125,47 @@ class NatsTransport(Transport):
     def backlog(self, address: str) -> int:
         """Counts keys only. Tasks that the agent has taken are among them; its presence says how many."""
         keys = self._link.keys(self._link.names.mail, f"{word(address)}.*.*")
-        seen = self._roster.look().get(address)
+        seen = self._registry.look().get(address)
         return max(
             0, sum(f".{DIRECT}." not in key for key in keys) - (len(seen.presence.tasks) if seen else 0)
         )
 
     def waiting(self, address: str, limit: int) -> list[Delivery]:
         queues, found = self._queues, {}
-        if next(queues.scan(address), None):
-            entries = (entry for lane in RANK for entry in queues.scan(address, lane))
-            for entry in islice(entries, limit if limit >= 0 else None):
-                claim = queues.claims.read(token_of(entry)) or Claim()
-                if not claim.begun:
-                    found[entry.key] = delivery_for(entry, envelopes.read(self._link, entry), claim)
+        for entry in islice(queues.tasks(address), limit if limit >= 0 else None):
+            claim = queues.claims.read(token_of(entry)) or Claim()
+            if not claim.begun:
+                found[entry.key] = delivery_for(entry, envelopes.read(self._link, entry), claim)
         return list(found.values())
 
     def announce(self, presence: Presence) -> None:
         if self._failover:
             self._failover.announce(presence)
         else:
-            self._roster.publish(presence)
+            self._registry.publish(presence)
 
     def presences(self) -> Sequence[Presence]:
-        """Through a brief outage, the last look stands: rework must not go astray over an election."""
+        """In a brief outage the last known records are used, so that rework is routed as before."""
         try:
-            self._roster.look()
+            self._registry.look()
         except Unavailable:
-            if self._outage() or self._roster.looked is None:
+            if self._outage() or self._registry.looked is None:
                 raise
-        return [seen.presence for seen in self._roster.known.values()]
+        return [seen.presence for seen in self._registry.known.values()]
 
     def _poll(self) -> None:
         if self.serving:
             self._link.answer_as(self._settings().config.agent_id)
         self._started().poll()
 
-    def _has_namesake(self) -> bool:
-        return self._failover is not None and self._failover.has_namesake()
+    def _has_duplicate(self) -> bool:
+        return self._failover is not None and self._failover.has_duplicate()
 
     def _has_run(self, role: str) -> bool:
         with suppress(Unavailable):
             return any(presence.role == role for presence in self.presences())
-        if self._roster.looked is None:
-            self._roster.look()  # raises: we cannot tell
+        if self._registry.looked is None:
+            self._registry.look()  # raises: we cannot tell
         return False
 
     def _outage(self) -> str | None:
@@ -176,6 +173,5 @@ class NatsTransport(Transport):
         return outage[1] if outage and self._link.away_for() > min(_BRIEF_S, self._takeover) else None
 
     def _started(self) -> NatsInbox:
-        if self._inbox is None:
-            raise RuntimeError("The NATS transport receives only after start().")
+        assert self._inbox, "start() comes first"
         return self._inbox

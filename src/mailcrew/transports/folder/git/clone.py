@@ -1,4 +1,4 @@
-"""The clone that holds the mailbox, and the git plumbing that sync is made of."""
+"""The clone that holds the mailbox, and the low-level git commands that sync uses."""
 
 import fcntl
 import json
@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,7 +58,8 @@ class MailboxClone:
         self.mailbox, self.attachments = str(inner / "mailbox"), str(inner / "attachments")
         self._index = self.git_dir / "mailcrew-index"
         self._agent = agent
-        self._identity: dict[str, str] | None = None
+        self.skipped: set[str] = set()
+        """The files that sync cannot commit, and has warned about."""
 
     def run(
         self,
@@ -118,17 +120,19 @@ class MailboxClone:
             self.run("update-index", "--replace", "-z", "--index-info", feed=kept, scratch=scratch)
 
     def commit(self, tree: str, parent: str | None, message: str, author: Mapping[str, str] = {}) -> str:
-        if self._identity is None:
-            known = self.run("config", "user.email", check=False) and self.run(
-                "config", "user.name", check=False
-            )
-            ours = {"NAME": self._agent, "EMAIL": "agent@mailcrew.invalid"}
-            names = {f"GIT_{who}_{part}": ours[part] for who in ("AUTHOR", "COMMITTER") for part in ours}
-            self._identity = {} if known else {key: os.environ.get(key, name) for key, name in names.items()}
         file = self.git_dir / "mailcrew-message"
         file.write_text(f"{message}\n", encoding="utf-8", errors="replace")
         parents = ("-p", parent) if parent else ()
         return self.run("commit-tree", *parents, "-F", str(file), tree, env={**self._identity, **author})
+
+    @cached_property
+    def _identity(self) -> dict[str, str]:
+        """Commits are made in the agent's name if git has no user."""
+        if all(self.run("config", key, check=False) for key in ("user.email", "user.name")):
+            return {}
+        ours = {"NAME": self._agent, "EMAIL": "agent@mailcrew.invalid"}
+        names = {f"GIT_{who}_{part}": ours[part] for who in ("AUTHOR", "COMMITTER") for part in ours}
+        return {key: os.environ.get(key, name) for key, name in names.items()}
 
     def move_head(self, old: str | None, new: str) -> None:
         """Fails if a person has committed meanwhile."""
@@ -150,7 +154,7 @@ class MailboxClone:
             yield
 
     def _keep_line_ends(self) -> None:
-        """Else git may change an attachment's bytes, or refuse a file and so hold up all mail.
+        """Turn off line-ending conversion, which can change an attachment or make a commit fail.
 
         Only this file outranks both `core.autocrlf` and the repository's own attributes.
         """

@@ -1,4 +1,4 @@
-"""Making commits: of the mail on disk, and of our commits again on top of the remote's."""
+"""Commits the mail on disk, and replays local commits on top of the remote's."""
 
 import os
 import re
@@ -29,8 +29,9 @@ class _Patch(NamedTuple):
 def commit_mail(clone: MailboxClone, message: str, logs: Sequence[Path]) -> bool:
     """Commit `mailbox/`, `attachments/` and `logs` as on disk. False if a file is still being written."""
     folder = (clone.top / clone.mailbox).stat()
-    waiting = [path for path in changed(clone) if _travels(clone, path)] + _grown(clone, logs)
-    paths = [path for path in waiting if _is_whole(clone, path)]
+    mail = _committable(clone, [path for path in changed(clone) if _is_synced(clone, path)])
+    waiting = mail + _changed_logs(clone, logs)
+    paths = [path for path in waiting if _is_complete(clone, path)]
     if paths:
         head = clone.commit_of("HEAD")
         clone.load(head)
@@ -93,7 +94,7 @@ def _keep_both(
 
 
 def _patches(clone: MailboxClone, head: str, remote: str) -> list[_Patch]:
-    """A person's commits one by one; a row of ours as one, so that a long outage is one replay."""
+    """A person's commits one by one; consecutive sync commits as one, so that a long outage is one replay."""
     if clone.run("merge-base", head, remote, check=False) == remote:
         return [_Patch(remote, head, "", {})]
     listed = clone.run(
@@ -126,30 +127,46 @@ def _status(clone: MailboxClone, *args: str) -> list[str]:
     return sorted({line.split(" ", columns[line[0]])[-1] for line in lines if line[0] in columns})
 
 
-def _grown(clone: MailboxClone, logs: Sequence[Path]) -> list[str]:
+def _changed_logs(clone: MailboxClone, logs: Sequence[Path]) -> list[str]:
     """Here ignore rules do count: they are how a team keeps its logs out of git."""
     top, found = clone.top.resolve(), (path.resolve() for path in logs if path.is_file())
     inside = [str(path.relative_to(top)) for path in found if path.is_relative_to(top)]
     return _status(clone, "--", *inside) if inside else []
 
 
-def _travels(clone: MailboxClone, path: str) -> bool:
+def _is_synced(clone: MailboxClone, path: str) -> bool:
     in_mailbox = path.startswith(f"{clone.mailbox}/")
     parts = path.removeprefix(clone.mailbox if in_mailbox else clone.attachments).split("/")[1:]
     if not parts or any(part[:1] in ("", ".") for part in parts):
         return False
-    if in_mailbox and (parts[0] == presences.FOLDER or mail_files.is_litter(parts[-1])):
-        return False
-    file = clone.top / path
+    return not (in_mailbox and (parts[0] == presences.FOLDER or mail_files.is_temporary(parts[-1])))
+
+
+def _committable(clone: MailboxClone, paths: list[str]) -> list[str]:
+    """Leave out, and warn once of, each file that would fail the whole commit or push."""
+    skipped = {path: cause for path in paths if (cause := _obstacle(clone.top / path))}
+    for path in sorted(skipped.keys() - clone.skipped):
+        file = mail_files.shown(path)
+        text = f"Git sync leaves out {file}, so other machines do not get it. {skipped[path]}"
+        log.warning("git_file_skipped", text=text, file=file)
+    clone.skipped = set(skipped)
+    return [path for path in paths if path not in skipped]
+
+
+def _obstacle(file: Path) -> str | None:
     try:
-        # git fails as a whole on one file that it cannot read.
-        readable = file.is_symlink() or os.access(file, os.R_OK)
-        return file.lstat().st_size <= attachments.MAX_BYTES and readable
+        if file.lstat().st_size > attachments.MAX_BYTES:
+            return f"It is over {attachments.MAX_BYTES // 2**20} MB. Send a link to it instead."
+        if not file.is_symlink():
+            os.close(os.open(file, os.O_RDONLY | os.O_NONBLOCK))
     except (FileNotFoundError, NotADirectoryError):
-        return True
+        pass  # its deletion is committed
+    except OSError as error:
+        return f"It cannot be read ({error.strerror}). Let the agent's user read it."
+    return None
 
 
-def _is_whole(clone: MailboxClone, path: str) -> bool:
+def _is_complete(clone: MailboxClone, path: str) -> bool:
     file = clone.top / path
     if _WRITTEN_WHOLE.search(path) or not path.startswith(f"{clone.mailbox}/"):
         return True

@@ -23,7 +23,7 @@ def publish(clone: MailboxClone, presence: Presence, stop: Stop, timeout_ms: int
 
 
 def collect(clone: MailboxClone, delay_ms: int, known: dict[str, Presence]) -> None:
-    """Store the fetched records that are news. Each may be `delay_ms` old before we fetch the next."""
+    """Store the fetched records that have changed. Each may be `delay_ms` old before we fetch the next."""
     for record in clone.run("for-each-ref", "--format=%(contents)", REFS).split("\n"):
         if not record:
             continue

@@ -1,4 +1,4 @@
-"""When to sync, on a thread of its own, and what to say when it fails."""
+"""Runs git sync on a background thread, and reports when it fails."""
 
 import math
 import random
@@ -29,13 +29,13 @@ log = structlog.get_logger()
 PRESENCE_GAP = 10.0
 """Seconds between pushes of a presence record, unless the mailbox is polled more often."""
 LAST_PUSH = 20.0
-"""Seconds that a one-off command waits for its push. Nothing else may come along to make it."""
+"""Seconds that a one-off command waits for its push. There may be no daemon to push later."""
 _LAST_PUSH_OF_DAEMON = 8.0
 _LAST_TRY = 3.0
-"""In an outage, or for a presence record alone."""
+"""Seconds to wait at closing during an outage, or when only a presence record is unpushed."""
 _MAX_BACKOFF = 30.0
 _AUDIT_GAP = 600.0
-"""Seconds between commits of the audit log, which a client that polls makes longer all the time."""
+"""Seconds between commits of the audit log, which grows with every poll of an A2A client."""
 _PUSH_ROUNDS = 50
 _SYNCS_PER_GC = 200
 _SYNCS_PER_TRIM = 25
@@ -59,7 +59,7 @@ class GitSync:
         self._closing = False
         self._due = 0.0
         self._audit_due = math.inf
-        self._asked = self._landed = 0
+        self._requested = self._pushed = 0
         """Counts of changes: those made, and those known to be on the remote."""
         self._syncs = self._failures = 0
         self._presence: Presence | None = None
@@ -68,7 +68,7 @@ class GitSync:
         self._others: dict[str, Presence] = {}
         self._published: datetime | None = None
         """The time in our record on the remote, if that is known."""
-        self._twin_reported = False
+        self._duplicate_reported = False
 
     def restore(self) -> None:
         """Check out a mailbox that is missing as a whole, which would else be pushed as deleted."""
@@ -84,7 +84,7 @@ class GitSync:
         """The mailbox has changed. Requests made during a sync are served by one more."""
         if self._config.mailbox.auto_commit:
             with self._changed:
-                self._asked += 1
+                self._requested += 1
                 self._due = 0
                 self._changed.notify()
 
@@ -100,7 +100,7 @@ class GitSync:
         with self._changed:
             self._closing = True
             self._changed.notify()
-        if self._asked > self._landed:
+        if self._requested > self._pushed:
             patience = min(LAST_PUSH, _LAST_PUSH_OF_DAEMON) if self._thread else LAST_PUSH
             self._launch().join(_LAST_TRY if self.problem else patience)
         elif self._presence and not self.problem:
@@ -110,7 +110,7 @@ class GitSync:
             self._thread.join()
 
     def unpushed(self) -> str | None:
-        if self._asked == self._landed:
+        if self._requested == self._pushed:
             return None
         why = self.problem or f"The git remote of {self._clone.top} has not answered in time."
         return f"{why} The mail is kept in the clone, and goes out with its next sync."
@@ -118,11 +118,11 @@ class GitSync:
     def sync(self) -> None:
         """One whole sync. A failure becomes `problem`, and is logged when it begins and ends."""
         with self._changed:
-            asked, self._due = self._asked, math.inf
+            asked, self._due = self._requested, math.inf
         try:
             with self._clone.locked(self._stop):
                 pause = self._interval if self._exchange() else min(self._interval, 1)
-            self._landed, self._failures = asked, 0
+            self._pushed, self._failures = asked, 0
             if self.problem:
                 log.info("git_sync_back", text="Git sync works again.")
             self.problem = None
@@ -146,12 +146,12 @@ class GitSync:
 
     def _serve(self) -> None:
         try:
-            while self._await_turn():
+            while self._wait_until_due():
                 if self._due <= time.monotonic():
                     self.sync()
                 if self._presence_at() <= time.monotonic():
                     self._publish()
-            if self._asked > self._landed:
+            if self._requested > self._pushed:
                 self.sync()
             if not self.problem:
                 self._publish()
@@ -162,7 +162,7 @@ class GitSync:
             log.exception("git_sync_crashed", text=self.problem)
             self._wake()
 
-    def _await_turn(self) -> bool:
+    def _wait_until_due(self) -> bool:
         with self._changed:
             while not self._closing and (wait := min(self._due, self._presence_at()) - time.monotonic()) > 0:
                 self._changed.wait(wait)
@@ -215,7 +215,7 @@ class GitSync:
                 refused_at.append(remote)
                 self._stop.sleep(random.uniform(0, backoff(attempt + 1, first=0.05, longest=0.8)))
         if not self._closing:
-            self._keep_house()
+            self._housekeeping()
         return whole
 
     def _pull(self, branch: str) -> tuple[str | None, str | None]:
@@ -234,9 +234,9 @@ class GitSync:
             worktree.advance(clone, head, new)
         return remote, new
 
-    def _keep_house(self) -> None:
+    def _housekeeping(self) -> None:
         presence_refs.collect(self._clone, self._config.agent.check_interval_ms, self._others)
-        self._notice_twin()
+        self._warn_of_duplicate()
         mailbox = self._config.mailbox
         if self._syncs % _SYNCS_PER_TRIM == 0 and mailbox.auto_commit and mailbox.keep_archived:
             self._trim(mailbox.keep_archived)
@@ -244,12 +244,12 @@ class GitSync:
         if self._syncs % _SYNCS_PER_GC == 0:
             self._clone.run_slow("gc", "--auto", "--quiet", stop=self._stop, timeout_ms=600_000)
 
-    def _notice_twin(self) -> None:
-        """The lock on an identity reaches no further than one disk."""
+    def _warn_of_duplicate(self) -> None:
+        """The lock on an agent id covers one disk only, so check for a duplicate on another machine."""
         me = self._config.agent_id
         seen = self._others.get(me)
-        if seen and self._published and seen.seen_at != self._published and not self._twin_reported:
-            self._twin_reported = True
+        if seen and self._published and seen.seen_at != self._published and not self._duplicate_reported:
+            self._duplicate_reported = True
             text = (
                 f"{me} is also running on another clone of this mailbox, so its tasks may be done twice. "
                 "Stop one of them (agent team start --only NAME), or give it another agent.hostname."

@@ -7,7 +7,7 @@ from mailcrew.transports.folder.git.clone import MailboxClone
 def trim_archive(clone: MailboxClone, agent: str, keep: int) -> int:
     """Remove the agent's oldest archived mail, and return how much. HEAD must be on the remote.
 
-    Only a file that HEAD holds as it is goes, so the remote's history has each of them.
+    Only committed, unchanged files are removed, so the remote's history has each of them.
     """
     archive = f"{clone.mailbox}/to_{agent}/archive"
     committed = clone.records("ls-tree", "-r", "--name-only", "HEAD", "--", archive)

@@ -1,8 +1,8 @@
-"""Bringing the clone to a new commit under a running daemon.
+"""Updates the clone's files to a new commit while a daemon is using them.
 
-Incoming files are unpacked out of sight, a plan is written, and each file is then renamed into
+Incoming files are unpacked to a hidden folder, a plan is written, and each file is then renamed into
 place. After a crash the plan is carried on with what is still unpacked, so a message that was
-delivered and archived does not come back, and one that was not does not pass for deleted.
+delivered and archived does not come back, and one that was not is not committed as deleted.
 """
 
 import hashlib
@@ -58,7 +58,7 @@ def _staging(clone: MailboxClone) -> Path:
 
 def _carry_out(clone: MailboxClone, old: str | None, new: str, changes: dict[str, TreeChange]) -> None:
     on_disk = _blobs_on_disk(clone, changes)
-    for path in sorted(changes, key=lambda path: _turn(clone, path, changes[path])):
+    for path in sorted(changes, key=lambda path: _placing_order(clone, path, changes[path])):
         try:
             _place(clone, path, changes[path], on_disk.get(path))
         except (IsADirectoryError, NotADirectoryError, FileExistsError):
@@ -72,15 +72,12 @@ def _carry_out(clone: MailboxClone, old: str | None, new: str, changes: dict[str
     shutil.rmtree(_staging(clone))
 
 
-def _turn(clone: MailboxClone, path: str, change: TreeChange) -> int:
+def _placing_order(clone: MailboxClone, path: str, change: TreeChange) -> int:
     """Attachments come before their message, urgent mail before other, and a move's new name first."""
     in_mailbox = path.startswith(f"{clone.mailbox}/")
     if change.after is None:
-        return (
-            4
-            if in_mailbox and mail_files.is_mail(path) and change.before and change.before.mode != _LINK
-            else 0
-        )
+        was_file = change.before and change.before.mode != _LINK
+        return 4 if in_mailbox and was_file and mail_files.is_mail(path) else 0
     return 1 if not in_mailbox else 2 if "/priority/" in path else 3
 
 

@@ -1,16 +1,15 @@
-"""The routes beside the protocol's own: the card, and the original's health, status and mail listings."""
+"""HTTP routes outside the protocol: the card, and the original's health, status and mail listings."""
 
 import hashlib
 from collections.abc import Callable
 from email.utils import format_datetime
-from typing import Any
+from typing import Any, Literal
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from mailcrew.records.base import stamp
-from mailcrew.records.message import Delivery
 from mailcrew.records.settings import Settings
 from mailcrew.system import clock, secrets
 from mailcrew.text import cut
@@ -22,7 +21,7 @@ from mailcrew.transports.folder import FolderTransport
 _LISTED = 100
 
 
-class Pages:
+class ExtraRoutes:
     def __init__(
         self, settings: Callable[[], Settings], folder: FolderTransport, queue: A2aInbox, url: str
     ) -> None:
@@ -45,7 +44,7 @@ class Pages:
         ]
 
     def _card(self, request: Request) -> Response:
-        """The address at which a caller found us is one that it can reach."""
+        """Without `publicUrl`, the card names the address that the caller used."""
         settings = self._settings()
         if settings is not self._card_since[0]:
             self._card_since = settings, clock.now()
@@ -83,7 +82,7 @@ class Pages:
                 ],
                 "mailbox": {
                     "unread": self._inbox.depth + self._folder.backlog(config.agent_id),
-                    "recent": self._waiting(5),
+                    "recent": self._listed("queue", 5),
                 },
                 "workItems": {
                     status: sum(1 for _ in (items / name).glob("*.md"))
@@ -93,26 +92,23 @@ class Pages:
         )
 
     def _mailbox(self, request: Request) -> Response:
-        return JSONResponse({"messages": self._waiting(_LISTED)})
+        return JSONResponse({"messages": self._listed("queue", _LISTED)})
 
     def _archive(self, request: Request) -> Response:
-        filed = self._folder.listing(self._settings().config.agent_id, "archive", _LISTED)
-        return JSONResponse({"messages": _shown(filed + inbox.latest(self._inbox.archive, _LISTED), _LISTED)})
+        return JSONResponse({"messages": self._listed("archive", _LISTED)})
 
-    def _waiting(self, limit: int) -> list[dict[str, Any]]:
-        filed = self._folder.listing(self._settings().config.agent_id, "queue", limit)
-        return _shown(filed + inbox.latest(self._inbox.folder, limit), limit)
-
-
-def _shown(deliveries: list[Delivery], limit: int) -> list[dict[str, Any]]:
-    messages = sorted((each.message for each in deliveries), key=lambda message: message.date, reverse=True)
-    return [
-        {
-            "from": message.sender or "",
-            "subject": secrets.mask(message.subject),
-            "priority": message.priority,
-            "date": stamp(message.date),
-            "body": cut(secrets.mask(message.body), 20_000),
-        }
-        for message in messages[:limit]
-    ]
+    def _listed(self, box: Literal["queue", "archive"], limit: int) -> list[dict[str, Any]]:
+        """Mail from both the folder and A2A, newest first."""
+        found = self._folder.listing(self._settings().config.agent_id, box, limit)
+        found += inbox.latest(self._inbox.folder if box == "queue" else self._inbox.archive, limit)
+        messages = sorted((each.message for each in found), key=lambda message: message.date, reverse=True)
+        return [
+            {
+                "from": message.sender or "",
+                "subject": secrets.mask(message.subject),
+                "priority": message.priority,
+                "date": stamp(message.date),
+                "body": cut(secrets.mask(message.body), 20_000),
+            }
+            for message in messages[:limit]
+        ]

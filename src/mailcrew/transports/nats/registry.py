@@ -1,4 +1,4 @@
-"""The agents that have run on NATS. Each renews its record, which is its presence and its sign of life."""
+"""The agents that have run on NATS. Each renews its presence record as a heartbeat."""
 
 import threading
 import time
@@ -16,30 +16,30 @@ from mailcrew.transports.nats.names import word
 FRESH_S = 1.0
 
 
-class Sign(Record):
+class Heartbeat(Record):
     presence: Presence
     gone: bool = False
-    """Another agent wrote this, after the silence had lasted."""
+    """Another agent wrote this, after the heartbeat had stopped."""
 
 
 @dataclass(frozen=True)
-class Sighting:
+class SeenAgent:
     presence: Presence
     revision: int
     at: float
     """When we first saw this revision, on our monotonic clock: machines' clocks need not agree."""
 
 
-class Roster:
+class AgentRegistry:
     def __init__(self, link: Link) -> None:
-        self.known: dict[str, Sighting] = {}
-        """As of the last look. It is replaced whole, so any thread may read it."""
+        self.known: dict[str, SeenAgent] = {}
+        """As last read. It is replaced whole, so any thread may read it."""
         self.looked: float | None = None
         self._link = link
         self._lock = threading.Lock()
         self._revision = 0
 
-    def look(self, within: float = FRESH_S) -> dict[str, Sighting]:
+    def look(self, within: float = FRESH_S) -> dict[str, SeenAgent]:
         """Reads only the records that have changed."""
         with self._lock:
             if self.looked is None or time.monotonic() - self.looked >= within:
@@ -47,9 +47,9 @@ class Roster:
                 for entry in self._link.scan(self._link.names.agents, "*", revision):
                     revision = entry.revision
                     with suppress(ValidationError):  # an operator has deleted the key
-                        sign = Sign.model_validate_json(entry.data)
-                        at = float("-inf") if sign.gone else time.monotonic()
-                        known[sign.presence.agent] = Sighting(sign.presence, revision, at)
+                        heartbeat = Heartbeat.model_validate_json(entry.data)
+                        at = float("-inf") if heartbeat.gone else time.monotonic()
+                        known[heartbeat.presence.agent] = SeenAgent(heartbeat.presence, revision, at)
                 self.known, self._revision, self.looked = known, revision, time.monotonic()
             return self.known
 
@@ -73,11 +73,11 @@ class Roster:
         return [presence.agent for presence in sorted(found, key=lambda each: (away(each), each.agent))]
 
     def publish(self, presence: Presence, over: int | None = None) -> None:
-        data = Sign(presence=presence, gone=over is not None).model_dump_json(exclude_none=True).encode()
+        data = Heartbeat(presence=presence, gone=over is not None).model_dump_json(exclude_none=True).encode()
         self._link.put(self._link.names.agents, word(presence.agent), data, over=over)
 
-    def relieve(self, seen: Sighting) -> None:
-        """Say for a dead agent that its tasks have moved, unless it has come back."""
+    def clear_tasks(self, seen: SeenAgent) -> None:
+        """Clear the tasks in a dead agent's record, unless it has come back."""
         if seen.presence.tasks:
             # A moment later, so that this outranks the copy in a shared folder.
             later = seen.presence.seen_at + timedelta(milliseconds=1)

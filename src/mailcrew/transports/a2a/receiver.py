@@ -1,4 +1,4 @@
-"""Where the server's threads and the daemon's meet: the inbox and the tasks, under one lock.
+"""The A2A inbox and task store, under one lock, since the server's threads and the daemon share them.
 
 A message's file is written before its task is, so a crash between the two loses nothing: the
 task is made when the client asks again, or when the daemon takes the message.
@@ -22,7 +22,7 @@ from mailcrew.workflow import mail, outbox
 _CLIENT = "An A2A client"
 
 
-class Reception:
+class Receiver:
     def __init__(
         self,
         config: Config,
@@ -32,16 +32,16 @@ class Reception:
     ) -> None:
         self.inbox = A2aInbox(config.workspace.path)
         self.inbox.scan()
-        self.ledger = TaskStore(access.tasks_file(config))
+        self.task_store = TaskStore(access.tasks_file(config))
         self._agent = config.agent_id
         self._most = access.block(config).max_queued
         self._wake = wake
         self._send = send
-        self._team = team
+        self.team = team
         self._lock = threading.RLock()
 
     def check_room(self, message: Message) -> None:
-        """Reports and orders always fit: they are taken at once."""
+        """Only tasks count against the limit: reports and orders are read at once."""
         if self.inbox.depth >= self._most and not mail.is_notice(message):
             raise Unavailable(
                 "backoff", f"The queue of {self._agent} is full ({self._most} tasks). Send it again later."
@@ -49,7 +49,7 @@ class Reception:
 
     def receive(self, wire_id: str, context: str, message: Message, push: Subscription | None) -> Ticket:
         with self._lock:
-            if known := self.ledger.find("id", task_id(wire_id)):
+            if known := self.task_store.find("id", task_id(wire_id)):
                 return known
             if (key := message.id or task_id(wire_id)) not in self.inbox:
                 self.check_room(message)
@@ -67,7 +67,7 @@ class Reception:
                 raise Refused(f"The task is {ticket.state}. Send a new message without a task id.")
             now, reference = clock.now(), ticket.work or ticket.key
             name = task_id(f"{task}/{wire_id}")
-            key = self._give(Order(id=name, action="tell", task=reference, text=text, by=_CLIENT, at=now))
+            key = self._enqueue(Order(id=name, action="tell", task=reference, text=text, by=_CLIENT, at=now))
             ticket = progress.said(ticket, Turn(id=wire_id, role="user", text=text))
             if ticket.state == "input_required":
                 ticket = progress.moved(ticket, "working", "Going on with your answer.", now)
@@ -81,7 +81,7 @@ class Reception:
                 raise Refused(f"The task is already {ticket.state}.")
             reference = ticket.work or ticket.key
             order = Order(id=f"{task}-cancel", action="cancel", task=reference, by=_CLIENT, at=clock.now())
-            self._give(order)
+            self._enqueue(order)
             return self._save(ticket.model_copy(update={"cancel": order}))
 
     def subscribe(self, task: str, push: Subscription | None) -> None:
@@ -97,8 +97,8 @@ class Reception:
         with self._lock:
             if message.kind == "control":
                 if not rejection and isinstance(order := mail.payload(message), Order):
-                    self._obeyed(order)
-            elif not self.ledger.find("key", delivery.key) and delivery.key in self.inbox:
+                    self._after_order(order)
+            elif not self.task_store.find("key", delivery.key) and delivery.key in self.inbox:
                 wire_id = self.inbox.wire_id(delivery)
                 self._open(wire_id, delivery.key, "", message, None)
             self.inbox.finish(delivery.key, rejection)
@@ -107,20 +107,20 @@ class Reception:
         with self._lock:
             # A task that comes back from other agents still names the message that asked for it.
             for key in dict.fromkeys([run.origin.key, outbox.requester(run)[1]]):
-                if (ticket := self.ledger.find("key", key)) and not ticket.ended:
+                if (ticket := self.task_store.find("key", key)) and not ticket.ended:
                     self._follow(ticket, progress.followed(ticket, run, clock.now()))
                     return
-            if not run.plain and (ticket := self.ledger.find("away", run.task.task_id)):
+            if not run.plain and (ticket := self.task_store.find("away", run.task.task_id)):
                 self._follow(ticket, progress.followed(ticket, run, clock.now()))
 
     def heard(self, notice: Message) -> None:
         with self._lock:
             # The original's notices name only the task.
             if notice.in_reply_to:
-                ticket = self.ledger.find("key", notice.in_reply_to)
+                ticket = self.task_store.find("key", notice.in_reply_to)
             else:
-                ticket = self.ledger.find("away", mail.task_of(notice))
-            # Our own reports come late, and `follow` has told their news.
+                ticket = self.task_store.find("away", mail.task_of(notice))
+            # Skip our own reports: `follow` has already recorded what they say.
             if ticket and not ticket.ended and notice.sender != self._agent:
                 self._save(progress.heard(ticket, notice, clock.now()))
 
@@ -132,9 +132,9 @@ class Reception:
         if after != before:
             self._save(after)
 
-    def _obeyed(self, order: Order) -> None:
-        """The daemon has the order, and is admitting nothing just now. This does what it cannot."""
-        ticket = self.ledger.find("key", order.task) or self.ledger.find("away", order.task)
+    def _after_order(self, order: Order) -> None:
+        """Pass an order on to the agent that has the task, or cancel a task that is still queued."""
+        ticket = self.task_store.find("key", order.task) or self.task_store.find("away", order.task)
         if ticket is None:
             return
         if ticket.holder and not ticket.ended and order.by == _CLIENT:
@@ -143,7 +143,7 @@ class Reception:
             self._withdraw(ticket, order)
 
     def _withdraw(self, ticket: Ticket, order: Order) -> None:
-        """A queued task ends now, not when its turn comes."""
+        """End a queued task at once."""
         if (queued := self.inbox.get(ticket.key)) is None:
             return
         asked, text = queued.message, f"Cancelled by {order.by} before work began."
@@ -161,14 +161,14 @@ class Reception:
                 in_reply_to=asked.id,
                 standing="cancelled",
             )
-            with suppress(Refused):  # a sender that is no address; the A2A task says it all the same
+            with suppress(Refused):  # not a valid address; the client still sees the A2A task end
                 self._send(report)
         self.inbox.finish(ticket.key)
 
     def _relay(self, ticket: Ticket, order: Order) -> None:
-        """A cancel goes to everyone, as the task may move at any moment. Each keeps it until it comes."""
+        """A cancel goes to every agent, since the task may move. Each keeps it in case the task arrives."""
         assert ticket.holder
-        others = self._team() if order.action == "cancel" else set()
+        others = self.team() if order.action == "cancel" else set()
         for agent in sorted((others | {ticket.holder}) - {self._agent}):
             with suppress(Refused):  # not an address, so the task cannot be there
                 self._send(mail.control(order.model_copy(update={"task": ticket.work}), agent))
@@ -179,28 +179,28 @@ class Reception:
         now, name = clock.now(), task_id(wire_id)
         ticket = Ticket(id=name, key=key, context=context or task_id(name), updated_at=now, push=push)
         ticket = progress.said(ticket, Turn(id=wire_id, role="user", text=message.body))
-        if is_passing(message):
+        if completes_on_receipt(message):
             ticket = progress.passed_on(ticket, f"Stored for {self._agent}.", now)
         return self._save(ticket)
 
-    def _give(self, order: Order) -> str:
+    def _enqueue(self, order: Order) -> str:
         message = mail.control(order, self._agent)
         self.inbox.put(order.id, message)
         self._wake()
         return message.id or ""
 
     def _ticket(self, task: str) -> Ticket:
-        ticket = self.ledger.find("id", task)
+        ticket = self.task_store.find("id", task)
         assert ticket, "the server has looked it up, and tasks are never removed"
         return ticket
 
     def _save(self, ticket: Ticket) -> Ticket:
-        self.ledger.save(ticket)
+        self.task_store.save(ticket)
         return ticket
 
 
-def is_passing(message: Message) -> bool:
-    """A hand-off or a notice: its sender wants it stored, and hears of the rest by mail."""
+def completes_on_receipt(message: Message) -> bool:
+    """Whether its A2A task completes once it is stored, as for a hand-off or a notice."""
     try:
         return mail.is_notice(message) or mail.payload(message) is not None
     except Refused:
