@@ -10,7 +10,7 @@ import httpx
 
 from mailcrew.records.config.root import Config
 from mailcrew.records.settings import Settings
-from mailcrew.transports.a2a import A2aTransport, served_url
+from mailcrew.transports.a2a import A2aTransport
 from mailcrew.transports.folder import FolderTransport
 from tests.support.helpers import until
 
@@ -42,7 +42,8 @@ class Node(A2aTransport):
 
     @property
     def url(self):
-        return served_url(self.config)
+        file = self.workspace / "a2a" / "server.json"
+        return json.loads(file.read_text())["url"] if file.exists() else None
 
     def take(self):
         delivery = until(lambda: self.fetch(free=True), "mail")[0]

@@ -358,10 +358,19 @@ def test_an_unreadable_file_holds_up_no_other_mail(clone, remote, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     plain = [] if os.geteuid() else [program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
     send = [*plain, *AGENT, "send", "--to", "elm_dev", "-s", "Tides", "-b", "Now."]
-    said = subprocess.run(send, cwd=tmp_path, check=True, capture_output=True, text=True).stderr
-    [warning] = [line for line in said.splitlines() if "private" in line]
-    assert "Permission denied" in warning
+    subprocess.run(send, cwd=tmp_path, check=True)
     assert (len(tracked(remote, "tides")), tracked(remote, "private")) == (1, [])
+
+
+def test_an_agent_warns_of_an_unreadable_file_with_the_cause(clone, tmp_path):
+    (clone("here") / "mailbox/to_ash_qa").mkdir(parents=True)
+    (tmp_path / "here/mailbox/to_ash_qa/private.md").touch(0)
+    config = {"agent": {"hostname": "elm", "role": "dev"}, "mailbox": {"repoPath": "here", "gitSync": True}}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"llm": {"provider": "scripted"}}))
+    plain = [] if os.geteuid() else [program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
+    done = subprocess.run([*plain, *AGENT, "start", "--once"], cwd=tmp_path, capture_output=True, text=True)
+    warnings = [line for line in done.stderr.splitlines() if "to_ash_qa/private.md" in line]
+    assert len(warnings) == 1 and "Permission denied" in warnings[0], done.stderr
 
 
 def test_an_agent_that_runs_on_two_clones_says_so_but_a_restart_is_no_twin(agent, clone, remote):

@@ -2,7 +2,7 @@
 
 from mailcrew.transports.a2a.audit import AuditEntry, read_audit
 from mailcrew.transports.a2a.peers import Peer, Probe, known_peers, probe
-from mailcrew.transports.a2a.transport import A2aTransport, in_transit, prune, served_url
+from mailcrew.transports.a2a.transport import A2aTransport, in_transit, prune
 
 __all__ = [
     "A2aTransport",
@@ -14,5 +14,4 @@ __all__ = [
     "probe",
     "prune",
     "read_audit",
-    "served_url",
 ]

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import httpx
@@ -43,21 +44,20 @@ def deliver(settings: Settings, peer: Peer, message: Message, files: Mapping[str
         audit.record(settings.config, "outbound", remote, "message/send", began=began, error=error, **texts)
 
 
+@dataclass
 class _Request:
-    def __init__(self, settings: Settings, peer: Peer, message: Message, files: Mapping[str, bytes]) -> None:
-        self._settings = settings
-        self._a2a = access.block(settings.config)
-        self._peer = peer
-        self._message = message
-        self._files = files
-        self._last: httpx.Response | None = None
-        self.request = ""
-        self.response = ""
+    settings: Settings
+    peer: Peer
+    message: Message
+    files: Mapping[str, bytes]
+    request: str = ""
+    response: str = ""
+    last: httpx.Response | None = None
 
     async def make(self) -> None:
-        url = self._peer.url
+        url = self.peer.url
         try:
-            async with asyncio.timeout(_DELIVERY_S), peers.connect(self._settings, url) as http:
+            async with asyncio.timeout(_DELIVERY_S), peers.connect(self.settings, url) as http:
                 card = parse_agent_card(await peers.read_card(http, url))
                 http.event_hooks["response"].append(self._record_response)
                 await self._send(http, card)
@@ -72,15 +72,15 @@ class _Request:
             raise Unavailable("outage", f"{url} gave no usable answer ({problem}).") from fault
 
     async def _send(self, http: httpx.AsyncClient, card: pb.AgentCard) -> None:
-        message, a2a = self._message, self._a2a
+        message, a2a = self.message, access.block(self.settings.config)
         ours = any(extension.uri == access.EXTENSION for extension in card.capabilities.extensions)
         if message.kind == "control" and not ours:
             raise TakesNoOrders(f"{message.to} is not a mailcrew agent, and takes no orders.")
         # The original advertises `localhost`, and no card may send our token elsewhere.
-        home = urlsplit(self._peer.url)
+        home = urlsplit(self.peer.url)
         for interface in card.supported_interfaces:
             interface.url = urlsplit(interface.url)._replace(scheme=home.scheme, netloc=home.netloc).geturl()
-        http.headers.update(_headers(a2a, self._peer, message, asked=bool(card.security_schemes)))
+        http.headers.update(_headers(a2a, self.peer, message, asked=bool(card.security_schemes)))
         # The original answers a blocking call once the message is queued; others, once the work is done.
         blocking = message.kind != "unstructured" and not card.capabilities.streaming
         bindings = ["JSONRPC", "HTTP+JSON"]
@@ -91,7 +91,7 @@ class _Request:
             supported_protocol_bindings=bindings[::-1] if a2a.transport == "rest" else bindings,
             use_client_preference=True,
         )
-        sent = wire.from_mail(message, self._settings.config.agent_id, self._files, ours=ours)
+        sent = wire.from_mail(message, self.settings.config.agent_id, self.files, ours=ours)
         self.request = MessageToJson(sent, indent=None)
         async for reply in (
             ClientFactory(options).create(card).send_message(pb.SendMessageRequest(message=sent))
@@ -102,17 +102,17 @@ class _Request:
             if status.state == pb.TASK_STATE_REJECTED or (status.state == pb.TASK_STATE_FAILED and not ours):
                 raise Refused(line(" ".join(part.text for part in status.message.parts), 500) or "Rejected.")
             if status.state == pb.TASK_STATE_AUTH_REQUIRED:
-                raise Unavailable("credentials", f"{self._peer.url} asks for further authentication.")
+                raise Unavailable("credentials", f"{self.peer.url} asks for further authentication.")
 
     async def _record_response(self, response: httpx.Response) -> None:
         await response.aread()
-        self._last, self.response = response, response.text
+        self.last, self.response = response, response.text
 
     def _classify(self, fault: errors.A2AError) -> MailcrewError:
-        status = self._last.status_code if self._last else 0
-        said = f"{self._peer.url} said: {line(str(fault), 500)}"
-        if self._last and not self._last.is_success:
-            said = f"{self._peer.url} answered HTTP {status}: {line(self._last.text, 500)}"
+        status = self.last.status_code if self.last else 0
+        said = f"{self.peer.url} said: {line(str(fault), 500)}"
+        if self.last and not self.last.is_success:
+            said = f"{self.peer.url} answered HTTP {status}: {line(self.last.text, 500)}"
         if status in (401, 403):
             return Unavailable("credentials", f"{said} Check communication.a2a.peerAuthentication.")
         lasting = 400 <= status < 500 and status not in _TRY_AGAIN

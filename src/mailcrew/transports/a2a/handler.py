@@ -1,8 +1,8 @@
 """The protocol's methods. The SDK parses both versions and both bindings, and calls these."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 from a2a.server.context import ServerCallContext
@@ -164,37 +164,36 @@ class Handler(RequestHandler):
         raise errors.TaskNotFoundError
 
     async def _wait(self, task: str, enough: Callable[[Ticket], bool]) -> None:
-        with self._listening(task) as changes:
-            ticket: Ticket | None = await self._find(task)
-            while ticket and not enough(ticket):
-                ticket = await changes.get()
+        async with aclosing(self._versions(task)) as versions:
+            async for ticket in versions:
+                if enough(ticket):
+                    return
 
     async def _events(self, told: Ticket) -> AsyncGenerator[Event]:
         """Each change since `told`, until the task ends or asks for input."""
         ids: dict[str, Any] = {"task_id": told.id, "context_id": told.context}
-        with self._listening(told.id) as changes:
-            ticket: Ticket | None = await self._find(told.id)
-            while ticket:
+        async with aclosing(self._versions(told.id)) as versions:
+            async for ticket in versions:
                 if ticket.updated_at != told.updated_at:
                     if report := wire.artifact(ticket):
                         yield pb.TaskArtifactUpdateEvent(artifact=report, last_chunk=True, **ids)
                     yield pb.TaskStatusUpdateEvent(status=wire.status(ticket), **ids)
                     if ticket.at_rest:
                         return
-                told, ticket = ticket, await changes.get()
+                told = ticket
 
-    @contextmanager
-    def _listening(self, task: str) -> Iterator[asyncio.Queue[Ticket | None]]:
+    async def _versions(self, task: str) -> AsyncGenerator[Ticket]:
+        """The task as it is now, and then each time it is saved, until shutdown."""
         loop = asyncio.get_running_loop()
         changes: asyncio.Queue[Ticket | None] = asyncio.Queue()
-        if self._closing:
-            changes.put_nowait(None)
         self._listeners.add(changes)
         try:
             with self._receiver.task_store.watching(
                 lambda ticket: ticket.id == task and loop.call_soon_threadsafe(changes.put_nowait, ticket)
             ):
-                yield changes
+                yield await self._find(task)
+                while not (self._closing and changes.empty()) and (ticket := await changes.get()):
+                    yield ticket
         finally:
             self._listeners.discard(changes)
 

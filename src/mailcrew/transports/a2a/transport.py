@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
@@ -130,10 +129,9 @@ class A2aTransport(Transport):
 
         self._server = server = A2aServer(self._settings, self._folder, receiver)
         self._started.callback(server.close)
-        durable.write(
-            _server_file(config), json.dumps({"url": server.url, "port": server.port, "pid": os.getpid()})
-        )
-        self._started.callback(_server_file(config).unlink, missing_ok=True)
+        file = access.home(config) / "server.json"
+        durable.write(file, json.dumps({"url": server.url, "port": server.port, "pid": os.getpid()}))
+        self._started.callback(file.unlink, missing_ok=True)
         log.info("a2a_listening", text=f"A2A: {server.url}", url=server.url, port=server.port)
 
     def _announce(self, config: Config) -> None:
@@ -163,13 +161,6 @@ class A2aTransport(Transport):
         return self._receiver
 
 
-def served_url(config: Config) -> str | None:
-    """The URL at which this agent's daemon listens. It may be stale after a crash."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return str(json.loads(_server_file(config).read_bytes())["url"])
-    return None
-
-
 def in_transit(config: Config) -> tuple[bool, bool]:
     """From outside the daemon: whether mail waits in its inbox, and whether recent mail is unsent."""
     spool, fresh = Spool(config), clock.now().timestamp() - _FRESH_S
@@ -188,7 +179,3 @@ def prune(config: Config, before: datetime) -> int:
                 (archive / delivery.name).unlink(missing_ok=True)
                 removed += 1
     return removed
-
-
-def _server_file(config: Config) -> Path:
-    return access.home(config) / "server.json"

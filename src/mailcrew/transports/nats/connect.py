@@ -31,7 +31,7 @@ def options(config: NatsConfig) -> dict[str, Any]:
 
 
 def shown(server: str) -> str:
-    """Without its login."""
+    """The server's URL without its user name and password."""
     url = urlsplit(server if "://" in server else f"nats://{server}")
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{'' if url.port else ':4222'}"
 
