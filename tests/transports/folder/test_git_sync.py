@@ -366,7 +366,9 @@ def test_an_agent_warns_of_an_unreadable_file_with_the_cause(clone, tmp_path):
     (clone("here") / "mailbox/to_ash_qa").mkdir(parents=True)
     (tmp_path / "here/mailbox/to_ash_qa/private.md").touch(0)
     config = {"agent": {"hostname": "elm", "role": "dev"}, "mailbox": {"repoPath": "here", "gitSync": True}}
-    (tmp_path / "config.json").write_text(json.dumps(config | {"llm": {"provider": "scripted"}}))
+    config["llm"] = {"provider": "scripted", "script": "script.json"}
+    (tmp_path / "script.json").write_text('{"rules": []}')
+    (tmp_path / "config.json").write_text(json.dumps(config))
     plain = [] if os.geteuid() else [program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
     done = subprocess.run([*plain, *AGENT, "start", "--once"], cwd=tmp_path, capture_output=True, text=True)
     warnings = [line for line in done.stderr.splitlines() if "to_ash_qa/private.md" in line]
