@@ -12,7 +12,7 @@ from pydantic import Field
 
 from mailcrew.records.base import Closed, Priority
 from mailcrew.records.chat import Purpose
-from mailcrew.records.message import Outcome
+from mailcrew.records.event import Outcome
 
 FOLDER = Path(__file__).parent / "scenarios"
 

@@ -100,8 +100,6 @@ def test_a_manager_takes_a_revision_and_an_earlier_cancel_does_not_stop_it(crew)
     )
     lead.once()
     control.steer(load(lead.path), "cancel", "buoy", team=True)  # it is queued, so every agent is told
-    assert "cancelled by" in standing(lead, "buoy").detail
-    dev.once(code=None)
     assert standing(lead, "buoy").status == "cancelled"
 
     assert lead.json("revise", "buoy", "In red.", "-c", crew.folder)["agent"] == lead.id

@@ -146,7 +146,7 @@ def test_an_agent_that_never_ran_is_looked_at_without_a_workspace_and_text_stays
     dev = crew.agent()
     dev.drop(f"Priority: LOW\nSubject: {HOSTILE}\n\nx", "low.md")
     dev.drop("Priority: HIGH\nSubject: Urgent\n\nx", "high.md")
-    dev.drop("Subject: Assignment 001 completed: Old\n\nx", "notice.md")
+    dev.drop("From: old_qa\nSubject: Assignment 001 completed: Old\n\nx", "notice.md")
     view = json.loads(dev.run("status", "--json").stdout)
     assert (view["agents"][0]["activity"], view["agents"][0]["queued"]) == ("unstarted", 2)
     assert [task["priority"] for task in view["tasks"]] == ["HIGH", "LOW"]

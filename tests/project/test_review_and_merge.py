@@ -207,7 +207,7 @@ def test_a_cancel_during_the_push_of_the_merge_says_that_it_came_too_late(projec
     project.send()
     project.office.until(pushing.exists)
     project.order("cancel", agent=QA)
-    project.office.until(lambda: any(run.cancelled for run in project.office.daemons[QA].desk.live.runs))
+    project.office.until(lambda: any(run.cancelled for run in project.office.daemons[QA].live.runs))
     go.touch()
     standing, report = project.news()
     assert (standing, "The cancel by ann came too late" in report, project.git("show", "trunk:answer")) == (
@@ -224,7 +224,7 @@ def test_an_outage_of_the_remote_is_a_saved_wait_at_a_push_and_at_a_merge(projec
     project.send()
     for agent in (DEV, QA):
         project.office.until(
-            lambda agent=agent: any(run.delay for run in project.office.daemons[agent].desk.live.runs)
+            lambda agent=agent: any(run.delay for run in project.office.daemons[agent].live.runs)
         )
         project.office.stop(agent)
         away.rename(project.remote)

@@ -10,7 +10,7 @@ from mailcrew.records.message import Order
 from mailcrew.settings.load import load
 from mailcrew.settings.workflows import shipped_workflows
 from mailcrew.system import clock
-from mailcrew.workflow import mail
+from mailcrew.workflow import mail, notices
 from tests.support.agents import merged
 from tests.support.helpers import git
 
@@ -102,7 +102,7 @@ class Project:
 
         message = self.office.until(unheard, task)[0]
         self._heard.add(message.id)
-        return message.standing, mail.readable(message)
+        return message.standing, notices.read(message).body
 
     def order(self, action, text="", task="job", agent=DEV):
         order = Order(
@@ -113,7 +113,7 @@ class Project:
             by="ann",
             at=clock.now(),
         )
-        self.office.daemons[agent].desk.router.send(mail.control(order, agent))
+        self.office.daemons[agent].router.send(mail.control(order, agent))
 
     def change(self, task="job"):
         return detail.show(load(self.office.configs[DEV]), task, team=True).change

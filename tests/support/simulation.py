@@ -21,7 +21,7 @@ from mailcrew.records.steps import (
 )
 from mailcrew.records.work import Finish, Output, Snapshot
 from mailcrew.records.workflow import Workflow
-from mailcrew.workflow import admission, machine, mail
+from mailcrew.workflow import admission, machine, notices
 
 START = datetime(2031, 1, 1, tzinfo=UTC)
 
@@ -97,7 +97,7 @@ class Team:
         for _ in range(most):
             for message in self.run.outbox:
                 self.apply(Sent(message.id))
-                if mail.is_notice(message):
+                if notices.is_notice(message):
                     self.notices.append(message)
                 else:
                     onward = message

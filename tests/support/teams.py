@@ -13,7 +13,7 @@ from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.ops import sending
 from mailcrew.settings.load import load
 from mailcrew.transports.folder import FolderTransport
-from mailcrew.workflow import mail
+from mailcrew.workflow import notices
 from tests.support.agents import merged
 from tests.support.helpers import until
 
@@ -101,7 +101,7 @@ class Office(ExitStack):
     def ending(self, task, reader="p_owner"):
         """Work until `reader` has word on a task. Returns how it stands, and the report."""
         heard = self.until(lambda: [m for m in self.mail(reader) if m.task_id == task and m.standing], task)
-        return heard[-1].standing, mail.readable(heard[-1])
+        return heard[-1].standing, notices.read(heard[-1]).body
 
     def results(self):
         """Every tool result that the model has been shown."""

@@ -11,8 +11,8 @@ import typer
 from mailcrew.checks.config import check_config
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigArgument, ConfigOption, one_config, say
 from mailcrew.daemon.assemble import open_daemon
-from mailcrew.daemon.desk import SideJob
 from mailcrew.records.errors import Invalid
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.system import logs, memory, secrets
@@ -46,7 +46,7 @@ def start(
             if signal.getsignal(name) != signal.SIG_IGN or name == signal.SIGTERM:
                 signal.signal(name, stop)
         if once:
-            daemon.desk.side_jobs.append(_Printer())
+            daemon.side_jobs.append(_Printer())
         agent = settings.config.agent_id
         log.info("ready", text=f"{agent} is watching {settings.config.inbox}", agent=agent, pid=os.getpid())
         well = daemon.run(once=once)
@@ -60,7 +60,7 @@ class _Printer(SideJob):
         self._printed: set[str | None] = set()
 
     def committed(self, run: Run) -> None:
-        if run.notices and run.outbox and run.notices[-1].id not in self._printed:
+        if run.notices and run.notices[-1].id in {message.id for message in run.outbox} - self._printed:
             self._printed.add(run.notices[-1].id)
             say(f"\n{run.report}\n")
 

@@ -1,4 +1,4 @@
-"""Puts a daemon together from its settings."""
+"""Puts a daemon together from its settings, and hands each part what it uses."""
 
 import queue
 from collections.abc import Callable, Iterator
@@ -7,20 +7,35 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from mailcrew.daemon import jobs, recovery, team
-from mailcrew.daemon.desk import Desk, SideJob
+from mailcrew.daemon import migrate, recovery
+from mailcrew.daemon.intake import Intake
+from mailcrew.daemon.jobs import Notifications
+from mailcrew.daemon.jobs.memory_release import MemoryRelease
+from mailcrew.daemon.jobs.presence import Heartbeat
+from mailcrew.daemon.jobs.retention import Retention
+from mailcrew.daemon.live_runs import LiveRuns
 from mailcrew.daemon.loop import Daemon
+from mailcrew.daemon.orders import Orders
 from mailcrew.daemon.reload import Reloader, announce
-from mailcrew.daemon.team.wip import WorkInProgress
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.project import folders
 from mailcrew.records.errors import Unavailable
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
 from mailcrew.steps.performer import Performer
 from mailcrew.store import lock
+from mailcrew.store.agent_state import AgentStateFile
 from mailcrew.store.runs import Store
 from mailcrew.system import children, secrets
+from mailcrew.system.extras import needing
+from mailcrew.tasks.alerts import Alerts
+from mailcrew.tasks.ledger import Ledger
+from mailcrew.tasks.manifest import Dispatcher
+from mailcrew.tasks.slots import Slots
+from mailcrew.tasks.watchdog import SilentAgents, UnreportedTasks
 from mailcrew.transports.folder import FolderTransport
+from mailcrew.transports.router import Router
 
 if TYPE_CHECKING:
     from mailcrew.coders.backends import Backend
@@ -31,14 +46,14 @@ log = structlog.get_logger()
 class Models:
     """The back end, opened again at its next use when a reload has changed what it is made from."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, settings: Callable[[], Settings]) -> None:
+        self._settings = settings
         self._open: tuple[object, Backend] | None = None
 
     def backend(self) -> "Backend":
         from mailcrew.coders.backends import open_backend
 
-        config = self._desk.settings.config
+        config = self._settings().config
         made_from = (config.llm, config.copilot, config.mcp_servers)
         if self._open is None or self._open[0] != made_from:
             self.close()
@@ -74,29 +89,61 @@ def open_daemon(
             log.warning("children_ended", text=f"Ended {ended} processes that outlived the last run.")
 
         bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        desk = Desk(settings, store, lambda: bell.put(None))
-        models, wip = Models(desk), WorkInProgress(desk)
+
+        def wake() -> None:
+            bell.put(None)
+
+        def current() -> Settings:
+            return router.settings
+
+        router, quota, file = Router(settings), Quota(config), AgentStateFile(store, config.agent_id)
+        models = Models(current)
         stack.callback(models.close)
-        performer = Performer(lambda: desk.settings, models.backend, store, desk.router, desk.quota)
+        performer = Performer(current, models.backend, store, router, quota)
         if working:
             announce(settings, "loaded")
-            desk.quota.prepare()
+            quota.prepare()
             models.backend()  # a missing login or model should show now, not with the first task
             _set_up_project(settings)
-
-        stack.callback(desk.router.close)
-        for transport in desk.router.transports:
+        stack.callback(router.close)
+        for transport in router.transports:
             transport.serving = working
-        desk.router.start(desk.wake)
-        desk.side_jobs = [wip, *team.side_jobs(desk, working=working), *jobs.side_jobs(desk, working=working)]
+        router.start(wake)
+
+        side_jobs: list[SideJob] = []
+        live, alerts = LiveRuns(store, router, side_jobs), Alerts(file, router, wake)
+        orders = Orders(live, store, file.state, router, alerts)
+        intake = Intake(live, store, file, router, alerts, orders, side_jobs)
+        ledger = Ledger(file, lambda: live.runs, manages=config.is_manager)
+        slots = Slots(ledger, current)
+        dispatcher = Dispatcher(router, store.root, ledger, alerts, wake, working=working)
+        ledger.lists = dispatcher.lists
+        notifications = Notifications(current, store, alerts, wake)
+        alerts.listener = notifications.alerted
+        # The dispatcher comes before the heartbeat, or an agent could look idle with a task to dispatch.
+        side_jobs += [ledger, slots, dispatcher, notifications]
         if working:
-            desk.side_jobs.append(Reloader(desk, configure_logs))
-        for side_job in desk.side_jobs:
+            reloader = Reloader(router, quota, live, configure_logs, wake)
+            orders.reload = reloader.reload_now
+            side_jobs += [
+                Heartbeat(live, router, store, file.state, quota),
+                SilentAgents(router, alerts),
+                UnreportedTasks(
+                    router, ledger, alerts, lambda: live.runs, dispatcher.dispatched, intake.hear, wake
+                ),
+                Retention(router, store, live, alerts, wake),
+                MemoryRelease(),
+                reloader,
+            ]
+        if working and config.metrics:
+            with needing("metrics"):
+                from mailcrew.daemon.jobs.metrics import Metrics
+            side_jobs.append(Metrics(config.metrics.port, live, router, file.state, quota))
+        for side_job in side_jobs:
             stack.callback(_close, side_job)
-        recovery.revive(desk)
-        daemon = Daemon(desk, performer.perform, wip, bell)
-        daemon.working = working
-        yield daemon
+        recovery.revive(intake)
+        migrate.take_over(intake)
+        yield Daemon(intake, slots, performer.perform, bell, working=working)
 
 
 def _set_up_project(settings: Settings) -> None:

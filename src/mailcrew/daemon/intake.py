@@ -2,181 +2,230 @@
 
 import uuid
 from contextlib import suppress
+from dataclasses import dataclass
 
 import structlog
 
-from mailcrew.daemon import orders as obeying
-from mailcrew.daemon.desk import Desk
-from mailcrew.daemon.live_runs import LiveRun
+from mailcrew.daemon.live_runs import LiveRun, LiveRuns
+from mailcrew.daemon.orders import Orders
 from mailcrew.records.errors import Refused, Unavailable
-from mailcrew.records.message import Delivery, Message, Order, OutOfBand
-from mailcrew.records.run import Delegation
-from mailcrew.records.steps import Heard
+from mailcrew.records.message import EVERYONE, Assignment, Delivery, Notice, Order, OutOfBand
+from mailcrew.records.protocols import SideJob
+from mailcrew.records.steps import Began, Ended, Heard, Step, Surveyed
+from mailcrew.store.agent_state import AgentStateFile
+from mailcrew.store.runs import Store
 from mailcrew.system import clock
+from mailcrew.tasks import ledger
+from mailcrew.tasks.alerts import Alerts
 from mailcrew.transports import mail_format
-from mailcrew.workflow import admission, mail, orders
+from mailcrew.transports.router import Router
+from mailcrew.workflow import admission, mail, notices
+from mailcrew.workflow.orders import concerns
 
 log = structlog.get_logger()
 
 _REMEMBERED_REJECTIONS = 1000
+_RECENT_NOTICES = 20
 
 
-def collect(desk: Desk, *, free: bool) -> Delivery | None:
-    """Take all notices, and return the most urgent task, which stays with its transport for now."""
-    while True:
-        offered = _fetch(desk, free)
-        tasks = [
-            delivery
-            for delivery in sorted(offered, key=lambda d: d.message.date)
-            if not _took(desk, delivery)
-        ]
-        if len(tasks) == len(offered):
-            return min(tasks, key=lambda delivery: delivery.order, default=None)
+@dataclass
+class Intake:
+    live: LiveRuns
+    store: Store
+    file: AgentStateFile
+    router: Router
+    alerts: Alerts
+    orders: Orders
+    side_jobs: list[SideJob]
 
+    def collect(self, *, free: bool) -> Delivery | None:
+        """Take all notices, and return the most urgent task, which stays with its transport for now."""
+        while True:
+            offered = sorted(self._fetch(free), key=lambda delivery: delivery.message.date)
+            tasks = [delivery for delivery in offered if not self._took(delivery)]
+            if len(tasks) == len(offered):
+                return min(tasks, key=lambda delivery: delivery.order, default=None)
 
-def admit(desk: Desk, delivery: Delivery) -> None:
-    live_run = open_run(desk, delivery)
-    obeying.catch_up(desk, live_run)
-    _acknowledge(desk, delivery)
-
-
-def open_run(desk: Desk, delivery: Delivery, run_id: str | None = None) -> LiveRun:
-    flow, run = admission.admit(
-        arrival(desk, delivery, run_id or desk.store.next_id(desk.agent_state.last_inherited)),
-        desk.settings.workflow,
-    )
-    try:
-        text = mail_format.render(delivery.message)
-    except Refused:
-        text = delivery.message.body  # it came just under the limit, and our headers take it over
-    desk.store.create(flow, run, text)
-    return desk.live.add(flow, run, new=True)
-
-
-def arrival(desk: Desk, delivery: Delivery, run_id: str) -> admission.Arrival:
-    flow = desk.settings.workflow
-    actions = [action for state in flow.states.values() for action in state.entry_actions] if flow else []
-    return admission.Arrival(
-        delivery=delivery,
-        run_id=run_id,
-        uid=uuid.uuid4().hex[:16],
-        policy=desk.policy,
-        now=clock.now(),
-        taken=lambda task_id: _taken(desk, task_id),
-        rejections=_count_rejection(desk, delivery),
-        frozen_flows=desk.store.frozen_flows,
-        most_hops=desk.settings.config.agent.max_hops,
-        team=desk.router.seats(str(action.params["role"]) for action in actions if "role" in action.params),
-    )
-
-
-def _fetch(desk: Desk, free: bool) -> list[Delivery]:
-    """Without its mailbox the agent pauses, so that error is raised. Without a network it goes on."""
-    offered = desk.router.folder.fetch(free=free)
-    problems = {transport.name: transport.problem() for transport in desk.router.transports}
-    for transport in desk.router.transports[:-1]:
+    def admit(self, delivery: Delivery) -> LiveRun:
+        run_id = self.store.next_id(self.file.state.last_inherited)
+        flow, run = admission.admit(self.arrival(delivery, run_id), self.router.settings.workflow)
         try:
-            offered += transport.fetch(free=free and not offered)
-        except Unavailable as outage:
-            problems[transport.name] = str(outage)
-    for name, problem in problems.items():
-        if problem:
-            desk.alert(name, f"{desk.policy.agent} has trouble with its mail ({name})", problem)
+            text = mail_format.render(delivery.message)
+        except Refused:
+            text = delivery.message.body  # it came just under the limit, and our headers take it over
+        self.store.create(flow, run, text)
+        live_run = self.live.add(flow, run, new=True)
+        self.orders.catch_up(live_run)
+        self._acknowledge(delivery)
+        return live_run
+
+    def arrival(self, delivery: Delivery, run_id: str) -> admission.Arrival:
+        settings = self.router.settings
+        states = settings.workflow.states.values() if settings.workflow else ()
+        actions = (action for state in states for action in state.entry_actions)
+        return admission.Arrival(
+            delivery=delivery,
+            run_id=run_id,
+            uid=uuid.uuid4().hex[:16],
+            policy=settings.policy,
+            now=clock.now(),
+            taken=self._is_taken,
+            rejections=self._count_rejection(delivery),
+            frozen_flows=self.store.frozen_flows,
+            most_hops=settings.config.agent.max_hops,
+            team=self.router.seats(
+                str(action.params["role"]) for action in actions if "role" in action.params
+            ),
+        )
+
+    def hear(self, notice: Notice) -> None:
+        """Pass a notice to all who follow tasks, unless a later one has overtaken it."""
+        if event := notice.event:
+            earlier = (
+                each.event for each in self.store.history.notices(task=event.task, limit=_RECENT_NOTICES)
+            )
+            if any(old and old.run == event.run and not ledger.replaces(event, old) for old in earlier):
+                return
+            self._tell_delegator(notice)
+        self.file.state.rejections.pop(notice.approves or "", None)
+        for side_job in self.side_jobs:
+            side_job.heard(notice)
+
+    def _fetch(self, free: bool) -> list[Delivery]:
+        """Without its mailbox the agent pauses, so that error is raised. Without a network it goes on."""
+        router = self.router
+        offered = router.folder.fetch(free=free)
+        problems = {transport.name: transport.problem() for transport in router.transports}
+        for transport in router.transports[:-1]:
+            try:
+                offered += transport.fetch(free=free and not offered)
+            except Unavailable as outage:
+                problems[transport.name] = str(outage)
+        for name, problem in problems.items():
+            if problem:
+                subject = f"{router.settings.config.agent_id} has trouble with its mail ({name})"
+                self.alerts.report(name, subject, problem)
+            else:
+                self.alerts.clear(name)
+        return offered
+
+    def _took(self, delivery: Delivery) -> bool:
+        """Deal with a message now, unless it is a task that needs a run."""
+        message, history = delivery.message, self.store.history
+        if self._was_taken(delivery):
+            log.info("mail_repeated", text=f"Archived '{message.subject}', which was taken before.")
+            self._acknowledge(delivery)
+            return True
+        try:
+            carried = mail.payload(message)
+        except Refused as refusal:
+            if message.kind != "control":
+                return False  # it gets a run that fails, so that somebody is told
+            self.router.named(delivery).set_aside(delivery, str(refusal))
+            return True
+        notice = notices.read(message)
+        if isinstance(carried, Order):
+            self.orders.obey(carried)
+            if carried.action == "cancel" and carried in self.file.state.waiting_orders:
+                self._cancel_queued(carried)
+        elif isinstance(carried, OutOfBand) and (live_run := self._live_run(carried.related_task_id)):
+            text, by = f"{carried.reason}\n{carried.content}", message.sender or "The manager"
+            self.live.apply(
+                live_run, Order(id=delivery.key, action="tell", text=text, by=by, at=message.date)
+            )
+        elif notices.is_notice(message):
+            log.info(
+                "notice", text=f"From {message.sender or 'a person'}: {message.subject}", task=notice.task_id
+            )
+            self.hear(notice)
+            for transport in self.router.transports:
+                with suppress(Unavailable):  # the history keeps it for the transport to find
+                    transport.heard(notice)
+        elif message.to == EVERYONE and (taker := self._other_taker(carried)):
+            log.info(
+                "broadcast_left", text=f"'{message.subject}' starts a workflow task, which {taker} takes."
+            )
+            self._acknowledge(delivery)
+            return True
         else:
-            desk.clear(name)
-    return offered
-
-
-def _took(desk: Desk, delivery: Delivery) -> bool:
-    """Deal with a message now, unless it is a task that needs a run."""
-    message, history = delivery.message, desk.store.history
-    if any(run.origin.key == delivery.key for run in desk.live.runs) or history.has_seen(delivery.key):
-        log.info("mail_repeated", text=f"Archived '{message.subject}', which was taken before.")
-        _acknowledge(desk, delivery)
+            return False
+        self._commit()
+        history.note(delivery.key, notice, clock.now())
+        self._acknowledge(delivery)
         return True
-    try:
-        carried = mail.payload(message)
-    except Refused as refusal:
-        if message.kind != "control":
-            return False  # it gets a run that fails, so that somebody is told
-        desk.router.named(delivery).set_aside(delivery, str(refusal))
-        return True
-    if isinstance(carried, Order):
-        obeying.obey(desk, carried)
-    elif isinstance(carried, OutOfBand) and (live_run := _live(desk, carried.related_task_id)):
-        text, by = f"{carried.reason}\n{carried.content}", message.sender or "The manager"
-        desk.live.apply(live_run, Order(id=delivery.key, action="tell", text=text, by=by, at=message.date))
-    elif mail.is_notice(message):
-        _hear(desk, message)
-    else:
-        return False
-    desk.live.commit()
-    desk.save_agent_state()
-    history.note(delivery.key, message, clock.now())
-    _acknowledge(desk, delivery)
-    return True
 
+    def _was_taken(self, delivery: Delivery) -> bool:
+        live = any(run.origin.key == delivery.key for run in self.live.runs)
+        return live or self.store.history.has_seen(delivery.key)
 
-def _acknowledge(desk: Desk, delivery: Delivery) -> None:
-    desk.live.commit()
-    desk.save_agent_state()
-    desk.router.named(delivery).ack(delivery)
+    def _commit(self) -> None:
+        self.live.commit()
+        self.file.save()
 
+    def _acknowledge(self, delivery: Delivery) -> None:
+        self._commit()
+        self.router.named(delivery).ack(delivery)
 
-def _hear(desk: Desk, notice: Message) -> None:
-    log.info(
-        "notice", text=f"From {notice.sender or 'a person'}: {notice.subject}", task=mail.task_of(notice)
-    )
-    if approved := mail.approved_task(notice):
-        desk.agent_state.rejections.pop(approved, None)
-    if mail.standing(notice) and (found := _delegation(desk, notice)):
-        desk.live.apply(found[0], Heard(found[1].message_id, notice))
-    for side_job in desk.side_jobs:
-        side_job.heard(notice)
-    for transport in desk.router.transports:
-        with suppress(Unavailable):  # the history keeps it for the transport to find
-            transport.heard(notice)
+    def _cancel_queued(self, order: Order) -> None:
+        """A queued task has no work to keep, so it ends now, also while another run's step is in flight."""
+        for delivery in self.router.folder.listing(self.router.settings.config.agent_id):
+            message = delivery.message
+            named = order.task in (delivery.key, message.id) or (
+                message.id and order.task == admission.queued_task_id(message) and message.date <= order.at
+            )
+            if named and not notices.is_notice(message) and not self._was_taken(delivery):
+                live_run = self.admit(delivery)
+                if live_run.run.cancelled:
+                    roles = (state.role for state in live_run.flow.states.values() if state.role)
+                    self.live.apply(live_run, Began(Step("survey", "survey")))
+                    self.live.apply(live_run, Ended(Surveyed(team=self.router.seats(roles))))
 
+    def _other_taker(self, carried: object) -> str | None:
+        """Everyone gets a broadcast, but a workflow task must be done once: by its role's first agent."""
+        config, flow = self.router.settings.config, self.router.settings.workflow
+        if flow is None or isinstance(carried, OutOfBand):
+            return None
+        role = (
+            carried.target_role if isinstance(carried, Assignment) else flow.states[flow.initial_state].role
+        )
+        if role != config.agent.role and not isinstance(carried, Assignment):
+            return None  # here it is a plain task
+        known = {member.address: member.role for member in self.router.members()}
+        first = min((agent for agent in known if known[agent] == role), default=f"the role {role}")
+        return None if first == config.agent_id else first
 
-def _delegation(desk: Desk, notice: Message) -> tuple[LiveRun, Delegation] | None:
-    """Ours name the message that they answer. The original's do not, and it works oldest first."""
-    matching = [
-        (live_run, sent)
-        for live_run in desk.live
-        for sent in live_run.run.delegations
-        # One that has failed may be retried, and report again.
-        if (sent.message_id == notice.in_reply_to and sent.standing != "done")
-        or (notice.id is None and sent.to == notice.sender and not sent.ended)
-    ]
-    return min(matching, key=lambda pair: pair[1].sent_at, default=None)
+    def _tell_delegator(self, notice: Notice) -> None:
+        """Our reports name the message that they answer. The original's do not, and it works oldest first."""
+        matching = [
+            (live_run, sent)
+            for live_run in self.live
+            for sent in live_run.run.delegations
+            # One that has failed may be retried, and report again.
+            if (sent.message_id == notice.in_reply_to and sent.standing != "done")
+            or (notice.id is None and sent.to == notice.sender and not sent.ended)
+        ]
+        if matching:
+            live_run, sent = min(matching, key=lambda pair: pair[1].sent_at)
+            self.live.apply(live_run, Heard(sent.message_id, notice))
 
+    def _live_run(self, reference: str | None) -> LiveRun | None:
+        unended = (each for each in self.live if each.run.phase != "ended")
+        return next((each for each in unended if concerns(each.run, reference)), None)
 
-def _live(desk: Desk, reference: str | None) -> LiveRun | None:
-    return next(
-        (
-            live_run
-            for live_run in desk.live
-            if orders.concerns(live_run.run, reference) and live_run.run.phase != "ended"
-        ),
-        None,
-    )
+    def _is_taken(self, task_id: str) -> bool:
+        live = any(run.task.task_id == task_id for run in self.live.runs)
+        return live or bool(self.store.history.runs(task=task_id, limit=1))
 
-
-def _taken(desk: Desk, task_id: str) -> bool:
-    live = any(run.task.task_id == task_id for run in desk.live.runs)
-    return live or bool(desk.store.history.runs(task=task_id, limit=1))
-
-
-def _count_rejection(desk: Desk, delivery: Delivery) -> int:
-    """Keys are counted, not calls, so a message that is offered again after a crash counts once."""
-    rejections = desk.agent_state.rejections
-    if (task := mail.rejected_task(delivery.message)) is None:
-        rejections.pop(delivery.message.subject, None)
-        return 0
-    keys = rejections.pop(task, [])
-    if delivery.key not in keys:
-        keys = [*keys, delivery.key] if len(keys) < admission.MOST_REJECTIONS else [delivery.key]
-    rejections[task] = keys
-    if len(rejections) > _REMEMBERED_REJECTIONS:
-        del rejections[next(iter(rejections))]
-    return len(keys)
+    def _count_rejection(self, delivery: Delivery) -> int:
+        """Keys are counted, not calls, so a message that is offered again after a crash counts once."""
+        rejections = self.file.state.rejections
+        if (task := notices.rejected_task(delivery.message)) is None:
+            rejections.pop(delivery.message.subject, None)
+            return 0
+        keys = rejections.pop(task, [])
+        if delivery.key not in keys:
+            keys = [*keys, delivery.key] if len(keys) < admission.MOST_REJECTIONS else [delivery.key]
+        rejections[task] = keys
+        if len(rejections) > _REMEMBERED_REJECTIONS:
+            del rejections[next(iter(rejections))]
+        return len(keys)

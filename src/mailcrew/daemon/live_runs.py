@@ -1,24 +1,24 @@
 """The live runs. A result changes a run in memory; `commit` makes it true, and only then is it acted on."""
 
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import structlog
 
 from mailcrew.records.errors import Refused, Superseded, Unavailable
+from mailcrew.records.message import Message
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Done, Result, Sent, StateRestored, Step, Wait
 from mailcrew.records.workflow import Workflow
 from mailcrew.store.runs import Store
 from mailcrew.system import clock
+from mailcrew.system.outbox import Outbox
 from mailcrew.transports.router import Router
 from mailcrew.workflow import machine
 from mailcrew.workflow.reports import evidence
 
 log = structlog.get_logger()
-
-_RETRY_S = 2.0
 
 
 @dataclass
@@ -28,19 +28,23 @@ class LiveRun:
     saved: bool = False
     followed: bool = False
     """The transports know of this commit, and none has objected."""
-    trouble: str | None = None
-    retry_at: float = 0.0
+    outbox: Outbox = field(default_factory=lambda: Outbox(longest_pause_s=2))
+
+    @property
+    def trouble(self) -> str:
+        """Why its mail, or the news of its commit, cannot leave."""
+        return str(self.outbox.outage.error) if self.outbox.outage else ""
 
     def move(self) -> Step | Wait | Done:
         return machine.next_step(self.flow, self.run, clock.now())
 
 
 class LiveRuns:
-    def __init__(self, store: Store, router: Router, committed: Callable[[Run], None]) -> None:
+    def __init__(self, store: Store, router: Router, side_jobs: Sequence[SideJob]) -> None:
         self.by_id: dict[str, LiveRun] = {}
         self._store = store
         self._router = router
-        self._committed = committed
+        self._side_jobs = side_jobs
 
     def __iter__(self) -> Iterator[LiveRun]:
         return iter(list(self.by_id.values()))
@@ -48,6 +52,10 @@ class LiveRuns:
     @property
     def runs(self) -> list[Run]:
         return [live_run.run for live_run in self]
+
+    def held_back(self, run: Run, step: Step) -> str | None:
+        """Why a side job does not let the step start yet."""
+        return next((reason for job in self._side_jobs if (reason := job.holds_back(run, step))), None)
 
     def add(self, flow: Workflow, run: Run, *, new: bool) -> LiveRun:
         self.by_id[run.id] = live_run = LiveRun(flow, run)
@@ -78,12 +86,8 @@ class LiveRuns:
         """Send committed mail, and retire the runs that have nothing left. Returns those."""
         retired = []
         for live_run in self:
-            if live_run.saved and time.monotonic() >= live_run.retry_at:
-                try:
-                    self._deliver(live_run)
-                    live_run.trouble = None
-                except Unavailable as outage:
-                    live_run.trouble, live_run.retry_at = str(outage), time.monotonic() + _RETRY_S
+            if live_run.saved and live_run.outbox.due():
+                self._deliver(live_run)
             if (
                 live_run.saved
                 and live_run.followed
@@ -97,33 +101,34 @@ class LiveRuns:
     def _save(self, live_run: LiveRun) -> None:
         if not live_run.saved:
             self._store.save(live_run.run)
-            self._committed(live_run.run)
+            for side_job in self._side_jobs:
+                side_job.committed(live_run.run)
             live_run.saved = True
 
     def _deliver(self, live_run: LiveRun) -> None:
-        while not live_run.followed or live_run.run.outbox:
+        """Raises `OSError`, since the agent stands still without its disk or its mailbox."""
+
+        def sent(message: Message, refusal: Refused | None) -> None:
+            self.apply(live_run, Sent(message.id, str(refusal) if refusal else None))
+            log.debug("mail_sent", to=message.to, subject=message.subject, **_ids(live_run.run))
+
+        outbox = live_run.outbox
+        while outbox.due() and (not live_run.followed or live_run.run.outbox):
             try:
-                if not live_run.followed:
-                    for transport in self._router.transports:
-                        transport.follow(live_run.run)
-                    live_run.followed = True
-                self._send(live_run)
+                for transport in self._router.transports if not live_run.followed else ():
+                    transport.follow(live_run.run)
+                live_run.followed = True
+                outbox.flush(live_run.run.outbox, self._router.send, sent)
             except Superseded:
                 self.apply(live_run, "superseded")
                 live_run.followed = True
+            except Unavailable as outage:
+                outbox.postpone(outage)
             finally:
                 self._save(live_run)
-
-    def _send(self, live_run: LiveRun) -> None:
-        """A kill between the send and the commit sends it again, under the same id."""
-        for message in live_run.run.outbox:
-            try:
-                self._router.send(message)
-            except Refused as refusal:
-                self.apply(live_run, Sent(message.id, str(refusal)))
-            else:
-                self.apply(live_run, Sent(message.id))
-                log.debug("mail_sent", to=message.to, subject=message.subject, **_ids(live_run.run))
+            if outbox.outage and isinstance(fault := outbox.outage.error, OSError):
+                outbox.outage = None
+                raise fault
 
 
 def _ids(run: Run) -> dict[str, str]:

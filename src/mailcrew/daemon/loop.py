@@ -7,16 +7,17 @@ from datetime import timedelta
 
 import structlog
 
-from mailcrew.daemon import intake, schedule
-from mailcrew.daemon.desk import FAULT, Desk
+from mailcrew.daemon import schedule
+from mailcrew.daemon.intake import Intake
 from mailcrew.daemon.schedule import MakeWay, Start
-from mailcrew.daemon.team.wip import WorkInProgress
 from mailcrew.daemon.worker import Worker
 from mailcrew.records.errors import Unavailable
 from mailcrew.records.message import Delivery
 from mailcrew.records.steps import Began, Step, Wait
 from mailcrew.steps.performer import Perform
 from mailcrew.system import clock
+from mailcrew.tasks.alerts import FAULT
+from mailcrew.tasks.slots import Slots
 from mailcrew.workflow import folder_use
 
 log = structlog.get_logger()
@@ -29,14 +30,21 @@ _MAIL_PATIENCE = timedelta(minutes=1)
 
 class Daemon:
     def __init__(
-        self, desk: Desk, perform: Perform, wip: WorkInProgress, bell: "queue.SimpleQueue[None]"
+        self,
+        intake: Intake,
+        slots: Slots,
+        perform: Perform,
+        bell: "queue.SimpleQueue[None]",
+        *,
+        working: bool,
     ) -> None:
-        self.desk = desk
-        self.working = True
+        self.intake, self.live, self.router, self.store = intake, intake.live, intake.router, intake.store
+        self.alerts, self.side_jobs, self.state = intake.alerts, intake.side_jobs, intake.file.state
+        self.working = working
         """False: only take orders and send what they cause, as a command does for an agent that is down."""
         self.failed = False
         self.perform = perform
-        self._wip = wip
+        self._slots = slots
         self._bell = bell
         self._worker: Worker | None = None
         self._touched: set[str] = set()
@@ -59,16 +67,15 @@ class Daemon:
                 self._bell.get(timeout=sleep)
                 while True:
                     self._bell.get_nowait()
-        runs = self.desk.live.runs
+        runs = self.live.runs
         unwell = (run.delay or run.outbox or (run.hold and run.id in self._touched) for run in runs)
-        failed = self.failed or any(side_job.failed() for side_job in self.desk.side_jobs)
-        return not (failed or any(unwell) or FAULT in self.desk.agent_state.alerts)
+        failed = self.failed or any(side_job.failed() for side_job in self.side_jobs)
+        return not (failed or any(unwell) or FAULT in self.alerts.lasting)
 
     def turn(self) -> float:
         """Do all that can be done now. Returns the seconds until more is due."""
-        desk = self.desk
         if self._worker:
-            self._worker.drain(desk.live)
+            self._worker.drain(self.live)
             self._worker = None if self._worker.over else self._worker
         due: list[float | None] = [_LONGEST_SLEEP_S]
         try:
@@ -76,43 +83,47 @@ class Daemon:
                 due.append(self._advance())
             finally:
                 self._commit()  # also when the mailbox is away
-            desk.clear(FAULT)
-            desk.save_agent_state()
+            self.alerts.clear(FAULT)
+            self.intake.file.save()
         except (OSError, Unavailable) as fault:
-            desk.alert(
-                FAULT, f"{desk.policy.agent} is paused", f"{fault} It goes on by itself; nothing is lost."
+            self.alerts.report(
+                FAULT,
+                f"{self.router.settings.config.agent_id} is paused",
+                f"{fault} It goes on by itself; nothing is lost.",
             )
         due.append(self._supervise())
-        for side_job in desk.side_jobs:
+        for side_job in self.side_jobs:
             with suppress(OSError, Unavailable):  # the fault is reported above, and the next turn tries again
                 due.append(side_job.tick(clock.now()))
-        desk.send_alerts()
+        self.alerts.send()
         return max(0.0, min(seconds for seconds in due if seconds is not None))
 
     def finished(self) -> bool:
         """Whether nothing is left to run. A short outage is sat out."""
-        desk = self.desk
-        if self._worker or not self._bell.empty() or any(side_job.busy() for side_job in desk.side_jobs):
+        if self._worker or not self._bell.empty() or any(side_job.busy() for side_job in self.side_jobs):
             return False
-        if not self.working or FAULT in desk.agent_state.alerts:
+        if not self.working or FAULT in self.alerts.lasting:
             return True
-        delays = [run.delay for run in desk.live.runs if run.delay and not desk.agent_state.paused]
+        delays = [run.delay for run in self.live.runs if run.delay and not self.state.paused]
         brief = any(not delay.escalated and delay.until - delay.since < _ONCE_PATIENCE for delay in delays)
-        return not brief and not any(transport.settling() for transport in desk.router.transports)
+        return not brief and not any(transport.settling() for transport in self.router.transports)
+
+    def _wake(self) -> None:
+        self._bell.put(None)
 
     def _advance(self) -> float | None:
-        desk, live = self.desk, self.desk.live
+        live = self.live
         ready, due = self._ready()
-        idle = not (self._worker or self._stop_by or desk.agent_state.paused) and self.working
+        idle = not (self._worker or self._stop_by or self.state.paused) and self.working
         free = idle and not ready and not any(folder_use.occupies(run) or run.delay for run in live.runs)
-        offered = intake.collect(desk, free=free)
+        offered = self.intake.collect(free=free)
         if self._worker or self._stop_by:
             return due
         ready, due = self._ready()
-        paused = bool(desk.agent_state.paused) or not self.working
-        match schedule.choose(desk.settings.config, live.runs, ready, offered, paused=paused):
+        paused = bool(self.state.paused) or not self.working
+        match schedule.choose(self.router.settings.config, live.runs, ready, offered, paused=paused):
             case Delivery() as delivery:
-                intake.admit(desk, delivery)
+                self.intake.admit(delivery)
                 return 0
             case MakeWay(run):
                 live.apply(live.by_id[run.id], "yield")
@@ -124,35 +135,35 @@ class Daemon:
     def _ready(self) -> tuple[list[Start], float | None]:
         """The steps that could start, and the seconds until the first wait is over."""
         ready, waits = [], []
-        for live_run in self.desk.live:
+        for live_run in self.live:
             if live_run.run.flight:
                 continue
             move = live_run.move()
             if isinstance(move, Wait) and move.until and move.until <= clock.now():
-                self.desk.live.apply(live_run, "tick")
+                self.live.apply(live_run, "tick")
                 move = live_run.move()
-            if isinstance(move, Step) and not self.desk.held_back(live_run.run, move):
+            if isinstance(move, Step) and not self.live.held_back(live_run.run, move):
                 ready.append(Start(live_run.run, move))
             elif isinstance(move, Wait) and move.until:
                 waits.append(max(0.0, (move.until - clock.now()).total_seconds()))
         return ready, min(waits, default=None)
 
     def _begin(self, run_id: str, step: Step) -> None:
-        live = self.desk.live
+        live = self.live
         live_run = live.by_id[run_id]
         for other in folder_use.displaced_by(live_run.run, step, live.runs):
             live.apply(live.by_id[other.id], "displaced")
         live.apply(live_run, Began(step))
         self._touched.add(run_id)
-        self._worker = Worker(live_run, step, self.desk.wake, self._wip.no_slot)
+        self._worker = Worker(live_run, step, self._wake, self._slots.no_slot)
 
     def _commit(self) -> None:
-        desk, worker = self.desk, self._worker
-        desk.live.commit()
-        for run in desk.live.deliver():
+        worker = self._worker
+        self.live.commit()
+        for run in self.live.deliver():
             self.failed |= run.outcome in ("failed", "escalated")
             self._touched.discard(run.id)
-            desk.wake()
+            self._wake()
         self._watch_outboxes()
         if worker:
             worker.confirm()
@@ -160,13 +171,14 @@ class Daemon:
                 worker.start(self.perform)
 
     def _watch_outboxes(self) -> None:
-        desk = self.desk
-        stuck = next((live_run for live_run in desk.live if live_run.trouble and live_run.run.outbox), None)
+        stuck = next(
+            (live_run for live_run in self.live if live_run.outbox.outage and live_run.run.outbox), None
+        )
         if stuck is None:
-            desk.clear("unsent")
-        elif FAULT not in desk.agent_state.alerts and clock.now() - stuck.run.outbox[0].date > _MAIL_PATIENCE:
-            subject = f"{desk.policy.agent} cannot send to {stuck.run.outbox[0].to}"
-            desk.alert("unsent", subject, stuck.trouble or "", stuck.run.task.task_id)
+            self.alerts.clear("unsent")
+        elif FAULT not in self.alerts.lasting and clock.now() - stuck.run.outbox[0].date > _MAIL_PATIENCE:
+            subject = f"{self.router.settings.config.agent_id} cannot send to {stuck.run.outbox[0].to}"
+            self.alerts.report("unsent", subject, stuck.trouble, stuck.run.task.task_id)
 
     def _supervise(self) -> float | None:
         """Stop the step in flight if it should not go on."""
@@ -174,14 +186,14 @@ class Daemon:
             return None
         run, step = worker.live_run.run, worker.step
         if worker.started is None and (self._stop_by or run.phase == "ended"):
-            self.desk.live.apply(worker.live_run, "withdrawn")
+            self.live.apply(worker.live_run, "withdrawn")
             self._worker = None
             with suppress(OSError):
-                self.desk.live.commit()
+                self.live.commit()
         elif self._stop_by:
             worker.stop.set("shutdown")
         elif run.cancelled or run.phase == "ended":
             worker.stop.set("cancel")
-        elif self.desk.agent_state.paused and step.kind != "command" and not step.side_effect:
+        elif self.state.paused and step.kind != "command" and not step.side_effect:
             worker.stop.set("pause")
         return worker.enforce_limit()

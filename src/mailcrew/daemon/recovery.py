@@ -1,9 +1,9 @@
-"""Start-up puts the live runs back on the board. There is no other recovery: the loop does the rest."""
+"""Start-up loads the live runs. There is no other recovery: the loop does the rest."""
 
 from contextlib import suppress
+from dataclasses import replace
 
-from mailcrew.daemon import intake, migrate, orders
-from mailcrew.daemon.desk import Desk
+from mailcrew.daemon.intake import Intake
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Delivery, Message
 from mailcrew.records.run import Origin, Run
@@ -15,25 +15,24 @@ from mailcrew.transports import mail_format
 from mailcrew.workflow import admission
 
 
-def revive(desk: Desk) -> None:
-    store = desk.store
+def revive(intake: Intake) -> None:
+    store = intake.store
     for run_id in store.live():
         try:
             run = store.run(run_id)
             flow = store.flow(run)
         except Damaged as damage:
-            flow, run = _remade(desk, run_id, str(damage))
-        run.policy = desk.policy
-        live_run = desk.live.add(flow, run, new=False)
-        desk.live.apply(live_run, "revived")
+            flow, run = _remade(intake, run_id, str(damage))
+        live_run = intake.live.add(flow, run, new=False)
+        intake.live.apply(live_run, intake.router.settings.policy)
+        intake.live.apply(live_run, "revived")
         if run.phase != "ended":
-            orders.catch_up(desk, live_run)  # the kill may have come in the middle of its admission
-    migrate.take_over(desk)
+            intake.orders.catch_up(live_run)  # the kill may have come in the middle of its admission
 
 
-def _remade(desk: Desk, run_id: str, damage: str) -> tuple[Workflow, Run]:
+def _remade(intake: Intake, run_id: str, damage: str) -> tuple[Workflow, Run]:
     """Make a run again from its message. Unless it had never been saved, a person must release it."""
-    store, now = desk.store, clock.now()
+    store, now = intake.store, clock.now()
     folder = store.folder(run_id)
     origin = None
     with suppress(Damaged):
@@ -45,7 +44,7 @@ def _remade(desk: Desk, run_id: str, damage: str) -> tuple[Workflow, Run]:
         message, begun = Message(date=now, subject=f"Run {run_id}", body="The message is lost."), True
         damage += " So is its message: cancel this task, and send it again from the archive."
     origin = origin or Origin(transport="folder", key=message.id or f"damaged-{run_id}", date=now)
-    flow = desk.settings.workflow
+    flow = intake.router.settings.workflow
     with suppress(Damaged):
         flow = store.frozen_flow(run_id)
     _set_aside(store, run_id)
@@ -57,9 +56,8 @@ def _remade(desk: Desk, run_id: str, damage: str) -> tuple[Workflow, Run]:
         message=message,
         hold=hold if begun else origin.hold,
     )
-    flow, run = admission.admit(intake.arrival(desk, delivery, run_id), flow)
-    if run.hold and begun:
-        run.hold.cause = "damaged"
+    arrival = intake.arrival(delivery, run_id)
+    flow, run = admission.admit(replace(arrival, hold_cause="damaged") if begun else arrival, flow)
     if not run.plain:
         store.freeze(run_id, flow)
     return flow, run

@@ -9,12 +9,15 @@ from functools import reduce
 import structlog
 
 from mailcrew.checks.config import check_config
-from mailcrew.daemon.desk import Desk, SideJob
+from mailcrew.daemon.live_runs import LiveRuns
+from mailcrew.llm.quota.spending import Quota
 from mailcrew.project.instructions_file import write_instructions
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.settings import Settings
 from mailcrew.system import secrets
 from mailcrew.system.stamps import stamps
 from mailcrew.text import count
+from mailcrew.transports.router import Router
 
 log = structlog.get_logger()
 
@@ -26,15 +29,22 @@ NEEDS_RESTART = (
 
 
 class Reloader(SideJob):
-    def __init__(self, desk: Desk, configure_logs: Callable[[Settings], None]) -> None:
-        self._desk = desk
+    def __init__(
+        self,
+        router: Router,
+        quota: Quota,
+        live: LiveRuns,
+        configure_logs: Callable[[Settings], None],
+        wake: Callable[[], None],
+    ) -> None:
+        self._router, self._quota, self._live, self._wake = router, quota, live, wake
         self._configure_logs = configure_logs
-        self._loaded = self._seen = stamps(desk.settings.sources)
+        self._loaded = self._seen = stamps(router.settings.sources)
         self._due = time.monotonic() + _POLL_S
 
     def tick(self, now: datetime) -> float | None:
         if time.monotonic() >= self._due:
-            before, self._seen = self._seen, stamps(self._desk.settings.sources)
+            before, self._seen = self._seen, stamps(self._router.settings.sources)
             # An editor may be half-way through saving, so a change has to stand for a moment.
             if self._seen == before != self._loaded:
                 self._reload()
@@ -42,14 +52,14 @@ class Reloader(SideJob):
             self._due = time.monotonic() + (_POLL_S if self._seen == self._loaded else _SETTLE_S)
         return self._due - time.monotonic()
 
-    def retrying(self) -> None:
-        self._seen = stamps(self._desk.settings.sources)
+    def reload_now(self) -> None:
+        self._seen = stamps(self._router.settings.sources)
         if self._seen != self._loaded:
             self._reload()
             self._loaded = self._seen
 
     def _reload(self) -> None:
-        desk, old = self._desk, self._desk.settings
+        old = self._router.settings
         new, findings = check_config(old.path)
         if new is None:
             errors = "\n".join(str(finding) for finding in findings if finding.severity == "error")
@@ -65,17 +75,17 @@ class Reloader(SideJob):
                 setattr(after, key, getattr(before, key))
         if new.sources != old.sources:
             self._seen = stamps(new.sources)
-        desk.router.settings = new
+        self._router.settings = new
         secrets.learn(new.config)
         self._configure_logs(new)
-        desk.quota.reload(new.config)
+        self._quota.reload(new.config)
         announce(
             dataclasses.replace(new, warnings=[w for w in new.warnings if w not in old.warnings]), "reloaded"
         )
-        for live_run in desk.live:
-            desk.live.apply(live_run, desk.policy)
+        for live_run in self._live:
+            self._live.apply(live_run, new.policy)
         write_instructions(new, new.config.workspace.project)
-        desk.wake()
+        self._wake()
 
 
 def announce(settings: Settings, verb: str) -> None:

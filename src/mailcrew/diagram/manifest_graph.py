@@ -32,9 +32,9 @@ def backlogs(agents: list[Settings]) -> list[Backlog]:
         if not (path and (manifest := agent.manifest)):
             continue
         file = StatusFile(path, agent.config.workspace.path)
-        with suppress(Invalid):  # the dispatcher reports it, and goes by its ledger too
+        with suppress(Invalid):  # the dispatcher reports it, and goes by its own record too
             file.take_edits()
-        statuses = settle(manifest, file.ledger.statuses, file.ledger.knocked_on)[0]
+        statuses = settle(manifest, file.record.statuses, file.record.knocked_on)[0]
         needs = {task.task_id: task.depends_on for task in manifest.tasks}
         depths: dict[str, int] = {}
         for name in TopologicalSorter(needs).static_order():

@@ -11,8 +11,9 @@ from typing import Literal
 from mailcrew.ops import discovery, revising, rows, tasks
 from mailcrew.ops.detail import delivery_of
 from mailcrew.ops.survey import Site, Survey, surveying
-from mailcrew.ops.views import ENDED, Receipt, Task, masked
+from mailcrew.ops.views import Receipt, Task, masked
 from mailcrew.records.errors import Refused, Unavailable
+from mailcrew.records.event import ENDED
 from mailcrew.records.message import Order
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
@@ -20,7 +21,7 @@ from mailcrew.store import lock
 from mailcrew.store.formats import Damaged
 from mailcrew.system import clock
 from mailcrew.text import line
-from mailcrew.workflow import mail, orders, templates
+from mailcrew.workflow import mail, orders, status, templates
 
 Action = Literal["cancel", "tell", "retry", "approve", "reject"]
 Decision = Literal["done", "again", "failed"]
@@ -60,7 +61,8 @@ def steer(
         raise Refused("There is nothing to tell: the text is empty.")
     with _ordering(settings) as survey:
         task = _meant(survey, name, action, team)
-        if action == "retry" and task.status in ENDED and name.rpartition("/")[2] != task.run:
+        order.question = task.question if action != "cancel" else None
+        if action == "retry" and task.status in ENDED:
             _refuse_if_begun_again(survey, task)
         site = survey.sites.get(task.agent)
         if site and task.run and task.status != "handed_on":
@@ -133,14 +135,13 @@ def _meant(survey: Survey, name: str, action: Action, team: bool) -> Task:
 
 def _refuse_if_begun_again(survey: Survey, task: Task) -> None:
     """The command in an old escalation would make the task run twice."""
-    for other in tasks.board(survey, task=task.id):
+    for other in tasks.task_rows(survey, task=task.id):
         # Plain tasks get their ids from their subjects, and only within one agent are those unique.
         same = other.state if task.state else other.run and other.agent == task.agent
         begun = same and (other.status not in ENDED or (other.status == "done" and other.since > task.since))
-        if begun or (task.superseded and other.is_revision and not other.superseded):
-            way = f" To retry the old one too, name it as {task.reference}." if task.run else ""
+        if begun or (task.superseded and same and other.since > task.since):
             stands = other.status.replace("_", " ")
-            raise Refused(f"Task {task.id} has been started again ({other.reference}: {stands}).{way}")
+            raise Refused(f"Task {task.id} has been started again ({other.reference}: {stands}).")
 
 
 def _switch(settings: Settings, order: Order, team: bool) -> list[Receipt]:
@@ -185,12 +186,14 @@ def _to_run(survey: Survey, site: Site, task: Task, order: Order) -> Receipt:
     if run and run.phase == "ended" and run.folder and not (site.store.root / run.folder).is_dir():
         gone = f"The project folder of task {task.id} is gone, so it cannot go on. Send it again."
         raise Refused(f"{gone} `agent show` says whether any of its work is kept.")
+    if run and order.action != "cancel":
+        order.question = status.event(run).question
     survey.router.send(mail.control(order, site.id))
     taken = _taken(site, order)
     run = site.run(task.run)
     if run and order.id in run.obeyed:
         return _outcome(site, run, order, was_held=task.status == "held")
-    if task.state and order.action in ("cancel", "tell") and not (run and run.outcome):
+    if task.state and order.action in ("cancel", "tell") and not (order.question or (run and run.outcome)):
         _to_all(survey, task, order, but=None if taken else site.id)  # it has moved on, or may any moment
     elif taken:
         raise Refused((run and orders.objection(run, order)) or f"{site.id} no longer has task {task.id}.")
@@ -269,9 +272,8 @@ def _to_afar(survey: Survey, task: Task, order: Order) -> Receipt:
         text = f"Task {task.id} is between agents. Whichever takes it gets the order."
         return Receipt(agent=task.agent, task=task.id, result="sent", text=text)
     if site and _taken(site, order):
-        dropped = "will not be worked on. It is reported as cancelled, at the latest when its turn comes"
-        effect = dropped if order.action == "cancel" else "gets your words when it starts"
-        text = f"Task {task.id} is in the queue of {site.id}, and {effect}."
+        effect = "will not be worked on" if order.action == "cancel" else "gets your words when it starts"
+        text = f"Task {task.id} was in the queue of {site.id}, and {effect}."
         return Receipt(agent=site.id, task=task.id, result="kept", text=text)
     return _sent(survey, task.agent, task.id)
 

@@ -6,14 +6,13 @@ from datetime import UTC, datetime
 from mailcrew.ops import patches, rows, tasks
 from mailcrew.ops.survey import GLANCE, Site, Survey, surveying
 from mailcrew.ops.views import Conversation, Detail, Patch, Task, Visit, WorkItem, masked
-from mailcrew.records.agent_state import Notice
 from mailcrew.records.change import Change
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Assignment, Delivery, Hop, OutOfBand
+from mailcrew.records.message import Assignment, Delivery, Hop, Notice, OutOfBand
 from mailcrew.records.run import Remark, Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.usage import Usage
-from mailcrew.workflow import mail, outbox
+from mailcrew.workflow import mail
 from mailcrew.workflow.reports import evidence
 
 _MOST_RUNS = 200
@@ -120,7 +119,7 @@ def runs_of(survey: Survey, task: Task) -> list[tuple[Site, Run]]:
         runs = (run for run in (*site.live, *ended) if run and run.task.task_id == task.id)
         found += [(site, run) for run in runs if not run.plain or run.task.history]
     if own is None and task.request:
-        found = [(site, run) for site, run in found if outbox.requester(run)[1] == task.request]
+        found = [(site, run) for site, run in found if mail.requester(run)[1] == task.request]
     found.sort(key=lambda pair: (len(pair[1].task.history), not pair[1].forward, pair[1].created_at))
     anchor = own or max((run for _, run in found), key=lambda run: run.created_at, default=None)
     return [(site, run) for site, run in found if anchor and run.task.created_at == anchor.task.created_at]

@@ -12,7 +12,7 @@ from mailcrew.system import secrets
 from mailcrew.text import cut
 from mailcrew.transports.folder import FolderTransport
 from mailcrew.transports.router import Router
-from mailcrew.workflow import admission, mail
+from mailcrew.workflow import admission, notices
 
 
 def check_mailbox(settings: Settings, agent: str | None = None, limit: int | None = None) -> Mailbox:
@@ -41,7 +41,7 @@ def archive(settings: Settings, agent: str, limit: int) -> list[Mail]:
 
 def _mail(delivery: Delivery) -> Mail:
     message = delivery.message
-    notice, carried = mail.is_notice(message), rows.assignment_in(message)
+    notice, carried = notices.is_notice(message), rows.assignment_in(message)
     task = carried.task_id if carried else message.task_id if notice else admission.task_id_for(message)
     return Mail(
         name=delivery.name,

@@ -66,7 +66,7 @@ class Rehearsal:
                 daemon.perform = partial(self._perform, daemon, daemon.perform, left)
             first = flow.states[flow.initial_state].role
             task = sending.NewTask(subject=line(self.task, 60), body=self.task, workflow=True)
-            sending.send(daemons[roles.index(first)].desk.settings, task)
+            sending.send(daemons[roles.index(first)].router.settings, task)
             runs: list[Run] = []
             progress_at = time.monotonic()
             while time.monotonic() - progress_at < _PATIENCE_S:
@@ -83,7 +83,7 @@ class Rehearsal:
         runs = []
         for daemon in daemons:
             daemon.run(once=True)
-            live, store = daemon.desk.live, daemon.desk.store
+            live, store = daemon.live, daemon.store
             for live_run in live:
                 if live_run.run.phase == "approval":
                     refuses = _take(left, live_run.run.state)
@@ -126,7 +126,7 @@ class Rehearsal:
         stand_in = self.dry_run or self.model is None
         if step.kind == "plan" and stand_in:
             if self.dry_run:
-                self.say(f"{run.state}: would prompt:\n{briefing.task_text(flow, run, daemon.desk.router)}\n")
+                self.say(f"{run.state}: would prompt:\n{briefing.task_text(flow, run, daemon.router)}\n")
             return Planned(run.given_items or [PlannedItem(title="Scripted work", content=self.task)])
         outputs = {name: f"<{name}>" for name in wanted_outputs(state)}
         if step.kind == "work" and state.review and (stand_in or skipped):
@@ -140,7 +140,7 @@ class Rehearsal:
             if step.side_effect and not self.side_effects:
                 self.say(f"{run.state}: skipped side effect: the model's work")
             elif not self.dry_run and not (state.permissions and state.permissions.write == "deny"):
-                _leave_files(flow, run, folders.checkout_for(daemon.desk.settings, run).folder)
+                _leave_files(flow, run, folders.checkout_for(daemon.router.settings, run).folder)
             return Worked(Finish(status="done", summary="Scripted: no real work was done.", outputs=outputs))
         if step.kind in _GATES and stand_in:
             if self.dry_run and step.kind == "evaluate" and state.exit_evaluation:

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from mailcrew.ops import status, tasks
 from mailcrew.ops.survey import surveying
-from mailcrew.ops.views import ENDED, Report, Task, masked
+from mailcrew.ops.views import Report, Task, masked
 from mailcrew.records.errors import Refused
+from mailcrew.records.event import ENDED
 from mailcrew.records.settings import Settings
 from mailcrew.records.usage import Usage
 from mailcrew.system import clock
@@ -20,7 +21,7 @@ _MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!])")
 def report(settings: Settings, since: datetime) -> Report:
     """For the whole team, as far as it can be seen from here."""
     with surveying(settings) as survey:
-        listed = tasks.board(survey, since=since)
+        listed = tasks.task_rows(survey, since=since)
         agents = status.agents(survey, listed)
         needs = status.needs(survey, agents, listed, since)
     ended = sorted((task for task in listed if task.status in ENDED), key=lambda task: task.since)

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from pydantic import Field, ValidationError
 
-from mailcrew.daemon.team.backlog import task_named
 from mailcrew.ops import detail, tasks
 from mailcrew.ops.survey import Site, Survey
-from mailcrew.ops.views import ENDED, REVISION, Task
+from mailcrew.ops.views import Task
 from mailcrew.records.base import RANK, Record
 from mailcrew.records.change import CANDIDATE, Change
 from mailcrew.records.errors import Refused
+from mailcrew.records.event import ENDED
 from mailcrew.records.message import Assignment, Message, OutOfBand
 from mailcrew.records.run import Run
 from mailcrew.records.workflow import Workflow
@@ -20,7 +20,7 @@ from mailcrew.system.resources import render
 from mailcrew.text import cut, line
 from mailcrew.transports import mail_format
 from mailcrew.transports.folder.listing import list_box
-from mailcrew.workflow import admission, mail
+from mailcrew.workflow import admission, mail, notices
 from mailcrew.workflow.reports import evidence
 
 _ASKED = "_asked"
@@ -42,7 +42,9 @@ def ended(survey: Survey, name: str, team: bool) -> Task:
     named = tasks.find(survey, name, team=team)[0]
     # Plain tasks get their ids from their subjects, and only within one agent are those unique.
     alone = named.run and not named.state
-    attempts = [row for row in tasks.board(survey, task=named.id) if not alone or row.agent == named.agent]
+    attempts = [
+        row for row in tasks.task_rows(survey, task=named.id) if not alone or row.agent == named.agent
+    ]
     if going := next((row for row in attempts if row.status not in ENDED), None):
         raise Refused(
             f"Task {going.id} has not ended (status: {going.status.replace('_', ' ')}). "
@@ -62,7 +64,7 @@ def compose(survey: Survey, task: Task, words: str) -> tuple[Message, str]:
     prompt = _prompt(task, runs, change, asked, words)
     asked.follow_ups = [*asked.follow_ups, line(words, _MOST_WORDS)][-_MOST_FOLLOW_UPS:]
     message = Message(
-        id=f"{REVISION}{uuid.uuid4().hex}",
+        id=uuid.uuid4().hex,
         date=clock.now(),
         sender=request.sender,
         subject=request.subject,
@@ -102,8 +104,8 @@ def _archived(survey: Survey, task: Task) -> Message:
     priorities = survey.settings.config.mailbox.support_priority
     for delivery in list_box(survey.home(task.agent), "archive", _MOST_ARCHIVED, priorities=priorities):
         message = delivery.message
-        named = task_named(message) == task.id or (task.request and message.id == task.request)
-        if named and not mail.is_notice(message):
+        named = admission.queued_task_id(message) == task.id or (task.request and message.id == task.request)
+        if named and not notices.is_notice(message):
             return message
     raise Refused(
         f"The text of task {task.id} is not on this machine. Run `agent revise` where {task.agent} runs."

@@ -1,6 +1,5 @@
 """A task's row, from each place where it can be seen: a run, the history, a queue, a notice, a presence."""
 
-import re
 import shlex
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -9,20 +8,18 @@ from typing import Literal
 
 from mailcrew.ops.survey import Site, Survey
 from mailcrew.ops.views import Answer, Task, TaskStatus
-from mailcrew.records.agent_state import Notice, Summary
+from mailcrew.records.agent_state import Summary
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Assignment, Delivery, Message, Standing
-from mailcrew.records.run import ChangeHold, HoldCause, Run
+from mailcrew.records.event import Remedy, TaskEvent
+from mailcrew.records.message import Assignment, Delivery, Message
+from mailcrew.records.run import Run
 from mailcrew.records.team import Presence
-from mailcrew.records.usage import Usage
 from mailcrew.store.formats import Damaged
 from mailcrew.store.history import change_total, summarize
 from mailcrew.system import clock
-from mailcrew.text import cut, line
-from mailcrew.workflow import admission, mail, outbox
+from mailcrew.text import line
+from mailcrew.workflow import admission, mail, status
 from mailcrew.workflow.reports import evidence
-
-Remedy = Literal["tell", "retry", "decide", "settle", ChangeHold]
 
 _OFFERED: dict[Remedy, tuple[Literal["tell", "retry", "approve", "reject", "cancel"], ...]] = {
     "tell": ("tell",),
@@ -33,14 +30,6 @@ _OFFERED: dict[Remedy, tuple[Literal["tell", "retry", "approve", "reject", "canc
     "old_tests": ("approve", "reject", "tell"),
 }
 _ARGUMENTS = {"tell": ' "your answer"', "reject": ' --reason "why"'}
-_REMEDIES: dict[HoldCause, Remedy] = {
-    "side_effect": "settle",
-    "blocked": "tell",
-    "stuck": "tell",
-    "no_change": "no_change",
-    "red_base": "red_base",
-    "old_tests": "old_tests",
-}
 _STEPS = {
     "prepare": "preparing the project",
     "baseline": "looking at the project",
@@ -51,12 +40,6 @@ _STEPS = {
     "score": "scoring",
     "survey": "noting what changed",
 }
-_SPENT = re.compile(
-    r"^Spent on the task: ([\d,]+) model requests?, [\d,]+ tokens? \(([\d,]+) in(?:, ([\d,]+) cached)?, "
-    r"([\d,]+) out\), cost (at least |unknown)?(?:\$([\d,]+\.\d+))?",
-    re.M,
-)
-_OPENING = re.compile(r"Task \S+ (is done|is not done|is held|has been waiting|needs approval)")
 
 
 def answers(remedy: Remedy | None, task: str, config: Path) -> list[Answer]:
@@ -81,12 +64,12 @@ def of_run(survey: Survey, site: Site, run: Run) -> Task:
         row = of_summary(site, summarize(run))
         row.priority = run.priority
     else:
-        status, detail, since, remedy = _standing(survey, site, run)
+        stands, detail, since, remedy = _standing(survey, site, run)
         row = Task(
             id=run.task.task_id,
             reference=f"{site.id}/{run.id}",
             subject=run.subject,
-            status=status,
+            status=stands,
             detail=detail,
             until=_until(site, run),
             agent=site.id,
@@ -96,7 +79,7 @@ def of_run(survey: Survey, site: Site, run: Run) -> Task:
             changes=evidence.total(run.changes)
             if run.changes and not run.change
             else change_total(run.change),
-            request=outbox.requester(run)[1],
+            request=mail.requester(run)[1],
             spent=run.spent,
             since=since,
             answers=answers(remedy, run.task.task_id, site.settings.path),
@@ -106,30 +89,23 @@ def of_run(survey: Survey, site: Site, run: Run) -> Task:
 
 
 def _standing(survey: Survey, site: Site, run: Run) -> tuple[TaskStatus, str, datetime, Remedy | None]:
-    if run.cancelled:
-        return "working", f"being cancelled by {run.cancelled.by}", run.cancelled.at, None
-    if hold := run.hold:
-        return "held", hold.reason, hold.since, _REMEDIES.get(hold.cause, "retry")
-    if run.phase == "approval" and run.decision:
-        return "approval", run.decision.prompt, run.decision.asked_at, "decide"
+    """The run's own status, and where that says only that it could work, what its agent is doing."""
+    now = status.status(run)
+    if now.asks or run.cancelled:
+        return now
     if run.flight and site.pid is not None:
         return "working", step_name(run.flight.step), run.flight.at, None
     if paused := site.agent_state.paused:
         return "paused", f"by {paused.by}", paused.at, None
-    if delay := run.delay:
-        return "waiting", delay.reason, delay.since, "retry" if delay.escalated else None
-    if site.pid is None:
+    if site.pid is None and not run.delay:
         return "waiting", f"for {site.id} to be started", run.updated_at, None
-    if run.phase == "delegated":
-        awaited = dict.fromkeys(sent.to for sent in run.delegations if not sent.ended)
-        return "waiting", f"for reports from {', '.join(awaited)}", run.updated_at, None
     seen = survey.presences.get(site.id)
     waits = seen is not None and seen.activity == "waiting" and run.task.task_id in seen.tasks
-    if waits and seen and seen.task == run.task.task_id:
+    if now.status == "working" and waits and seen and seen.task == run.task.task_id:
         return "waiting", seen.detail, run.updated_at, None
-    if waits or any(other.flight for other in site.live):
+    if now.status == "working" and (waits or any(other.flight for other in site.live)):
         return "waiting", "for its turn", run.updated_at, None
-    return "working", "", run.updated_at, None
+    return now
 
 
 def _until(site: Site, run: Run) -> datetime | None:
@@ -163,9 +139,8 @@ def of_summary(site: Site, summary: Summary) -> Task:
     outcome = summary.outcome
     onward = f"to {summary.handed_to}" if summary.handed_to else "another agent has taken it over"
     remedy: Remedy | None = "retry" if outcome in ("failed", "escalated") else None
-    unbegun = site.run(summary.id) if remedy and summary.folder is None else None
-    if unbegun and unbegun.failure and unbegun.failure.code == "refused":
-        remedy = None
+    if remedy and summary.folder is None and (run := site.run(summary.id)):
+        remedy = status.status(run).remedy  # a message that was refused has no step to go back to
     return Task(
         id=summary.task_id,
         reference=f"{site.id}/{summary.id}",
@@ -218,56 +193,21 @@ def of_delivery(survey: Survey, agent: str, delivery: Delivery) -> Task:
     return row
 
 
-def of_notice(survey: Survey, notice: Notice) -> Task | None:
-    """Reports have a fixed shape, which gives back the subject, the reason and the cost."""
-    if notice.standing is None:
-        return None
-    paragraphs = notice.body.split("\n\n")
-    ours = paragraphs[0].startswith("# ") and len(paragraphs) > 2 and _OPENING.match(paragraphs[1])
-    reason = paragraphs[2] if ours else notice.body
-    task, agent = notice.task_id or admission.task_id_for(notice), notice.sender or "unknown"
-    remedy = _remedy_in(paragraphs[-1], notice.standing) if ours else None
+def of_event(survey: Survey, event: TaskEvent) -> Task:
+    """For a task on another machine."""
     return Task(
-        id=task,
-        reference=f"{agent}/{task}",
-        subject=line(paragraphs[0].removeprefix("# ") if ours else notice.subject),
-        status=notice.standing,
-        detail="" if ours and reason.startswith(("## ", "Agent ")) else cut(reason, 600),
-        agent=agent,
-        changes=change_total(notice.change),
-        request=notice.in_reply_to,
-        spent=_spent(notice.body),
-        since=notice.date,
-        answers=answers(remedy, task, survey.settings.path),
-    )
-
-
-def _remedy_in(closing: str, standing: Standing) -> Remedy | None:
-    """A report closes with the commands that answer it."""
-    if not closing.startswith("    agent "):
-        return None
-    verbs = set(re.findall(r"^    agent (\w+)", closing, re.M))
-    if " --done " in closing:
-        return "settle"
-    if "approve" in verbs:
-        return "old_tests" if standing == "held" else "decide"
-    if "tell" in verbs:
-        return "no_change" if "cancel" in verbs else "red_base" if "retry" in verbs else "tell"
-    return "retry"
-
-
-def _spent(report: str) -> Usage:
-    if not (found := _SPENT.findall(report)):
-        return Usage()
-    *counts, unpriced, dollars = (text.replace(",", "") for text in found[-1])
-    requests, given, cached, written = (int(text[:18] or 0) for text in counts)
-    return Usage(
-        requests=requests,
-        input_tokens=given,
-        cached_tokens=cached,
-        output_tokens=written,
-        usd=float(dollars[:18] or 0),
-        unpriced=bool(unpriced),
+        id=event.task,
+        reference=f"{event.agent}/{event.task}",
+        subject=event.subject or event.task,
+        status=event.status,
+        detail=event.reason,
+        agent=event.agent,
+        changes=change_total(event.change),
+        request=event.request,
+        spent=event.usage,
+        since=event.at,
+        answers=answers(event.remedy, event.task, survey.settings.path),
+        question=event.question,
     )
 
 

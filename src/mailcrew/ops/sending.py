@@ -11,7 +11,7 @@ from mailcrew.ops.discovery import mailbox_away
 from mailcrew.ops.survey import GLANCE, surveying
 from mailcrew.records.base import Priority
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Message
+from mailcrew.records.message import EVERYONE, Message
 from mailcrew.records.settings import Settings
 from mailcrew.records.workflow import Workflow
 from mailcrew.system import clock, secrets
@@ -79,7 +79,7 @@ def _starting(router: Router, flow: Workflow, message: Message, task: NewTask) -
         choices = ", ".join(flow.working_states)
         raise Refused(f"A task cannot start in {line(state)!r}. Choose from: {choices}.")
     role, config = flow.states[state].role, router.settings.config
-    to = message.to
+    to = None if message.to == EVERYONE else message.to  # a task is done once, by its state's role
     if to is None and role != config.agent.role:
         seats = router.seats([role])[role]
         if (to := seats.pool or next(iter(seats.agents), None)) is None:
@@ -96,6 +96,6 @@ def _fresh_id(settings: Settings, wanted: str) -> str:
     if settings.manifest and any(task.task_id == wanted for task in settings.manifest.tasks):
         return wanted
     with surveying(settings) as survey:
-        if wanted and not tasks.board(survey, task=wanted, limit=GLANCE):
+        if wanted and not tasks.task_rows(survey, task=wanted, limit=GLANCE):
             return wanted
     return f"{wanted or 'task'}-{uuid.uuid4().hex[:6]}"

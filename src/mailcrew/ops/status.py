@@ -5,17 +5,18 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
-from mailcrew.daemon.desk import FAULT
 from mailcrew.llm.quota.spending import Quota
 from mailcrew.ops import discovery, rows, tasks
 from mailcrew.ops.survey import GLANCE, Site, Survey, surveying
-from mailcrew.ops.views import ENDED, Agent, Answer, Need, Status, Task, masked
+from mailcrew.ops.views import Agent, Answer, Need, Status, Task, masked
 from mailcrew.records.errors import Refused
+from mailcrew.records.event import ENDED
 from mailcrew.records.message import Order
 from mailcrew.records.settings import Settings
+from mailcrew.tasks.alerts import FAULT
 from mailcrew.text import count, cut
 from mailcrew.transports.folder.listing import mail_in
-from mailcrew.workflow import mail
+from mailcrew.workflow import mail, notices
 
 _FOREMOST = ("working", "waiting", "paused", "approval", "held")
 
@@ -24,19 +25,19 @@ def status(settings: Settings, *, team: bool = False) -> Status:
     """A failure counts as needing a person for a day. A manager's needs are the whole team's."""
     with surveying(settings) as survey:
         own, since = settings.config.agent_id, survey.now - tasks.RECENT
-        board = tasks.board(survey, since=since, limit=GLANCE)
-        everyone = agents(survey, board)
-        wanted = needs(survey, everyone, board, since)
+        task_rows = tasks.task_rows(survey, since=since, limit=GLANCE)
+        everyone = agents(survey, task_rows)
+        wanted = needs(survey, everyone, task_rows, since)
     view = Status(
         at=survey.now,
         agents=[agent for agent in everyone if team or agent.id == own],
         needs=[need for need in wanted if team or settings.config.is_manager or need.agent == own],
-        tasks=[task for task in tasks.unended(board, survey.now) if team or task.agent == own],
+        tasks=[task for task in tasks.unended(task_rows, survey.now) if team or task.agent == own],
     )
     return masked(view)
 
 
-def agents(survey: Survey, board: list[Task]) -> list[Agent]:
+def agents(survey: Survey, task_rows: list[Task]) -> list[Agent]:
     found = []
     for name, role in sorted(survey.roles.items()):
         agent = Agent(id=name, role=role, activity="unknown", queued=survey.queue_length(name))
@@ -44,7 +45,7 @@ def agents(survey: Survey, board: list[Task]) -> list[Agent]:
         if seen := survey.presences.get(name):
             agent.seen_at, agent.spent_today = seen.seen_at, seen.spent_today
         if name in survey.sites:
-            _from_workspace(survey, survey.sites[name], agent, board)
+            _from_workspace(survey, survey.sites[name], agent, task_rows)
         elif seen and (seen.activity == "stopped" or seen.overdue(survey.now)):
             agent.activity = "stopped" if seen.activity == "stopped" else "dead"
         elif seen:
@@ -55,7 +56,7 @@ def agents(survey: Survey, board: list[Task]) -> list[Agent]:
     return found
 
 
-def _from_workspace(survey: Survey, site: Site, agent: Agent, board: list[Task]) -> None:
+def _from_workspace(survey: Survey, site: Site, agent: Agent, task_rows: list[Task]) -> None:
     """The lock and the runs are the truth. Presence only tells a clean stop from a death."""
     seen, paused = survey.presences.get(site.id), site.agent_state.paused
     agent.config, agent.pid, agent.paused = str(site.settings.path), site.pid, paused is not None
@@ -64,7 +65,7 @@ def _from_workspace(survey: Survey, site: Site, agent: Agent, board: list[Task])
         with suppress(Refused):  # the agent will set it aside, and then it is shown
             if isinstance(order := mail.payload(delivery.message), Order):
                 agent.orders.append(order)
-    held = [task for task in board if task.agent == site.id and task.run and task.status in _FOREMOST]
+    held = [task for task in task_rows if task.agent == site.id and task.run and task.status in _FOREMOST]
     task = min(held, key=lambda task: (_FOREMOST.index(task.status), task.until is None), default=None)
     if task:
         agent.task, agent.state = task.id, task.state
@@ -90,7 +91,7 @@ def _from_workspace(survey: Survey, site: Site, agent: Agent, board: list[Task])
         agent.activity = "idle"
 
 
-def needs(survey: Survey, everyone: list[Agent], board: list[Task], since: datetime) -> list[Need]:
+def needs(survey: Survey, everyone: list[Agent], task_rows: list[Task], since: datetime) -> list[Need]:
     """Agents' troubles first, then tasks', oldest first."""
     found = [need for agent in everyone for need in _of_agent(survey, agent)]
     if survey.outage:
@@ -100,14 +101,14 @@ def needs(survey: Survey, everyone: list[Agent], board: list[Task], since: datet
     if not told and (away := discovery.mailbox_away(survey.settings)):
         own, subject = survey.settings.config.agent_id, "The mailbox is away"
         found.append(Need(kind="alert", agent=own, subject=subject, reason=away, since=survey.now))
-    open_tasks = {task.id: task for task in board if task.status not in ENDED}
-    for row in sorted(board, key=lambda row: row.since):
+    open_tasks = {task.id: task for task in task_rows if task.status not in ENDED}
+    for row in sorted(task_rows, key=lambda row: row.since):
         if (row.status in ("approval", "held", "failed", "escalated") and not row.superseded) or row.answers:
             fields = row.model_dump(include={"agent", "reference", "subject", "since", "answers"})
             fields |= {"kind": row.status, "task": row.id, "reason": row.detail}
             found.append(Need.model_validate(fields))
     for notice in survey.notices(since=since, limit=GLANCE):
-        if notice.standing or not notice.subject.startswith("Escalation:"):
+        if notice.asks is None:
             continue
         # The alerts of an agent here are in its notebook for as long as they last.
         task, site = open_tasks.get(notice.task_id or ""), survey.sites.get(notice.sender or "")
@@ -119,8 +120,8 @@ def needs(survey: Survey, everyone: list[Agent], board: list[Task], since: datet
                 agent=notice.sender or "unknown",
                 task=notice.task_id,
                 reference=task.reference if task else None,
-                subject=notice.subject.removeprefix("Escalation:").strip(),
-                reason=cut(notice.body.partition("\n\nTo answer:")[0], 600),
+                subject=notice.asks,
+                reason=cut(notice.body, 600),
                 since=notice.date,
                 answers=rows.answers("tell", task.id, survey.config_for(task.agent)) if task else [],
             )
@@ -173,7 +174,7 @@ def _of_agent(survey: Survey, agent: Agent) -> list[Need]:
     if paused := site.agent_state.paused:
         add("paused", f"{agent.id} is paused", f"By {paused.by}.", paused.at, "resume")
     for alert in site.agent_state.alerts.values():
-        add("alert", alert.subject.removeprefix("Escalation: "), alert.body, alert.date)
+        add("alert", notices.read(alert).asks or "", alert.body, alert.date)
     if site.problem:
         add("alert", f"The history of {agent.id} is damaged", site.problem, None)
     return found

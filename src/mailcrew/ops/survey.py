@@ -11,20 +11,19 @@ from pydantic import ValidationError
 
 from mailcrew.ops import inbox_cache
 from mailcrew.ops.discovery import local_agents
-from mailcrew.records.agent_state import AgentState, Notice, Summary
+from mailcrew.records.agent_state import AgentState, Summary
 from mailcrew.records.errors import Unavailable
-from mailcrew.records.message import Delivery
+from mailcrew.records.message import Delivery, Notice
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Presence
 from mailcrew.store import lock
 from mailcrew.store.formats import Damaged, TooNew
-from mailcrew.store.history import read_notice
 from mailcrew.store.runs import Store
 from mailcrew.system import clock, secrets
 from mailcrew.text import line
 from mailcrew.transports.router import Router
-from mailcrew.workflow import mail
+from mailcrew.workflow import notices
 
 EVER = datetime.fromtimestamp(0, UTC)
 GLANCE = 300  # files read in one inbox, unless a period or a task is asked for
@@ -136,7 +135,7 @@ class Survey:
         waiting = self.inbox(agent, limit=limit)  # first, or a task that is being taken is in neither
         waiting += self._on_server(agent, limit)
         taken = {run.origin.key for run in self.sites[agent].live} if agent in self.sites else set()
-        tasks = (each for each in waiting if each.key not in taken and not mail.is_notice(each.message))
+        tasks = (each for each in waiting if each.key not in taken and not notices.is_notice(each.message))
         return sorted(tasks, key=lambda delivery: delivery.order)
 
     def queue_length(self, agent: str) -> int:
@@ -149,7 +148,7 @@ class Survey:
         found = [notice for site in self.sites.values() for notice in site.notices(task, since, limit)]
         for agent in {self.settings.config.manager_id, *self.sites}:
             letters = (delivery.message for delivery in self.inbox(agent, since, limit))
-            found += [read_notice(message) for message in letters if mail.is_notice(message)]
+            found += [notices.read(message) for message in letters if notices.is_notice(message)]
         wanted = (each for each in found if each.kind != "control" and task in (None, each.task_id))
         # The manager and the sender each get a copy, and only a terminal notice carries the change.
         copies = sorted(wanted, key=lambda each: each.change is not None)

@@ -6,10 +6,12 @@ from datetime import datetime, timedelta
 
 from mailcrew.ops import rows
 from mailcrew.ops.survey import EVER, GLANCE, Survey, surveying
-from mailcrew.ops.views import ENDED, Task, masked
+from mailcrew.ops.views import Task, masked
 from mailcrew.records.errors import MailcrewError
+from mailcrew.records.event import ENDED
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import Presence
+from mailcrew.tasks import ledger
 from mailcrew.text import line
 
 RECENT = timedelta(hours=24)
@@ -26,7 +28,7 @@ class Ambiguous(MailcrewError):
 def list_tasks(settings: Settings, *, team: bool = False, ended: int = 0) -> list[Task]:
     """Those under way, then the queues in order, then the `ended` latest to end."""
     with surveying(settings) as survey:
-        found = board(survey, since=EVER if ended else survey.now - RECENT, limit=GLANCE + 10 * ended)
+        found = task_rows(survey, since=EVER if ended else survey.now - RECENT, limit=GLANCE + 10 * ended)
     found = [task for task in found if team or task.agent == settings.config.agent_id]
     over = sorted((task for task in found if task.status in ENDED), key=lambda task: task.since, reverse=True)
     return [masked(task) for task in (*unended(found, survey.now), *over[:ended])]
@@ -41,14 +43,17 @@ def unended(tasks: list[Task], now: datetime) -> list[Task]:
     ]
 
 
-def board(survey: Survey, *, task: str | None = None, since: datetime = EVER, limit: int = -1) -> list[Task]:
+def task_rows(
+    survey: Survey, *, task: str | None = None, since: datetime = EVER, limit: int = -1
+) -> list[Task]:
     """Every open task, and those that ended `since`; `limit` bounds what is read from each source."""
     # Read in the order in which a task moves, so that one on its way is seen twice and not missed.
-    queued = [
-        rows.of_delivery(survey, agent, delivery)
+    waiting = [
+        (delivery.message, rows.of_delivery(survey, agent, delivery))
         for agent in survey.addresses
         for delivery in survey.queue(agent, -1 if task and limit < 0 else GLANCE)
     ]
+    queued = [row for _, row in waiting]
     live: list[Task] = []
     past: list[Task] = []
     for site in survey.sites.values():
@@ -74,16 +79,18 @@ def board(survey: Survey, *, task: str | None = None, since: datetime = EVER, li
         if row.status in ENDED or (row is latest[row.id] and row.id not in here and _may_stand(survey, row))
     ]
     kept = [row for row in kept if not _overtaken(row, live, latest)]
-    _mark_superseded(kept, [*live, *queued, *past])
+    # A queued task that names no id will get a fresh one, so it is no new attempt at an old task.
+    _mark_superseded(kept, [*live, *past, *(row for message, row in waiting if row.state or message.task_id)])
     return [row for row in (*live, *queued, *kept) if task in (None, row.id)]
 
 
 def _mark_superseded(kept: list[Task], everything: list[Task]) -> None:
-    """An attempt that has been revised stays listed, with its cost, but asks nothing of a person."""
+    """An attempt that another has followed stays listed, with its cost, but asks nothing of a person."""
     later: defaultdict[str, list[Task]] = defaultdict(list)
     for row in everything:
         # Presence names no request, but a workflow task that is at work after its end has been reopened.
-        if row.is_revision or (row.status == "working" and row.run is None and row.state):
+        known = row.request or row.run or row.status == "queued" or (row.status == "working" and row.state)
+        if known and row.status != "handed_on":
             later[row.id].append(row)
     for row in kept:
         if row.status in ENDED and any(_reopens(other, row) for other in later[row.id]):
@@ -92,7 +99,7 @@ def _mark_superseded(kept: list[Task], everything: list[Task]) -> None:
 
 def _reopens(later: Task, ended: Task) -> bool:
     """Plain tasks get their ids from their subjects, and only within one agent are those unique."""
-    same = later.state or ended.state or later.agent == ended.agent
+    same = later.state or (ended.state and not later.run) or (not ended.state and later.agent == ended.agent)
     another = later.request is None or later.request != ended.request
     return bool(same) and another and later.since > ended.since
 
@@ -102,9 +109,9 @@ def _told(survey: Survey, task: str | None, since: datetime, limit: int) -> list
     notices = survey.notices(task, since, limit)
     if since != EVER and any(seen.tasks for seen in _remote(survey)):
         notices = [each for each in survey.notices(task, limit=GLANCE) if each.date < since] + notices
-    found = (rows.of_notice(survey, notice) for notice in notices if notice.sender not in survey.sites)
-    latest = {row.reference: row for row in found if row}
-    return [row for row in latest.values() if row.status not in ENDED or row.since >= since]
+    events = (notice.event for notice in notices if notice.event and notice.sender not in survey.sites)
+    latest = ledger.fold(events).values()
+    return [rows.of_event(survey, event) for event in latest if not event.ended or event.at >= since]
 
 
 def _remote(survey: Survey) -> list[Presence]:
@@ -127,11 +134,11 @@ def _elsewhere(survey: Survey, told: list[Task], earlier: list[Task]) -> list[Ta
                 row.changes = before.changes if before.status not in ENDED else ""
             if (
                 notice
-                and notice.status not in ENDED
+                and notice.status not in (*ENDED, "working")
                 and (row.status != "working" or notice.since > row.since)
             ):
                 row.status, row.detail = notice.status, notice.detail
-                row.since, row.answers = notice.since, notice.answers
+                row.since, row.answers, row.question = notice.since, notice.answers, notice.question
             found.append(row)
     return found
 
@@ -160,22 +167,22 @@ def find(survey: Survey, name: str, *, team: bool = False) -> list[Task]:
     def among(found: list[Task]) -> list[Task]:
         return [row for row in found if agent in ("", row.agent)]
 
-    by_id = among(board(survey, task=rest, limit=GLANCE))
+    by_id = among(task_rows(survey, task=rest, limit=GLANCE))
     by_number = among(_numbered(survey, rest, own=not (team or agent)))
     referred = [row for row in by_number if row.reference == f"{agent}/{rest}"]
     found = referred or by_id or by_number or among(_filed(survey, rest))
     if not found:
-        recent = among(board(survey, limit=GLANCE))
+        recent = among(task_rows(survey, limit=GLANCE))
         ids = sorted({row.id for row in recent if rest and row.id.startswith(rest)})
         if len(ids) > 1:
             raise Ambiguous(f"{line(name)!r} could be {', '.join(ids[:10])}. Give more of the id.")
-        found = [row for row in recent if row.id in ids] or among(board(survey, task=rest))
+        found = [row for row in recent if row.id in ids] or among(task_rows(survey, task=rest))
         if not found:
             raise NoSuchTask(_unknown(name, rest, recent))
     if len({row.id for row in found}) > 1:
         raise ambiguity(name, found)
     if all(row.status == "handed_on" for row in found):
-        found = board(survey, task=found[0].id, limit=GLANCE) or found
+        found = task_rows(survey, task=found[0].id, limit=GLANCE) or found
     return sorted(found, key=lambda row: (row.status in ENDED, -row.since.timestamp()))
 
 

@@ -7,17 +7,15 @@ from pydantic import Field
 from mailcrew.records.base import Moment, Priority, Record
 from mailcrew.records.change import Change, FileChange
 from mailcrew.records.chat import Entry
+from mailcrew.records.event import Outcome
 from mailcrew.records.gates import Verdict
-from mailcrew.records.message import Kind, Order, Outcome
+from mailcrew.records.message import Kind, Order
 from mailcrew.records.run import CommandRecord, Decision, Remark
 from mailcrew.records.team import Activity
 from mailcrew.records.usage import Usage
 from mailcrew.system import secrets
 
 TaskStatus = Outcome | Literal["queued", "working", "waiting", "approval", "held", "paused", "handed_on"]
-ENDED = ("done", "failed", "escalated", "cancelled")
-REVISION = "revision-"
-"""The id of each message that `agent revise` sends begins so."""
 _View = TypeVar("_View", bound=Record)
 
 
@@ -61,11 +59,9 @@ class Task(Record):
     request: str | None = None
     """The id of the message that asked for it, if that is known."""
     superseded: bool = False
-    """It has ended, and `agent revise` has reopened the task since."""
-
-    @property
-    def is_revision(self) -> bool:
-        return (self.request or "").startswith(REVISION)
+    """It has ended, and the task has been revised or started afresh since."""
+    question: str | None = None
+    """Names what `answers` would answer, for a task on another machine."""
 
     def offers(self, action: str) -> bool:
         return any(answer.action == action for answer in self.answers)

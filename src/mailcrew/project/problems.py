@@ -1,7 +1,7 @@
 """How a built-in step ends without success. An unreachable remote raises `Unavailable` instead."""
 
 from mailcrew.records.errors import MailcrewError
-from mailcrew.records.steps import Problem, Remedy
+from mailcrew.records.steps import Problem, Recourse
 from mailcrew.system import secrets
 from mailcrew.text import line
 
@@ -9,9 +9,9 @@ _MOST_NAMES = 10
 
 
 class StepFailed(MailcrewError):
-    def __init__(self, remedy: Remedy, reason: str, output: str = "") -> None:
+    def __init__(self, recourse: Recourse, reason: str, output: str = "") -> None:
         """`reason` is the cause in a sentence, and `output` is what git or a command printed."""
-        self.problem = Problem(remedy, _printable(reason), _printable(output))
+        self.problem = Problem(recourse, _printable(reason), _printable(output))
         super().__init__(f"{self.problem.reason}\n{self.problem.output}".strip())
 
 

@@ -3,14 +3,14 @@
 from pydantic import Field
 
 from mailcrew.records.base import Moment, Record
-from mailcrew.records.change import Change
-from mailcrew.records.message import Message, Order, Outcome, Standing
+from mailcrew.records.event import Outcome, Standing, TaskEvent
+from mailcrew.records.message import Message, Order
 from mailcrew.records.run import FORMAT_VERSION
 from mailcrew.records.usage import Usage
 
 
 class Outstanding(Record):
-    """A workflow task that this manager has handed out, and whose end it has not heard of."""
+    """A handed-out task, as mailcrew 0.1 stored it."""
 
     to: str
     sent_at: Moment
@@ -28,16 +28,13 @@ class AgentState(Record):
     """For tasks that were not here yet: in the queue, or on their way from another agent."""
     rejections: dict[str, list[str]] = Field(default_factory=dict)
     """By task, the keys of QA's rejections."""
+    tasks: dict[str, TaskEvent] = Field(default_factory=dict)
+    """The ledger: the latest event of each workflow task that has been handed out and has not ended."""
     outstanding: dict[str, Outstanding] = Field(default_factory=dict)
+    """Only read: `AgentStateFile` turns them into `tasks`."""
     alerts: dict[str, Message] = Field(default_factory=dict)
     """Lasting faults that have been reported, by what they are about."""
     unsent_alerts: list[Message] = Field(default_factory=list)
-
-
-class Notice(Message):
-    """A notice as the history lists it: with a readable body, and what its JSON said."""
-
-    change: Change | None = None
 
 
 class Summary(Record):

@@ -6,14 +6,13 @@ from pydantic import Field, field_validator
 
 from mailcrew.records.base import RANK, Moment, Open, Priority, Record, as_text
 from mailcrew.records.change import Change
+from mailcrew.records.event import Standing, TaskEvent
 from mailcrew.records.usage import Usage
 
 MAX_MESSAGE_BYTES = 5 * 1024 * 1024
 EVERYONE = "all"
 
 Kind = Literal["unstructured", "workflow", "oob", "status", "control"]
-Outcome = Literal["done", "failed", "escalated", "cancelled"]
-Standing = Outcome | Literal["held", "waiting", "approval"]
 
 
 class Message(Record):
@@ -34,10 +33,22 @@ class Message(Record):
     """`In-Reply-To`: the message that started the task which this one reports on."""
     standing: Standing | None = None
     """`Outcome`: on a report or an escalation, how its task stands."""
+    event: TaskEvent | None = None
+    """`Event`: the same as data, with the reason and the cost."""
     hops: int = 0
     """`Hops`: how many tasks, each sent from within the last, led to this one."""
     attachments: list[str] = Field(default_factory=list)
     """`Attachment`, repeated: paths below the mailbox's `attachments/`."""
+
+
+class Notice(Message):
+    """A message that asks for no work, with a readable body and with what it means as data."""
+
+    change: Change | None = None
+    asks: str | None = None
+    """The title of a model's question, or of an alert."""
+    approves: str | None = None
+    """The task that a QA model approves, outside any workflow."""
 
 
 class Delivery(Record):
@@ -138,6 +149,8 @@ class Assignment(Open):
     is_terminal: bool | None = None
     workflow_digest: str | None = None
     """Names the version of the workflow that the sender used."""
+    event: TaskEvent | None = None
+    """With `isTerminal`."""
 
 
 class OutOfBand(Open):
@@ -158,5 +171,7 @@ class Order(Record):
     text: str = ""
     decision: Literal["done", "again", "failed"] | None = None
     """With `retry`: what became of an interrupted side effect."""
+    question: str | None = None
+    """The `TaskEvent.question` that it answers."""
     by: str
     at: Moment

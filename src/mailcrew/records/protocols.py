@@ -1,12 +1,14 @@
 """The interfaces that models, coders, shells, transcripts and transports implement."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Literal, Protocol
 
 from mailcrew.records.chat import Entry, Reply, Request
-from mailcrew.records.message import Delivery, Message
+from mailcrew.records.message import Delivery, Message, Notice
 from mailcrew.records.run import Run
+from mailcrew.records.steps import Step
 from mailcrew.records.stop import Stop
 from mailcrew.records.team import Member, Presence
 from mailcrew.records.usage import Usage
@@ -139,6 +141,35 @@ class Transport(Protocol):
         """
         return
 
-    def heard(self, notice: Message) -> None:
+    def heard(self, notice: Notice) -> None:
         """Told of each report, escalation and terminal notice that this agent receives."""
         return
+
+
+class SideJob:
+    """Work beside the runs, called on the main thread. After a crash it is told the same things again."""
+
+    def tick(self, now: datetime) -> float | None:
+        """Called on each turn of the loop, at least every two seconds. Returns seconds until it is due."""
+        return None
+
+    def committed(self, run: Run) -> None:
+        """A run has been saved. It is not retired before this returns."""
+
+    def heard(self, notice: Notice) -> None:
+        """A notice has arrived. It is not acknowledged before this returns."""
+
+    def holds_back(self, run: Run, step: Step) -> str | None:
+        """Why the step may not start yet."""
+        return None
+
+    def busy(self) -> bool:
+        """Whether `--once` should stay a little longer."""
+        return False
+
+    def failed(self) -> bool:
+        """Whether a task has failed here before it had a run, so that `--once` should exit 1."""
+        return False
+
+    def close(self) -> None:
+        """The daemon is stopping."""

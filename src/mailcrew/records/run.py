@@ -7,8 +7,9 @@ from pydantic import Field
 from mailcrew.records.base import Moment, Priority, Record
 from mailcrew.records.change import Change, FileChange
 from mailcrew.records.errors import WaitCause
+from mailcrew.records.event import ChangeHold, Outcome, Standing, TaskEvent
 from mailcrew.records.gates import Verdict
-from mailcrew.records.message import Message, Order, Outcome, PlannedItem, Standing, TaskState
+from mailcrew.records.message import Message, Order, PlannedItem, TaskState
 from mailcrew.records.usage import Usage
 from mailcrew.records.work import Snapshot
 
@@ -22,7 +23,6 @@ Phase = Literal[
     "gates", "evaluate", "exit", "score", "conclude", "ended",
 ]  # fmt: skip
 CommandSource = Literal["entry", "exit", "model", "gate"]
-ChangeHold = Literal["no_change", "red_base", "old_tests"]
 HoldCause = Literal[
     "blocked", "stuck", "crashes", "side_effect", "budget", "conflict", "moved", "damaged", "missing_state",
     ChangeHold,
@@ -164,6 +164,10 @@ class Delegation(Record):
     ended: bool = False
     report: str = ""
 
+    @property
+    def needs_a_person(self) -> bool:
+        return self.standing in ("held", "approval")
+
 
 class Editing(Record):
     """How `checkout` left the project folder, which `commit` needs to know."""
@@ -296,6 +300,8 @@ class WorkLog(Record):
 class Conclusion(Record):
     """What the run has told others, and how it ended."""
 
+    event: TaskEvent | None = None
+    """How its task stands. Read it through `workflow/status.py`, as a run of mailcrew 0.1 has none."""
     outbox: list[Message] = Field(default_factory=list)
     """Unsent mail. It commits together with whatever caused it."""
     mailed: list[str] = Field(default_factory=list)

@@ -7,9 +7,10 @@ from typing import Literal
 
 from mailcrew.records.change import Change, FileChange
 from mailcrew.records.errors import StopReason, WaitCause
+from mailcrew.records.event import ChangeHold
 from mailcrew.records.gates import Verdict
-from mailcrew.records.message import Message, Order, PlannedItem
-from mailcrew.records.run import ChangeHold, Editing, Policy
+from mailcrew.records.message import Message, Notice, Order, PlannedItem
+from mailcrew.records.run import Editing, Item, Policy
 from mailcrew.records.usage import Usage
 from mailcrew.records.work import Finish, Output, Snapshot
 from mailcrew.records.workflow import Command
@@ -53,13 +54,13 @@ class Prepared:
     folder_notes: Sequence[str] = ()
 
 
-Remedy = Literal["rework", "stop", ChangeHold]
+Recourse = Literal["rework", "stop", ChangeHold]
 """`rework`: the model can mend it. `stop`: only a person can, so the task ends. The others hold the task."""
 
 
 @dataclass(frozen=True)
 class Problem:
-    remedy: Remedy
+    recourse: Recourse
     reason: str
     output: str = ""
 
@@ -194,7 +195,15 @@ class Heard:
     """News of something that this run delegated."""
 
     message_id: str
-    report: Message
+    report: Notice
+
+
+@dataclass(frozen=True)
+class Inherited:
+    """The original had planned this run's task, and left these items."""
+
+    folder: str
+    items: Sequence[Item]
 
 
 @dataclass(frozen=True)
@@ -215,5 +224,5 @@ Signal = Literal[
 
 Result = (
     Began | Ended | Usage | Ran | Remarked | Change | Message | Sent | Heard | Order | Policy
-    | StateRestored | Signal
+    | Inherited | StateRestored | Signal
 )  # fmt: skip

@@ -22,7 +22,7 @@ from mailcrew.system import clock
 from mailcrew.text import cut, line
 from mailcrew.transports import mail_format
 from mailcrew.transports.router import Router
-from mailcrew.workflow import mail
+from mailcrew.workflow import mail, notices
 from mailcrew.workflow.reports import task_report
 
 _MAIL_TOOLS = (
@@ -63,7 +63,7 @@ class TeamTools:
     def archive_message(self, filename: str) -> Answer:
         """Archive handled mail."""
         delivery, waiting = self._find(filename)
-        if waiting and not mail.is_notice(delivery.message):
+        if waiting and not notices.is_notice(delivery.message):
             raise Refused(
                 "That is a task which has not been done. It stays queued, and is archived in its turn."
             )
@@ -76,7 +76,7 @@ class TeamTools:
         run, limits = self.reporter.current(), self.router.settings.config.agent.backpressure
         to = self.router.address(agent_id(to_hostname, to_role))
         message = self._message(to, subject, content, priority)
-        if message.id not in run.mailed and not mail.is_notice(message):
+        if message.id not in run.mailed and not notices.is_notice(message):
             if run.policy.delegates and to == run.policy.agent:
                 raise Refused("A manager cannot delegate to itself.")
             if reason := self.reporter.no_slot():
@@ -163,7 +163,7 @@ class TeamTools:
 
     def _send(self, message: Message) -> Answer:
         run = self.reporter.current()
-        if message.hops > self.router.settings.config.agent.max_hops and not mail.is_notice(message):
+        if message.hops > self.router.settings.config.agent.max_hops and not notices.is_notice(message):
             raise Refused(
                 "Not sent: agents have answered each other too many times in a row. Finish without replying."
             )

@@ -3,20 +3,18 @@
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import structlog
 
-from mailcrew.records.agent_state import Notice, Summary
+from mailcrew.records.agent_state import Summary
 from mailcrew.records.change import Change
-from mailcrew.records.errors import Refused
-from mailcrew.records.message import Assignment, Message
+from mailcrew.records.message import Notice
 from mailcrew.records.run import Run
 from mailcrew.text import cut, line
-from mailcrew.workflow import mail, outbox
+from mailcrew.workflow import mail, notices
 from mailcrew.workflow.reports import evidence
 
 log = structlog.get_logger()
@@ -64,9 +62,8 @@ class History:
     def remove(self, run_id: str) -> None:
         self._query("DELETE FROM runs WHERE number = ?", [int(run_id)])
 
-    def note(self, key: str, notice: Message, now: datetime) -> None:
-        kept = read_notice(notice)
-        kept.body = cut(kept.body, 20_000)
+    def note(self, key: str, notice: Notice, now: datetime) -> None:
+        kept = notice.model_copy(update={"body": cut(notice.body, 20_000)})
         row = [key, kept.task_id, now.timestamp(), kept.model_dump_json()]
         self._query("INSERT OR IGNORE INTO notices VALUES (?, ?, ?, ?)", row)
 
@@ -94,7 +91,7 @@ class History:
     def notices(self, *, task: str | None = None, since: datetime = _EPOCH, limit: int = -1) -> list[Notice]:
         """The latest first, with readable bodies."""
         rows = self._listed("message", "notices", "at", task, since, limit)
-        return [Notice.model_validate_json(text) for text in rows]
+        return [notices.read(Notice.model_validate_json(text)) for text in rows]
 
     def _listed(
         self, column: str, table: str, time: str, task: str | None, since: datetime, limit: int
@@ -154,22 +151,9 @@ class History:
             connection.execute("COMMIT")
 
 
-def read_notice(message: Message) -> Notice:
-    read = {
-        "body": mail.readable(message),
-        "standing": mail.standing(message),
-        "task_id": mail.task_of(message),
-    }
-    notice = Notice(**dict(message) | read)
-    with suppress(Refused):
-        if isinstance(ended := mail.payload(message), Assignment):
-            notice.change = ended.task_state.change
-    return notice
-
-
 def change_total(change: Change | None) -> str:
     """Such as `2 files changed, +10 -3`. Empty until something is committed."""
-    return evidence.change_total(change) if change and change.files else ""
+    return evidence.change_total(change) if change and (change.files or change.unlisted.files) else ""
 
 
 def _gist(run: Run) -> str:
@@ -194,7 +178,7 @@ def summarize(run: Run) -> Summary:
         gist=line(_gist(run), 300),
         changes=evidence.total(run.changes) if run.changes else "",
         change_total=change_total(run.change) if run.change else None,
-        request=outbox.requester(run)[1],
+        request=mail.requester(run)[1],
         usage=run.usage,
         spent=run.spent,
         ended_at=run.ended_at or run.updated_at,

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping
 from graphlib import TopologicalSorter
 
+from mailcrew.records.event import Status
 from mailcrew.records.manifest import Manifest, ManifestTask, TaskStatus
-from mailcrew.records.message import Outcome
 
 Statuses = dict[str, TaskStatus]
 
-AFTER: dict[Outcome, TaskStatus] = {
+AFTER: dict[Status, TaskStatus] = {
     "done": "done",
     "failed": "blocked",
     "escalated": "blocked",

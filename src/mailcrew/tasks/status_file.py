@@ -1,4 +1,4 @@
-"""A manifest's status file, which people read and edit, and the dispatcher's own ledger behind it."""
+"""A manifest's status file, which people read and edit, and the dispatcher's own record behind it."""
 
 import json
 import uuid
@@ -34,7 +34,7 @@ class Dispatches(Record):
     knocked_on: list[str] = Field(default_factory=list)
     """Blocked only by another task's failure."""
     resting: list[str] = Field(default_factory=list)
-    """Dispatched, and waiting for a person."""
+    """Only read: the tasks that waited for a person under mailcrew 0.1. The ledger holds them now."""
     dispatches: dict[str, str] = Field(default_factory=dict)
     """By task, the id of its latest dispatch."""
     unsent: list[Message] = Field(default_factory=list)
@@ -48,17 +48,17 @@ class Dispatches(Record):
 class StatusFile:
     def __init__(self, manifest: Path, workspace: Path) -> None:
         self.path = manifest.with_name(f"{manifest.name.removesuffix('.json')}.status.json")
-        self.ledger = Dispatches(status_file=str(self.path))
-        self._ledger_path = workspace / "backlog.json"
+        self.record = Dispatches(status_file=str(self.path))
+        self._record_path = workspace / "backlog.json"
         self._stamp: object = "unread"
         try:
-            kept = formats.read(Dispatches, self._ledger_path) if self._ledger_path.exists() else None
+            kept = formats.read(Dispatches, self._record_path) if self._record_path.exists() else None
         except formats.Damaged as damage:
             log.warning("backlog_damaged", text=f"{damage} The backlog goes on from {self.path}.")
             kept = None
         # Removing the status file while the agent is stopped starts the backlog afresh.
         if kept and kept.status_file == str(self.path) and (self.path.exists() or not kept.on_file):
-            self.ledger = kept
+            self.record = kept
         self._saved = kept.model_dump_json() if kept else None
 
     def changed(self) -> bool:
@@ -68,27 +68,26 @@ class StatusFile:
         """Raises `Invalid`. A file that has gone is no edit: editors remove one for a moment."""
         if not self.changed():
             return
-        stamp, ledger = self._look(), self.ledger
+        stamp, record = self._look(), self.record
         found = self._read() if stamp else {}
-        edits = {name: status for name, status in found.items() if ledger.on_file.get(name) != status}
-        edits = {name: status for name, status in edits.items() if ledger.statuses.get(name) != status}
-        ledger.statuses |= edits
-        ledger.knocked_on = [name for name in ledger.knocked_on if name not in edits]
-        ledger.resting = [name for name in ledger.resting if name not in edits]
-        ledger.on_file, self._stamp = found, stamp
+        edits = {name: status for name, status in found.items() if record.on_file.get(name) != status}
+        edits = {name: status for name, status in edits.items() if record.statuses.get(name) != status}
+        record.statuses |= edits
+        record.knocked_on = [name for name in record.knocked_on if name not in edits]
+        record.on_file, self._stamp = found, stamp
 
     def save(self) -> None:
-        """The ledger first. An edit that has not been taken yet is never written over."""
-        self._save_ledger()
-        ledger = self.ledger
-        if ledger.on_file != ledger.statuses and not self.changed():
-            durable.write(self.path, f"{json.dumps(ledger.statuses, indent=2)}\n")
-            ledger.on_file = dict(ledger.statuses)
-            self._save_ledger()
+        """The record first. An edit that has not been taken yet is never written over."""
+        self._save_record()
+        record = self.record
+        if record.on_file != record.statuses and not self.changed():
+            durable.write(self.path, f"{json.dumps(record.statuses, indent=2)}\n")
+            record.on_file = dict(record.statuses)
+            self._save_record()
 
-    def _save_ledger(self) -> None:
-        if (text := self.ledger.model_dump_json()) != self._saved:
-            durable.write(self._ledger_path, text)
+    def _save_record(self) -> None:
+        if (text := self.record.model_dump_json()) != self._saved:
+            durable.write(self._record_path, text)
             self._saved = text
 
     def _read(self) -> dict[str, TaskStatus]:

@@ -2,8 +2,9 @@
 
 from mailcrew.ops import status, tasks
 from mailcrew.ops.survey import GLANCE, surveying
-from mailcrew.ops.views import ENDED, Agent, Need, Task, masked
+from mailcrew.ops.views import Agent, Need, Task, masked
 from mailcrew.records.base import Moment, Record
+from mailcrew.records.event import ENDED
 from mailcrew.records.settings import Settings
 
 _LATEST = 8
@@ -29,20 +30,20 @@ class Overview(Record):
 def overview(agents: list[Settings]) -> Overview:
     with surveying(agents[0]) as survey:
         since = survey.now - tasks.RECENT
-        board = tasks.board(survey, since=since, limit=GLANCE)
-        everyone = status.agents(survey, board)
-        needs = status.needs(survey, everyone, board, since)
+        task_rows = tasks.task_rows(survey, since=since, limit=GLANCE)
+        everyone = status.agents(survey, task_rows)
+        needs = status.needs(survey, everyone, task_rows, since)
     flows = (agent.workflow for agent in agents if agent.workflow)
     roles = {name: state.role for flow in flows for name, state in flow.working_states.items()}
     ended = sorted(
-        (task for task in board if task.status in ENDED), key=lambda task: task.since, reverse=True
+        (task for task in task_rows if task.status in ENDED), key=lambda task: task.since, reverse=True
     )
     view = Overview(
         at=survey.now,
         needs=needs,
         agents=everyone,
         columns=[Column(state=name, role=role) for name, role in roles.items()],
-        tasks=tasks.unended(board, survey.now),
+        tasks=tasks.unended(task_rows, survey.now),
         ended=ended[:_LATEST],
     )
     return masked(view)

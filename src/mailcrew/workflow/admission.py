@@ -19,11 +19,11 @@ from mailcrew.records.message import (
     PlannedItem,
     TaskState,
 )
-from mailcrew.records.run import Origin, Policy, Run
+from mailcrew.records.run import HoldCause, Origin, Policy, Run
 from mailcrew.records.steps import Seats
 from mailcrew.records.workflow import State, Transitions, Workflow
 from mailcrew.text import line, slug
-from mailcrew.workflow import actions, mail, phases
+from mailcrew.workflow import actions, mail, notices, phases
 from mailcrew.workflow.draft import Draft
 
 MOST_REJECTIONS = 3
@@ -48,6 +48,8 @@ class Arrival:
     rejections: int = 0
     """How often QA has rejected this task, counting this message."""
     most_hops: int = 12
+    hold_cause: HoldCause = "moved"
+    """For a delivery that comes held."""
     team: Mapping[str, Seats] = field(default_factory=dict)
     frozen_flows: Callable[[str | None], Iterable[Workflow]] = lambda task_id: ()
     """The workflows of this agent's latest runs: of one task, or of any."""
@@ -71,6 +73,14 @@ def task_id_for(message: Message) -> str:
     if message.task_id and is_task_id(message.task_id):
         return message.task_id
     return slug(message.task_id or "", "-", 48) or slug(message.subject, "-", 48)
+
+
+def queued_task_id(message: Message) -> str:
+    """The id that a queued task has, or would be given."""
+    with suppress(Refused):
+        if isinstance(carried := mail.payload(message), Assignment):
+            return carried.task_id
+    return task_id_for(message)
 
 
 def starting(flow: Workflow, task_id: str, asked: Message, state: str, context: Mapping[str, str]) -> Message:
@@ -118,7 +128,7 @@ def admit(arrival: Arrival, flow: Workflow | None) -> tuple[Workflow, Run]:
     for warning in arrival.delivery.warnings:
         draft.warn("mail_warning", warning)
     if arrival.delivery.hold:
-        draft.hold("moved", arrival.delivery.hold)
+        draft.hold(arrival.hold_cause, arrival.delivery.hold)
     phases.settle(draft)
     return draft.flow, draft.run
 
@@ -146,7 +156,7 @@ def _open(arrival: Arrival, flow: Workflow | None) -> Draft:
     if isinstance(carried, OutOfBand):
         return _plain(arrival, f"{carried.reason}\n\n{carried.content}")
     text = message.body or message.subject
-    if rejected := mail.rejected_task(message):
+    if rejected := notices.rejected_task(message):
         if arrival.rejections >= MOST_REJECTIONS:
             raise Refused(
                 f"QA has rejected '{rejected}' {MOST_REJECTIONS} times. The last findings:\n\n{text}"

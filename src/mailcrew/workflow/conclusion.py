@@ -144,6 +144,7 @@ def _terminal_notice(draft: Draft, task: TaskState, role: str, to: str, story: s
         target_role=role,
         task_prompt=story,
         is_terminal=True,
+        event=draft.event(),
         task_state=TaskState(
             task_id=task.task_id, workflow_id=flow.id, current_state=state, change=task.change
         ),
@@ -156,7 +157,7 @@ def _terminal_notice(draft: Draft, task: TaskState, role: str, to: str, story: s
         kind="workflow",
         body=body.model_dump_json(indent=2, exclude_none=True, exclude={"task_state": {"notes"}}),
         task_id=task.task_id,
-        in_reply_to=outbox.requester(run)[1],
+        in_reply_to=mail.requester(run)[1],
         standing=run.outcome,
     )
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from mailcrew.records.event import TaskEvent
 from mailcrew.records.message import PlannedItem
 from mailcrew.records.run import CommandRecord, CommandSource, Failure, Hold, HoldCause, Item, Remark, Run
 from mailcrew.records.work import Output
 from mailcrew.records.workflow import Command, State, Workflow
 from mailcrew.text import cut, line
-from mailcrew.workflow import templates
+from mailcrew.workflow import status, templates
 from mailcrew.workflow.commands import shown
 
 _KEPT_FAILURES = 20
@@ -46,6 +47,11 @@ class Draft:
         """Whether the model can be given another work item in this run."""
         state = self.state
         return not (state.mechanical or state.review) and (state.idempotent or self.retries > 0)
+
+    def event(self) -> TaskEvent:
+        """Bring the run's event up to date."""
+        self.run.event = status.event(self.run)
+        return self.run.event
 
     def shown(self, command: Command) -> str:
         return command.uses or shown(command.command, templates.values(self.flow, self.run))

@@ -21,15 +21,15 @@ def take(draft: Draft, ended: GitStepEnded) -> None:
     run.folder_notes = list(dict.fromkeys([*run.folder_notes, *ended.folder_notes]))
     if problem is None or run.failure:
         run.index += 1
-    elif problem.remedy == "stop":
+    elif problem.recourse == "stop":
         draft.fail(problem.reason, tail(problem.output), NEEDS_A_PERSON)
-    elif problem.remedy == "rework":
+    elif problem.recourse == "rework":
         may_repair = run.redone < draft.retries
         run.redone += may_repair
         _send_back(draft, problem.reason, problem.output, may_repair=may_repair)
     else:
         output = f"\n\n{fenced(tail(problem.output))}" if problem.output else ""
-        draft.hold(problem.remedy, problem.reason + output)
+        draft.hold(problem.recourse, problem.reason + output)
 
 
 def adopt(draft: Draft, change: Change) -> None:

@@ -23,6 +23,7 @@ from mailcrew.records.steps import (
     Done,
     Ended,
     Heard,
+    Inherited,
     Ran,
     Remarked,
     Result,
@@ -100,6 +101,8 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
             outbox.sent(draft, message_id, refusal)
         case Heard(message_id, report):
             outbox.heard(draft, message_id, report)
+        case Inherited():
+            step_results.inherit(draft, result)
         case Order():
             orders.obey(draft, result)
         case Policy():
@@ -125,6 +128,7 @@ def apply(flow: Workflow, run: Run, result: Result, now: datetime) -> Run:
         case _:
             assert_never(result)
     phases.settle(draft)
+    draft.event()
     return run
 
 

@@ -1,13 +1,13 @@
-"""What a message is: a task, a hand-off, or a notice that asks for no work."""
+"""The JSON that a message carries: a hand-off, an out-of-band task or an order."""
 
-import re
 from typing import TypeVar
 
 from pydantic import ValidationError
 
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Assignment, Message, Order, OutOfBand, PlannedItem, Standing, TaskState
+from mailcrew.records.message import Assignment, Message, Order, OutOfBand, PlannedItem, TaskState
+from mailcrew.records.run import Run
 from mailcrew.records.workflow import Workflow
 
 # Our keys in a task's context, which the original passes on and never shows to a model.
@@ -19,9 +19,6 @@ PROMPT_COPIES = ("_taskPrompt", "_originalTaskPrompt")  # the original's keys fo
 _LONGEST_COPY = 64_000
 
 _MARKER_OPEN, _MARKER_CLOSE = "<!-- WORKFLOW_MSG:", ":END_WORKFLOW_MSG -->"
-_REPORT_SUBJECT = re.compile(
-    r"Escalation:|Task Complete:|QA Approved:|Assignment \d+ completed|\[Workflow Complete\]"
-)
 _Payload = TypeVar("_Payload", bound=Record)
 
 
@@ -41,19 +38,6 @@ def payload(message: Message) -> Assignment | OutOfBand | Order | None:
     return None
 
 
-def is_notice(message: Message) -> bool:
-    """Notices are taken at once, whatever the agent is doing, and never start a run."""
-    if message.kind in ("status", "control") or message.standing:
-        return True
-    try:
-        carried = payload(message)
-    except Refused:
-        return False
-    if isinstance(carried, Assignment):
-        return bool(carried.is_terminal)
-    return carried is None and _REPORT_SUBJECT.match(message.subject) is not None
-
-
 def _read(shape: type[_Payload], text: str) -> _Payload:
     try:
         return shape.model_validate_json(text)
@@ -62,35 +46,12 @@ def _read(shape: type[_Payload], text: str) -> _Payload:
         raise Refused(f"Its JSON body cannot be used ({'; '.join(faults[:5])}).") from None
 
 
-def standing(notice: Message) -> Standing | None:
-    """How a notice says its task stands. The original sets no header, so its subjects are read."""
-    if notice.standing:
-        return notice.standing
-    if ended := _terminal(notice):
-        state = ended.task_state.current_state or ended.target_state
-        return "done" if state == "DONE" else "failed" if state == "FAILED" else "escalated"
-    if re.match(r"Assignment \d+ completed", notice.subject):
-        return "done"
-    return "escalated" if notice.id is None and notice.subject.startswith("Escalation:") else None
-
-
-def rejected_task(message: Message) -> str | None:
-    return _after("QA Rejection:", message.subject)
-
-
-def approved_task(message: Message) -> str | None:
-    return _after("QA Approved:", message.subject)
-
-
-def task_of(notice: Message) -> str | None:
-    ended = _terminal(notice)
-    return ended.task_id if ended else notice.task_id
-
-
-def readable(notice: Message) -> str:
-    """A notice's text for people: our terminal notices carry the task's story as their prompt."""
-    ended = _terminal(notice)
-    return ended.task_prompt if ended else notice.body
+def requester(run: Run) -> tuple[str | None, str | None]:
+    """Who asked for the task, and the id of the message that asked."""
+    context = run.task.context
+    if run.plain and REQUEST_ID not in context and REQUESTER not in context:
+        return run.origin.sender, run.origin.message_id
+    return context.get(REQUESTER) or None, context.get(REQUEST_ID) or None
 
 
 def assignment(flow: Workflow, task: TaskState, prompt: str, items: list[PlannedItem] | None = None) -> str:
@@ -115,15 +76,3 @@ def control(order: Order, to: str) -> Message:
     subject = f"{order.action} {order.task or ''}".strip()
     body = order.model_dump_json(indent=2, exclude_none=True)
     return Message(id=f"{order.id}-{to}", date=order.at, to=to, subject=subject, kind="control", body=body)
-
-
-def _after(prefix: str, subject: str) -> str | None:
-    return (subject.removeprefix(prefix).strip() or subject) if subject.startswith(prefix) else None
-
-
-def _terminal(notice: Message) -> Assignment | None:
-    try:
-        carried = payload(notice)
-    except Refused:
-        return None
-    return carried if isinstance(carried, Assignment) and carried.is_terminal else None

@@ -4,10 +4,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import get_args
 
+from mailcrew.records.event import ChangeHold
 from mailcrew.records.message import Order, PlannedItem
-from mailcrew.records.run import ChangeHold, Failure, Run
+from mailcrew.records.run import Failure, Run
 from mailcrew.text import line
-from mailcrew.workflow import folder_use, git_steps, outbox, phases
+from mailcrew.workflow import folder_use, git_steps, mail, outbox, phases, status
 from mailcrew.workflow.draft import Draft
 
 
@@ -17,7 +18,7 @@ def concerns(run: Run, reference: str | None) -> bool:
 
 def asked_by(run: Run, reference: str | None) -> bool:
     """Whether it names the message that made this run, or the one that began its task."""
-    return bool(reference) and reference in (run.origin.message_id, run.origin.key, outbox.requester(run)[1])
+    return bool(reference) and reference in (run.origin.message_id, run.origin.key, mail.requester(run)[1])
 
 
 def objection(run: Run, order: Order) -> str | None:
@@ -45,12 +46,26 @@ def objection(run: Run, order: Order) -> str | None:
     return None
 
 
+def staleness(run: Run, order: Order) -> str | None:
+    """Why the order answers another question than the run's present one, as when mail has delayed it."""
+    now = status.status(run)
+    if order.question:
+        stale = order.question != status.question(run, now)
+    else:  # given by mailcrew 0.1, or without sight of the question
+        # A damaged run is held only when its agent starts, which the retry itself may bring about.
+        damaged = run.hold is not None and run.hold.cause == "damaged"
+        answers = order.action in ("approve", "reject", "retry") and now.asks and not damaged
+        stale = answers and order.at < now.since
+    stands = f"Task {run.task.task_id} is now {now.status.replace('approval', 'waiting for approval')}"
+    return f"It answers an earlier question. {stands} in {run.state}. {now.reason}".strip() if stale else None
+
+
 def obey(draft: Draft, order: Order) -> None:
     run = draft.run
     if order.id in run.obeyed:
         return
     run.obeyed.append(order.id)
-    if problem := objection(run, order):
+    if problem := objection(run, order) or staleness(run, order):
         draft.warn("order_refused", f"{order.by} said {order.action}. {problem}")
         return
     draft.note("order", f"{order.by} said {order.action}{f': {order.text}' if order.text else '.'}")
@@ -63,6 +78,7 @@ def obey(draft: Draft, order: Order) -> None:
             run.told.append(order)
         if run.phase == "ended":
             _reopen(draft, order)
+            outbox.tell_retried(draft, order.by)
         elif run.hold and (order.action != "tell" or not run.hold.needs_retry):
             _release(draft, order)
         elif run.delay and order.action == "retry":

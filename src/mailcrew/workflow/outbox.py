@@ -1,21 +1,12 @@
 """A run's mail: what it has to send, and what it hears back."""
 
-from mailcrew.records.message import EVERYONE, Message, Standing
+from mailcrew.records.event import Standing
+from mailcrew.records.message import EVERYONE, Message, Notice
 from mailcrew.records.run import Delegation, Run
 from mailcrew.text import cut, line
-from mailcrew.workflow import mail
+from mailcrew.workflow import mail, notices
 from mailcrew.workflow.draft import Draft
 from mailcrew.workflow.reports import task_report
-
-_OPEN = ("held", "waiting", "approval")
-
-
-def requester(run: Run) -> tuple[str | None, str | None]:
-    """Who asked for the task, and the id of the message that asked."""
-    context = run.task.context
-    if run.plain and mail.REQUEST_ID not in context and mail.REQUESTER not in context:
-        return run.origin.sender, run.origin.message_id
-    return context.get(mail.REQUESTER) or None, context.get(mail.REQUEST_ID) or None
 
 
 def post(draft: Draft, message: Message) -> Message:
@@ -31,28 +22,45 @@ def post(draft: Draft, message: Message) -> Message:
 
 def tell(draft: Draft, standing: Standing, report: str, already: Message | None = None) -> None:
     """Tell the manager, and whoever asked for the task, how it stands. `already` has told one of them."""
-    run = draft.run
-    asker, request_id = requester(run)
-    done = standing == "done"
-    message = Message(
-        date=draft.now,
-        subject=f"Assignment {run.id} completed: {line(run.subject)}"
-        if done
-        else f"Escalation: {line(run.subject)}",
-        priority="NORMAL" if done else run.policy.escalation_priority,
-        kind="status",
-        body=report,
-        task_id=run.task.task_id,
-        in_reply_to=request_id,
-        standing=standing,
-    )
-    others = [asker] if asker and asker != run.policy.agent else []
-    readers = [to for to in dict.fromkeys([run.policy.manager, *others]) if not already or to != already.to]
+    run, done = draft.run, standing == "done"
+    prefix = f"Assignment {run.id} completed" if done else "Escalation"
+    message = _about_the_task(draft, f"{prefix}: {line(run.subject)}", report)
+    message.standing, message.priority = standing, "NORMAL" if done else run.policy.escalation_priority
+    readers = [to for to in _readers(run) if not already or to != already.to]
     sent = [post(draft, message.model_copy(update={"to": to})) for to in readers]
     first = already or sent[0]
     run.report = report
-    run.notices.append(
-        message.model_copy(update={"id": first.id, "sender": first.sender, "body": cut(report, 3000)})
+    kept = {"id": first.id, "sender": first.sender, "body": cut(report, 3000), "event": None}
+    run.notices.append(message.model_copy(update=kept))
+
+
+def tell_retried(draft: Draft, by: str) -> None:
+    """Those who were told that the task had failed must not go on believing it."""
+    run = draft.run
+    message = _about_the_task(
+        draft, f"Retried: {line(run.subject)}", f"Task {run.task.task_id} goes on, as {by} asked."
+    )
+    for to in _readers(run):
+        post(draft, message.model_copy(update={"to": to}))
+
+
+def _about_the_task(draft: Draft, subject: str, body: str) -> Message:
+    event = draft.event()
+    return Message(
+        date=draft.now,
+        subject=subject,
+        kind="status",
+        body=body,
+        task_id=event.task,
+        in_reply_to=event.request,
+        event=event,
+    )
+
+
+def _readers(run: Run) -> list[str]:
+    asker = mail.requester(run)[0]
+    return list(
+        dict.fromkeys([run.policy.manager, *([asker] if asker and asker != run.policy.agent else [])])
     )
 
 
@@ -67,7 +75,7 @@ def from_model(draft: Draft, message: Message) -> None:
         run.policy.delegates
         and message.id
         and message.to not in (None, EVERYONE)
-        and not mail.is_notice(message)
+        and not notices.is_notice(message)
     ):
         run.delegations.append(
             Delegation(message_id=message.id, to=message.to or "", subject=message.subject, sent_at=draft.now)
@@ -92,9 +100,9 @@ def sent(draft: Draft, message_id: str | None, refusal: str | None) -> None:
         tell(draft, "escalated", task_report.final(run, run.task))
 
 
-def heard(draft: Draft, message_id: str, report: Message) -> None:
+def heard(draft: Draft, message_id: str, report: Notice) -> None:
     for delegation in draft.run.delegations:
-        if delegation.message_id == message_id and (standing := mail.standing(report)):
-            delegation.standing, delegation.ended = standing, standing not in _OPEN
-            delegation.report = cut(mail.readable(report), 2000)
-            draft.note("delegation_reported", f"{delegation.to} on '{delegation.subject}': {standing}.")
+        if delegation.message_id == message_id and (event := report.event):
+            delegation.standing, delegation.ended = report.standing, event.ended
+            delegation.report = cut(report.body, 2000)
+            draft.note("delegation_reported", f"{delegation.to} on '{delegation.subject}': {event.status}.")

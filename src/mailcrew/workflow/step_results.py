@@ -10,6 +10,7 @@ from mailcrew.records.steps import (
     Errored,
     GitStepEnded,
     Halted,
+    Inherited,
     Interrupted,
     Judged,
     Marked,
@@ -101,6 +102,17 @@ def revive(draft: Draft) -> None:
     _side_effect_interrupted(draft, flight)
     if not run.hold and run.crashes >= _MOST_CRASHES:
         draft.hold("crashes", f"The agent has died {_MOST_CRASHES} times during {flight.step}.")
+
+
+def inherit(draft: Draft, left: Inherited) -> None:
+    """Entry commands and planning are behind it. It waits for the folder as any parked run does."""
+    run = draft.run
+    run.phase, run.given_items, run.folder = "work", None, left.folder
+    folder_use.park(run)
+    run.items, run.planned = list(left.items), len(left.items)
+    draft.note("inherited", f"Found {count(len(run.pending), 'pending work item')} in the workspace.")
+    if failed := [f"{item.number} ({item.title})" for item in run.items if item.status == "failed"]:
+        run.failure = draft.setback(f"Work item {', '.join(failed)} had failed before mailcrew took over.")
 
 
 def wanted_outputs(state: State) -> list[str]:

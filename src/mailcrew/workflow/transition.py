@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Outcome, TaskState
+from mailcrew.records.event import Outcome
+from mailcrew.records.message import TaskState
 from mailcrew.records.run import NEEDS_A_PERSON
 from mailcrew.records.workflow import ESCALATED, State, Workflow
 from mailcrew.text import count

@@ -122,7 +122,7 @@ def test_a_mailbox_that_stays_away_is_one_alert_and_ill_health(crew, hook):
 
 def test_a_loop_that_stops_turning_is_stalled_until_it_turns(crew):
     with open_daemon(load(crew.agent(metrics={"port": 0}).path)) as daemon:
-        [metrics] = [duty for duty in daemon.desk.side_jobs if isinstance(duty, metering.Metrics)]
+        [metrics] = [duty for duty in daemon.side_jobs if isinstance(duty, metering.Metrics)]
         metrics._ticked -= 61
         assert metrics.health() == "stalled" and metrics.registry.get_sample_value("mailcrew_healthy") == 0
         daemon.turn()

@@ -22,7 +22,7 @@ from tests.support.operating import BLOCKED, commands, look, standing, steer
 
 def prune(agent, **later):
     with open_daemon(load(agent.path), working=False) as daemon:
-        retention = Retention(daemon.desk)
+        retention = Retention(daemon.router, daemon.store, daemon.live, daemon.alerts, lambda: None)
         retention.tick(clock.now() + timedelta(**later))
         until(lambda: not retention.busy())
         retention.tick(clock.now() + timedelta(**later))

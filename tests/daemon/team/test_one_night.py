@@ -37,9 +37,7 @@ def told(office, task, standing, reader="p_owner", times=1):
 
 
 def heard_all(office):
-    office.until(
-        lambda: not office.daemons[MANAGER].desk.router.folder.listing(MANAGER), "the manager to read"
-    )
+    office.until(lambda: not office.daemons[MANAGER].router.folder.listing(MANAGER), "the manager to read")
 
 
 def delegate(office, *sends, first=(), workflow=None):
@@ -90,7 +88,7 @@ def test_a_delegation_that_is_retried_counts_as_done_and_is_not_given_out_again(
     fails_once = {"purpose": "work", "anywhere": "Fragile", "times": 1, "replies": [FAILS]}
     delegate(office, [send(DEV, "Alpha", "Fragile"), send(QA, "Beta")])
     office.start(MANAGER, *[QA] * manager_has_ended)
-    office.until(lambda: [run for run in office.daemons[MANAGER].desk.live.runs if run.phase == "delegated"])
+    office.until(lambda: [run for run in office.daemons[MANAGER].live.runs if run.phase == "delegated"])
     office.model.play([fails_once])
     office.start(DEV)
     told(office, "job" if manager_has_ended else "alpha", "failed", MANAGER)
@@ -111,10 +109,11 @@ def test_an_old_failure_is_not_retried_once_its_task_has_been_started_again(offi
     office.send(DEV, "Job", task_id="job")
     for standing in ("approval", "done"):
         told(office, "job", standing)
-        with pytest.raises(Refused, match=f"started again .*: {standing}.* name it as {DEV}/001"):
-            order(office, DEV, "retry", "job")
-        order(office, DEV, *(("approve", "job") if standing == "approval" else ("retry", f"{DEV}/001")))
-    told(office, "job", "approval", times=2)
+        for name in ("job", f"{DEV}/001"):
+            with pytest.raises(Refused, match=f"started again .*: {standing}"):
+                order(office, DEV, "retry", name)
+        if standing == "approval":
+            order(office, DEV, "approve", "job")
 
 
 def test_a_retry_says_that_it_may_repeat_a_side_effect_and_keeps_the_old_workflow(office):
@@ -166,12 +165,12 @@ def test_approved_work_that_no_longer_applies_is_held_until_a_person_has_settled
 
 def test_status_names_the_wait_that_holds_the_others_up(office):
     office.start(office.hire(DEV, quota={"perDay": {"tokens": 1}}))
-    board = office.daemons[DEV].desk.live
+    board = office.daemons[DEV].live
     for name, priority in (("job", "NORMAL"), ("urgent", "HIGH")):
         office.send(DEV, name, priority=priority)
         office.until(lambda name=name: [r for r in board.runs if r.subject == name and r.delay])
     order(office, DEV, "retry", "job")
-    desk = office.daemons[DEV].desk
+    desk = office.daemons[DEV]
     office.until(lambda: not any(r.flight for r in desk.live.runs) and desk.router.presences()[DEV].until)
     seen = desk.router.presences()[DEV]
     assert (seen.activity, seen.task) == ("waiting", "urgent")

@@ -58,7 +58,7 @@ def test_all_eleven_tools_answer_and_refuse_with_the_reason(office):
     assert [(m.subject, m.sender, m.priority) for m in office.mail(QA)] == [("Look From: boss", DEV, "HIGH")]
     assert [m.subject for m in office.mail("all")] == ["News"]
     assert len(office.mail(MANAGER, "Task Complete: Tools") + office.mail(MANAGER, "Escalation: Fog")) == 2
-    assert len(office.daemons[DEV].desk.store.history.runs()) == 2, "its own broadcast is no task for it"
+    assert len(office.daemons[DEV].store.history.runs()) == 2, "its own broadcast is no task for it"
 
 
 def test_a_new_task_goes_to_the_least_loaded_and_rework_to_whoever_did_the_work(office):
@@ -86,7 +86,7 @@ def test_a_manager_keeps_to_its_limit_and_hears_the_originals_reports_oldest_fir
     office.model.play(delegating([send(DEV, "One"), send(DEV, "Extra")], [send(DEV, "Two")]))
     office.start(office.hire(MANAGER, [DEV]))
     office.send(MANAGER, "Job")
-    post = office.daemons[MANAGER].desk.router
+    post = office.daemons[MANAGER].router
     office.until(lambda: any("limit of 1" in seen.detail for seen in post.presences().values()))
     assert [m.subject for m in office.mail(DEV)] == ["One"]
     office.send_as_original(DEV, MANAGER, "Task Complete: One", "The model's own word ends nothing.")
@@ -96,7 +96,7 @@ def test_a_manager_keeps_to_its_limit_and_hears_the_originals_reports_oldest_fir
     standing, report = office.ending("job")
     assert standing == "failed"
     assert "Delegated work was not done: Two (a_developer, escalated)." in report
-    assert len(office.daemons[MANAGER].desk.store.history.runs()) <= 1, "reports breed no tasks"
+    assert len(office.daemons[MANAGER].store.history.runs()) <= 1, "reports breed no tasks"
 
 
 def test_a_delegation_to_the_original_expires_once_and_its_late_report_still_counts(office):

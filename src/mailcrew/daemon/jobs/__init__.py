@@ -1,43 +1,37 @@
-"""The duties of a daemon that runs for months: notifications, metrics, retention and tidying."""
+"""The daemon's side jobs: presence, notifications, metrics, retention and releasing memory."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from mailcrew.daemon.desk import Desk, SideJob
-from mailcrew.daemon.jobs.retention import Retention
-from mailcrew.daemon.jobs.tidying import Tidying
 from mailcrew.records.message import Message
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.run import Run
-from mailcrew.system.extras import needing
+from mailcrew.records.settings import Settings
+from mailcrew.store.runs import Store
+from mailcrew.tasks.alerts import Alerts
 
 if TYPE_CHECKING:
     from mailcrew.daemon.jobs.notify import Notifier
 
 
-def side_jobs(desk: Desk, *, working: bool) -> list[SideJob]:
-    found: list[SideJob] = [_Notifications(desk)]
-    if working:
-        found += [Retention(desk), Tidying()]
-    if working and (metrics := desk.settings.config.metrics):
-        with needing("metrics"):
-            from mailcrew.daemon.jobs.metrics import Metrics
-        found.append(Metrics(desk, metrics.port))
-    return found
-
-
-class _Notifications(SideJob):
+class Notifications(SideJob):
     """Loads the notifier once the config asks for it, which a reload can bring about."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(
+        self, settings: Callable[[], Settings], store: Store, alerts: Alerts, wake: Callable[[], None]
+    ) -> None:
+        self._settings, self._store, self._alerts, self._wake = settings, store, alerts, wake
         self._loaded: Notifier | None = None
 
     def _notifier(self) -> "Notifier | None":
-        notify = self._desk.settings.config.notify
+        notify = self._settings().config.notify
         if self._loaded is None and (notify.webhook or notify.command):
             from mailcrew.daemon.jobs.notify import Notifier
 
-            self._loaded = Notifier(self._desk)
+            self._loaded = Notifier(self._settings, self._store.internal, self._wake)
+            for alert in self._alerts.unsent:
+                self._loaded.alerted(alert)
         return self._loaded
 
     def tick(self, now: datetime) -> float | None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from mailcrew.records.base import Moment, Record
 from mailcrew.records.errors import Refused, Unavailable
-from mailcrew.records.message import Standing
+from mailcrew.records.event import Standing
 from mailcrew.records.stop import Stop
 from mailcrew.system import process, secrets
 from mailcrew.text import line

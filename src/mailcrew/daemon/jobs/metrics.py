@@ -15,9 +15,15 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from mailcrew.daemon.desk import FAULT, Desk, SideJob
+from mailcrew.daemon.live_runs import LiveRuns
+from mailcrew.llm.quota.spending import Quota
+from mailcrew.records.agent_state import AgentState
 from mailcrew.records.errors import MailcrewError, Unavailable
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.run import Run
+from mailcrew.tasks.alerts import FAULT
+from mailcrew.transports.router import Router
+from mailcrew.workflow import status
 
 log = structlog.get_logger()
 
@@ -27,10 +33,10 @@ _STANDINGS = ("working", "waiting", "approval", "held")
 
 
 class Metrics(SideJob, Collector):
-    def __init__(self, desk: Desk, port: int) -> None:
-        self._desk = desk
+    def __init__(self, port: int, live: LiveRuns, router: Router, state: AgentState, quota: Quota) -> None:
+        self._live, self._router, self._state, self._quota = live, router, state, quota
         self._ticked = time.monotonic()
-        self._ended = Counter(dict.fromkeys(_OUTCOMES, 0))
+        self._ended = Counter[str]()
         self._counted: deque[tuple[str, datetime | None]] = deque(maxlen=1000)
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -53,7 +59,7 @@ class Metrics(SideJob, Collector):
     def committed(self, run: Run) -> None:
         if run.phase == "ended" and (run.uid, run.ended_at) not in self._counted:
             self._counted.append((run.uid, run.ended_at))
-            self._ended[run.outcome or "handed_on"] += 1
+            self._ended[status.status(run).status] += 1
 
     def close(self) -> None:
         self._server.shutdown()
@@ -63,39 +69,38 @@ class Metrics(SideJob, Collector):
         """A pause or a held task is a person's business, and no ill health."""
         if time.monotonic() - self._ticked > _STALLED_S:
             return "stalled"
-        return "faulted" if FAULT in self._desk.agent_state.alerts else "ok"
+        return "faulted" if FAULT in self._state.alerts else "ok"
 
     def collect(self) -> Iterator[Metric]:
-        desk = self._desk
         ended = CounterMetricFamily("mailcrew_runs_ended", "Runs ended since the start.", labels=["outcome"])
         for outcome in _OUTCOMES:
             ended.add_metric([outcome], self._ended[outcome])
         yield ended
-        standings = Counter(_standing(run) for run in desk.live.runs if run.phase != "ended")
+        # A run that could work, and has no step in flight, waits for its turn.
+        statuses = ((status.status(run).status, run.flight) for run in self._live.runs)
+        standings = Counter[str](
+            "waiting" if now == "working" and not flight else now for now, flight in statuses
+        )
         live = GaugeMetricFamily("mailcrew_runs", "Runs that have not ended.", labels=["status"])
         for standing in _STANDINGS:
             live.add_metric([standing], standings[standing])
         yield live
         with suppress(OSError, Unavailable):  # a queue is out of reach, and no number is better than part
-            queued = sum(each.backlog(desk.settings.config.agent_id) for each in desk.router.transports)
+            queued = sum(
+                each.backlog(self._router.settings.config.agent_id) for each in self._router.transports
+            )
             yield GaugeMetricFamily("mailcrew_queued_messages", "Messages waiting for this agent.", queued)
-        today = desk.quota.today()
+        today = self._quota.today()
         gauges = {
             "healthy": ("1 if /health says ok.", self.health() == "ok"),
-            "paused": ("1 if a person has paused the agent.", desk.agent_state.paused is not None),
-            "alerts": ("Faults that have been reported and still last.", len(desk.agent_state.alerts)),
+            "paused": ("1 if a person has paused the agent.", self._state.paused is not None),
+            "alerts": ("Faults that have been reported and still last.", len(self._state.alerts)),
             "today_requests": ("Model requests today.", today.requests),
             "today_tokens": ("Tokens in and out today.", today.tokens),
             "today_cost_usd": ("Cost today of the requests whose price is known.", today.usd),
         }
         for name, (meaning, value) in gauges.items():
             yield GaugeMetricFamily(f"mailcrew_{name}", meaning, float(value))
-
-
-def _standing(run: Run) -> str:
-    if run.hold:
-        return "held"
-    return "approval" if run.phase == "approval" else "working" if run.flight else "waiting"
 
 
 class _Server(ThreadingTCPServer):

@@ -5,26 +5,29 @@ A kill between a delivery and the note of it delivers that one again, under the 
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import structlog
 from pydantic import Field
 
-from mailcrew.daemon.desk import Desk
 from mailcrew.daemon.jobs import channels
 from mailcrew.daemon.jobs.channels import Event
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Refused, Stopped, Unavailable
 from mailcrew.records.message import Message
 from mailcrew.records.run import FORMAT_VERSION, Run
+from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
 from mailcrew.store import formats
 from mailcrew.system import clock, durable, secrets
 from mailcrew.system.outbox import Outbox
 from mailcrew.text import cut, line
+from mailcrew.workflow import notices
 
 log = structlog.get_logger()
 
@@ -45,9 +48,9 @@ class Notifications(Record):
 
 
 class Notifier:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._path = desk.store.internal / "notifications.json"
+    def __init__(self, settings: Callable[[], Settings], folder: Path, wake: Callable[[], None]) -> None:
+        self._settings, self._wake = settings, wake
+        self._path = folder / "notifications.json"
         self._lock = threading.Lock()
         self._stop = Stop()
         self._threads: dict[Channel, threading.Thread] = {}
@@ -59,21 +62,19 @@ class Notifier:
                 self._spool = formats.read(Notifications, self._path)
         except formats.Damaged as damage:
             log.warning("notifications_lost", text=f"{damage} Its notifications went out as mail only.")
-        for alert in desk.agent_state.unsent_alerts:
-            self.alerted(alert)
 
     def committed(self, run: Run) -> None:
         """Raises `OSError`, which keeps the run's mail back until this is on disk too."""
-        notices = {notice.id: notice for notice in run.notices}
+        reports = {notice.id: notice for notice in run.notices}
         for message in run.outbox:
-            if notice := notices.get(message.id):
+            if notice := reports.get(message.id):
                 self._add(notice, notice.standing or "question", run.subject)
-            elif not message.standing and message.subject.startswith("Escalation:"):
-                self._add(message, "question", message.subject.removeprefix("Escalation:"))
+            elif notices.is_notice(message) and (asks := notices.read(message).asks):
+                self._add(message, "question", asks)
         self._save()
 
     def alerted(self, alert: Message) -> None:
-        self._add(alert, "alert", alert.subject.removeprefix("Escalation:"))
+        self._add(alert, "alert", notices.read(alert).asks or "")
         with suppress(OSError):  # the alert may be that the disk is full; it leaves from memory
             self._save()
 
@@ -101,7 +102,7 @@ class Notifier:
     def _add(self, message: Message, kind: str, subject: str) -> None:
         if message.id in self._spool.known:
             return
-        config = self._desk.settings.config
+        config = self._settings().config
         event = Event.model_validate(
             {
                 "id": message.id,
@@ -139,11 +140,11 @@ class Notifier:
             text = f"{outbox.outage.error} Notifications wait, and are tried again."
             log.warning("notify_waiting", text=text)
         self._threads.pop(channel, None)
-        self._desk.wake()
+        self._wake()
 
     def _send(self, channel: Channel, event: Event) -> None:
         """A command that failed is not run again, since it may have done its work before it failed."""
-        settings = self._desk.settings
+        settings = self._settings()
         notify = settings.config.notify
         try:
             if channel == "webhook" and notify.webhook:

@@ -8,19 +8,20 @@ from pathlib import Path
 import structlog
 from pydantic import Field
 
-from mailcrew.daemon.desk import Desk
 from mailcrew.daemon.jobs.clone import BUNDLE, TaskClone, Work, rescue_command
-from mailcrew.daemon.jobs.retention import LEDGER
+from mailcrew.daemon.jobs.retention import PROGRESS
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.project.snapshots.salvage import ref_name
 from mailcrew.records.agent_state import Summary
 from mailcrew.records.base import Record
 from mailcrew.records.change import Change
 from mailcrew.records.errors import MailcrewError
-from mailcrew.records.run import FORMAT_VERSION
+from mailcrew.records.run import FORMAT_VERSION, Run
 from mailcrew.store import formats
+from mailcrew.store.runs import Store
 from mailcrew.system import durable, secrets
 from mailcrew.text import count
+from mailcrew.transports.router import Router
 
 log = structlog.get_logger()
 
@@ -42,27 +43,33 @@ class SweepProgress(Record):
 
 class Sweep:
     def __init__(
-        self, desk: Desk, now: datetime, retained: timedelta, claim: Callable[[str | None], bool]
+        self,
+        router: Router,
+        store: Store,
+        runs: list[Run],
+        now: datetime,
+        retained: timedelta,
+        claim: Callable[[str | None], bool],
     ) -> None:
         """`claim` keeps a task's runs from starting until the next claim, or refuses."""
-        self._desk, self._store, self._claim = desk, desk.store, claim
+        self._router, self._store, self._claim = router, store, claim
         self._now, self._before = now, now - retained
-        self._runs = desk.live.runs
-        own = desk.settings.config.agent_id
+        self._runs = runs
+        own = router.settings.config.agent_id
         elsewhere = (
-            task for agent, seen in desk.router.presences().items() if agent != own for task in seen.tasks
+            task for agent, seen in router.presences().items() if agent != own for task in seen.tasks
         )
         self._alive = {*elsewhere, *(run.task.task_id for run in self._runs)}
         self.stuck: dict[str, str] = {}
         """By task, why its clone could not be pruned."""
         self._progress = SweepProgress()
         with suppress(formats.Damaged):  # it only saves time
-            self._progress = formats.read(SweepProgress, self._store.internal / LEDGER)
+            self._progress = formats.read(SweepProgress, self._store.internal / PROGRESS)
 
     def run(self) -> None:
         pruned = {"clone": self._clones(), "transcript": self._transcripts()}
         self._empty_trash()
-        durable.write(self._store.internal / LEDGER, self._progress.model_dump_json())
+        durable.write(self._store.internal / PROGRESS, self._progress.model_dump_json())
         pruned["salvage ref"] = self._refs()
         pruned["A2A message"] = self._a2a()
         if any(pruned.values()):
@@ -184,15 +191,15 @@ class Sweep:
                 durable.write(self._store.folder(runs[0].id) / CHANGE_PATCH, secrets.mask_known(patch))
 
     def _a2a(self) -> int:
-        if not any(transport.name == "a2a" for transport in self._desk.router.transports):
+        if not any(transport.name == "a2a" for transport in self._router.transports):
             return 0
         from mailcrew.transports import a2a
 
-        return a2a.prune(self._desk.settings.config, self._before)
+        return a2a.prune(self._router.settings.config, self._before)
 
     def _refs(self) -> int:
         earlier = (summary for task in self._alive for summary in self._store.history.runs(task=task))
         keep = {ref_name(summary.id, summary.task_id) for summary in earlier}
         keep |= {ref_name(run.id, run.task.task_id) for run in self._runs}
-        project = self._desk.settings.config.workspace.project
+        project = self._router.settings.config.workspace.project
         return Checkout(project, self._store.internal).prune(self._before, keep)

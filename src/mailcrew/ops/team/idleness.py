@@ -15,7 +15,7 @@ from mailcrew.system.git import GitError, git
 from mailcrew.tasks.status_file import StatusFile
 from mailcrew.text import count, line
 from mailcrew.transports.folder import FolderTransport
-from mailcrew.workflow import mail
+from mailcrew.workflow import notices
 
 _QUIET = timedelta(seconds=0.5)
 _QUIET_ON_A_NETWORK = timedelta(seconds=3)
@@ -60,14 +60,14 @@ class Idleness:
             failed = [run.task_id for run in ended if run.outcome in ("failed", "escalated")]
             unended = len(store.live())
         queue = FolderTransport(config).listing(config.agent_id)
-        unended += sum(not mail.is_notice(delivery.message) for delivery in queue)
+        unended += sum(not notices.is_notice(delivery.message) for delivery in queue)
         reasons = [f"Failed: {line(', '.join(failed))}."] if failed else []
         if unended:
             reasons.append(f"Not ended: {count(unended, 'task')}. See agent status.")
         if settings.manifest and settings.manifest_path:
             file = StatusFile(settings.manifest_path, config.workspace.path)
             names = (task.task_id for task in settings.manifest.tasks)
-            if blocked := [name for name in names if file.ledger.statuses.get(name) == "blocked"]:
+            if blocked := [name for name in names if file.record.statuses.get(name) == "blocked"]:
                 reasons.append(f"Blocked: {line(', '.join(blocked))}. See {file.path}.")
         if config.mailbox.repo_path in self._unsynced:
             reasons.append(f"{config.mailbox.repo_path} does not match its remote, so mail may be waiting.")

@@ -30,7 +30,7 @@ class Findings:
         if failures := self.own or self.inherited:
             problems = [failure.problem for failure in failures]
             reason, output = " ".join(p.reason for p in problems), "\n\n".join(p.output for p in problems)
-            raise StepFailed(problems[0].remedy, reason, output)
+            raise StepFailed(problems[0].recourse, reason, output)
 
 
 def verification_for(job: GitJob) -> Verification:

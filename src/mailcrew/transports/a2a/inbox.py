@@ -22,7 +22,7 @@ from mailcrew.records.team import agent_id
 from mailcrew.system import clock, durable
 from mailcrew.text import line
 from mailcrew.transports.mail_format import values
-from mailcrew.workflow import mail
+from mailcrew.workflow import notices
 
 log = structlog.get_logger()
 
@@ -168,7 +168,7 @@ class A2aInbox:
     def _index(self, delivery: Delivery) -> None:
         message = delivery.message
         self._names[delivery.key] = delivery.name
-        if mail.is_notice(message):
+        if notices.is_notice(message):
             self._notices[delivery.key] = delivery
         else:
             heapq.heappush(self._queue, (RANK[message.priority], message.date, delivery.key))

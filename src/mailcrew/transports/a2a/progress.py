@@ -2,13 +2,15 @@
 
 from datetime import datetime
 
-from mailcrew.records.message import Message, Outcome
+from mailcrew.records.event import Status
+from mailcrew.records.message import Notice
 from mailcrew.records.run import Run
 from mailcrew.text import cut, line
 from mailcrew.transports.a2a.task_store import State, Ticket, Turn
-from mailcrew.workflow import mail, outbox
+from mailcrew.workflow import mail, status
 
 _KEPT_TURNS = 50
+_LEADS = {"held": "Held for a person", "approval": "Waiting for a person's approval", "waiting": "Waiting"}
 _ENDINGS: dict[str, State] = {"done": "completed", "cancelled": "canceled"}
 
 
@@ -24,7 +26,7 @@ def followed(ticket: Ticket, run: Run, now: datetime) -> Ticket:
         return ticket  # the fence is asked after us, and may yet drop this result
     if run.outcome:
         return ended(ticket, run.outcome, run.reason, run.report, now)
-    asker = outbox.requester(run)[0]
+    asker = mail.requester(run)[0]
     if elsewhere and run.policy.agent not in (asker, run.policy.manager):
         # Its end will not be heard here.
         return passed_on(ticket, f"Handed to {elsewhere}. The report goes to {asker} by mail.", now)
@@ -33,19 +35,18 @@ def followed(ticket: Ticket, run: Run, now: datetime) -> Ticket:
     return moved(ticket, "working", _doing(run), now)
 
 
-def heard(ticket: Ticket, notice: Message, now: datetime) -> Ticket:
-    standing, text = mail.standing(notice), mail.readable(notice)
-    if standing is None:
+def heard(ticket: Ticket, notice: Notice, now: datetime) -> Ticket:
+    if (event := notice.event) is None:
         return ticket
-    if standing in ("done", "failed", "escalated", "cancelled"):
-        return ended(ticket, standing, "" if standing == "done" else notice.subject, text, now)
+    if event.ended:
+        return ended(ticket, event.status, "" if event.status == "done" else notice.subject, notice.body, now)
     if not ticket.holder:
         return ticket  # it is back here. Only an end is news: a pool has taken it over from us.
     ticket = ticket.model_copy(update={"holder": notice.sender or ticket.holder})
-    return moved(ticket, "input_required" if standing == "held" else "working", text, now)
+    return moved(ticket, "input_required" if event.status == "held" else "working", notice.body, now)
 
 
-def ended(ticket: Ticket, outcome: Outcome, reason: str, report: str, now: datetime) -> Ticket:
+def ended(ticket: Ticket, outcome: Status, reason: str, report: str, now: datetime) -> Ticket:
     ticket = ticket.model_copy(update={"report": report})
     return moved(ticket, _ENDINGS.get(outcome, "failed"), reason or f"{outcome.capitalize()}.", now)
 
@@ -73,16 +74,11 @@ def status_id(ticket: Ticket) -> str:
 
 
 def _doing(run: Run) -> str:
+    now = status.status(run)
     if run.handed_to:
         return f"Handed to {run.handed_to} for {run.next_state}."
-    if run.cancelled:
-        return "Being cancelled."
-    if run.hold:
-        return f"Held for a person: {run.hold.reason}"
-    if run.phase == "approval" and run.decision and run.decision.approved is None:
-        return f"Waiting for a person's approval: {run.decision.prompt}"
-    if run.delay:
-        return f"Waiting: {run.delay.reason}"
+    if now.reason:
+        return f"{_LEADS.get(now.status, 'Now')}: {now.reason}"
     where = "" if run.plain else f"{run.state}: "
     if run.phase == "work" and run.pending:
         return f"{where}Work item {run.pending[0].number} of {len(run.items)}: {line(run.pending[0].title)}"

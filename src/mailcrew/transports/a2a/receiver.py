@@ -10,14 +10,14 @@ from contextlib import suppress
 
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Refused, Unavailable
-from mailcrew.records.message import Delivery, Message, Order
+from mailcrew.records.message import Delivery, Message, Notice, Order
 from mailcrew.records.run import Run
 from mailcrew.system import clock
 from mailcrew.text import line
 from mailcrew.transports.a2a import access, progress
 from mailcrew.transports.a2a.inbox import A2aInbox, task_id
 from mailcrew.transports.a2a.task_store import Subscription, TaskStore, Ticket, Turn
-from mailcrew.workflow import mail, outbox
+from mailcrew.workflow import mail, notices
 
 _CLIENT = "An A2A client"
 
@@ -42,7 +42,7 @@ class Receiver:
 
     def check_room(self, message: Message) -> None:
         """Only tasks count against the limit: reports and orders are read at once."""
-        if self.inbox.depth >= self._most and not mail.is_notice(message):
+        if self.inbox.depth >= self._most and not notices.is_notice(message):
             raise Unavailable(
                 "backoff", f"The queue of {self._agent} is full ({self._most} tasks). Send it again later."
             )
@@ -106,20 +106,20 @@ class Receiver:
     def follow(self, run: Run) -> None:
         with self._lock:
             # A task that comes back from other agents still names the message that asked for it.
-            for key in dict.fromkeys([run.origin.key, outbox.requester(run)[1]]):
+            for key in dict.fromkeys([run.origin.key, mail.requester(run)[1]]):
                 if (ticket := self.task_store.find("key", key)) and not ticket.ended:
                     self._follow(ticket, progress.followed(ticket, run, clock.now()))
                     return
             if not run.plain and (ticket := self.task_store.find("away", run.task.task_id)):
                 self._follow(ticket, progress.followed(ticket, run, clock.now()))
 
-    def heard(self, notice: Message) -> None:
+    def heard(self, notice: Notice) -> None:
         with self._lock:
             # The original's notices name only the task.
             if notice.in_reply_to:
                 ticket = self.task_store.find("key", notice.in_reply_to)
             else:
-                ticket = self.task_store.find("away", mail.task_of(notice))
+                ticket = self.task_store.find("away", notice.task_id)
             # Skip our own reports: `follow` has already recorded what they say.
             if ticket and not ticket.ended and notice.sender != self._agent:
                 self._save(progress.heard(ticket, notice, clock.now()))
@@ -202,6 +202,6 @@ class Receiver:
 def completes_on_receipt(message: Message) -> bool:
     """Whether its A2A task completes once it is stored, as for a hand-off or a notice."""
     try:
-        return mail.is_notice(message) or mail.payload(message) is not None
+        return notices.is_notice(message) or mail.payload(message) is not None
     except Refused:
         return False  # it gets a run that fails, and its sender should see that

@@ -17,7 +17,7 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.message import Delivery, Message
 from mailcrew.system import durable
 from mailcrew.transports.a2a import access
-from mailcrew.workflow import mail
+from mailcrew.workflow import notices
 
 
 class Spool:
@@ -29,7 +29,7 @@ class Spool:
     def put(self, message: Message) -> None:
         """The file is named after the message id, so a repeat replaces it."""
         assert message.id and message.to
-        rank = "notice" if mail.is_notice(message) else "task"
+        rank = "notice" if notices.is_notice(message) else "task"
         name = f"{rank}_{hashlib.sha256(message.id.encode(errors='replace')).hexdigest()[:24]}.json"
         text = json.dumps(message.model_dump(), default=datetime.isoformat, ensure_ascii=False, indent=1)
         durable.write(self._folder(message.to) / name, text)

@@ -13,7 +13,7 @@ import structlog
 
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError, Refused, Unavailable
-from mailcrew.records.message import Delivery, Message
+from mailcrew.records.message import Delivery, Message, Notice
 from mailcrew.records.protocols import Transport
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
@@ -87,7 +87,7 @@ class A2aTransport(Transport):
     def follow(self, run: Run) -> None:
         self._receiving().follow(run)
 
-    def heard(self, notice: Message) -> None:
+    def heard(self, notice: Notice) -> None:
         self._receiving().heard(notice)
 
     def send(self, message: Message) -> None:

@@ -23,7 +23,6 @@ from mailcrew.transports.a2a.inbox import payload_of, task_id
 from mailcrew.transports.a2a.receiver import completes_on_receipt
 from mailcrew.transports.a2a.task_store import Ticket, Turn
 from mailcrew.transports.mail_format import values
-from mailcrew.workflow import mail
 
 _MOST_FILES = 100
 
@@ -115,11 +114,6 @@ def _from_anyone(incoming: ClientMessage, agent: str, team: Callable[[], set[str
             "body": body,
         }
     )
-    if not sender and message.kind == "unstructured" and mail.is_notice(message):
-        raise Refused(
-            "Its subject marks a report between agents, on which no work is done. For a task, choose "
-            "another subject. For a report, say who sends it in metadata.fromAgent."
-        )
     if completes_on_receipt(message):
         return message  # it has no id, which is how the original's reports are recognised
     # An outside client has no mailbox. With this agent as the sender, the final report is mailed here.

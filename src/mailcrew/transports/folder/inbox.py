@@ -17,7 +17,7 @@ from mailcrew.transports.folder import mail_files
 from mailcrew.transports.folder.arrivals import Arrivals
 from mailcrew.transports.folder.broadcasts import ReadBroadcasts
 from mailcrew.transports.folder.mail_files import BROADCASTS, QUEUES, Signature
-from mailcrew.workflow.mail import is_notice
+from mailcrew.workflow.notices import is_notice
 
 log = structlog.get_logger()
 

@@ -1,13 +1,17 @@
 """A file's bytes to a message."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 from pathlib import PurePath
 from typing import get_args
 
+from pydantic import ValidationError
+
 from mailcrew.records.base import Priority
 from mailcrew.records.errors import Refused
-from mailcrew.records.message import Kind, Message, Standing
+from mailcrew.records.event import Standing, TaskEvent
+from mailcrew.records.message import Kind, Message
 from mailcrew.system.decoding import decode
 from mailcrew.text import line
 from mailcrew.transports.mail_format import headers, values
@@ -17,7 +21,7 @@ from mailcrew.transports.mail_format.write import RULE, check_size
 _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)}
 _STANDINGS: dict[str, Standing] = {name: name for part in get_args(Standing) for name in get_args(part)}
 _OUR_HEADER = re.compile(
-    r"(Date|From|To|Subject|Priority|MessageType|Message-Id|TaskId|In-Reply-To|Outcome|Hops|Attachment)"
+    r"(Date|From|To|Subject|Priority|MessageType|Message-Id|TaskId|In-Reply-To|Outcome|Hops|Attachment|Event)"
     r": ([^\r]*)"
 )
 
@@ -56,10 +60,18 @@ def parse(
         task_id=fields.get("taskid") or None,
         in_reply_to=fields.get("inreplyto") or None,
         standing=_STANDINGS.get(fields.get("outcome", "")),
+        event=_event(fields.get("event")),
         hops=int(hops) if re.fullmatch(r"[0-9]{1,9}", hops) else 0,
         attachments=parsed.attachments,
     )
     return message, warnings
+
+
+def _event(header: str | None) -> TaskEvent | None:
+    """One that a later release wrote may not fit, and then the report's words are read instead."""
+    with suppress(ValidationError):
+        return TaskEvent.model_validate_json(header) if header else None
+    return None
 
 
 def _ours(data: bytes) -> ParsedFile | None:

@@ -1,6 +1,7 @@
 """A message's file and its name, in the form that the original reads."""
 
 import hashlib
+import json
 import re
 import secrets
 from datetime import UTC
@@ -16,6 +17,7 @@ _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
 def render(message: Message) -> str:
     """Each header is made one line, so none can forge another. Raises `Refused` past the size limit."""
+    event = message.event and message.event.model_dump(mode="json", exclude_defaults=True)
     headers = [
         ("Date", stamp(message.date)),
         ("From", message.sender),
@@ -29,6 +31,7 @@ def render(message: Message) -> str:
         ("Outcome", message.standing),
         ("Hops", str(message.hops) if message.hops else None),
         *(("Attachment", name) for name in message.attachments),
+        ("Event", json.dumps(event) if event else None),
     ]
     head = "\n".join(
         f"{key}: {_BREAKS.sub(' ', value).strip()}" for key, value in headers if value is not None

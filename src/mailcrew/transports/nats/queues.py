@@ -18,7 +18,7 @@ from mailcrew.transports.nats.envelopes import Envelope
 from mailcrew.transports.nats.link import Link, StreamEntry
 from mailcrew.transports.nats.names import DIRECT, POOL, digest, word
 from mailcrew.transports.nats.registry import AgentRegistry
-from mailcrew.workflow import mail
+from mailcrew.workflow import notices
 
 log = structlog.get_logger()
 
@@ -56,7 +56,7 @@ class Queues:
 
     def post(self, envelope: Envelope) -> None:
         message, to = envelope.message, envelope.message.to or ""
-        notice = mail.is_notice(message)
+        notice = notices.is_notice(message)
         if message.kind == "control":
             orders.keep(self.link, envelope)
         if to == EVERYONE:

@@ -21,7 +21,7 @@ from mailcrew.transports.nats.inbox import NAME, NatsInbox, delivery_for
 from mailcrew.transports.nats.link import Link
 from mailcrew.transports.nats.names import DIRECT, POOL, word
 from mailcrew.transports.nats.queues import Queues, token_of
-from mailcrew.workflow import mail
+from mailcrew.workflow import notices
 
 _BRIEF_S = 20.0  # a shorter outage may be a leader election, and is not reported
 
@@ -63,7 +63,7 @@ class NatsTransport(Transport):
 
     def fetch(self, *, free: bool) -> list[Delivery]:
         if self._has_duplicate():  # claims name the agent, so the fence would let both through
-            return [each for each in self._started().fetch(free=False) if mail.is_notice(each.message)]
+            return [each for each in self._started().fetch(free=False) if notices.is_notice(each.message)]
         return self._started().fetch(free=free)
 
     def ack(self, delivery: Delivery) -> None:

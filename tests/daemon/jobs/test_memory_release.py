@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from mailcrew.daemon.jobs.tidying import GAP, Tidying
+from mailcrew.daemon.jobs.memory_release import GAP, MemoryRelease
 from tests.support.mailboxes import NOON, letter
 
 
@@ -22,14 +22,14 @@ def no_other_collections():
 
 @pytest.mark.parametrize("later", [NOON + GAP, NOON - timedelta(days=400)])
 def test_garbage_is_released_a_while_after_work_and_never_while_idle(later):
-    tidying, garbage = Tidying(), weakref.ref(Cycle())
-    tidying.heard(letter())
-    tidying.tick(NOON)
+    release, garbage = MemoryRelease(), weakref.ref(Cycle())
+    release.heard(letter())
+    release.tick(NOON)
     assert garbage()
-    tidying.tick(later)
+    release.tick(later)
     assert not garbage()
 
     garbage = weakref.ref(Cycle())
     for days in (1, 2):
-        tidying.tick(later + timedelta(days=days))
+        release.tick(later + timedelta(days=days))
     assert garbage()

@@ -4,14 +4,20 @@ import json
 import time
 from datetime import datetime
 
-from mailcrew.daemon.desk import FAULT, Desk, SideJob
-from mailcrew.daemon.live_runs import LiveRun
+from mailcrew.daemon.live_runs import LiveRun, LiveRuns
+from mailcrew.llm.quota.spending import Quota
+from mailcrew.records.agent_state import AgentState
 from mailcrew.records.base import stamp
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Step, Wait
 from mailcrew.records.team import Activity, Presence
+from mailcrew.store.runs import Store
 from mailcrew.system import clock
+from mailcrew.tasks.alerts import FAULT
 from mailcrew.text import line
+from mailcrew.transports.router import Router
+from mailcrew.workflow import status
 
 _SHORTEST_GAP_S = 0.2
 _LONGEST_RENEWAL_MS = 60_000
@@ -19,8 +25,8 @@ _ORIGINAL_STATUS = {"working": "working", "waiting": "stuck", "held": "escalated
 
 
 class Heartbeat(SideJob):
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, live: LiveRuns, router: Router, store: Store, state: AgentState, quota: Quota) -> None:
+        self._live, self._router, self._store, self._state, self._quota = live, router, store, state, quota
         self._last: Presence | None = None
         self._published = float("-inf")
 
@@ -41,7 +47,7 @@ class Heartbeat(SideJob):
         )
 
     def presence(self, now: datetime) -> Presence:
-        desk, config = self._desk, self._desk.settings.config
+        config = self._router.settings.config
         activity, detail, until, run = self._doing()
         return Presence(
             agent=config.agent_id,
@@ -53,43 +59,41 @@ class Heartbeat(SideJob):
             state=run.state if run and not run.plain else None,
             items_done=sum(item.status == "done" for item in run.items) if run else 0,
             items_total=len(run.items) if run else 0,
-            tasks=[run.task.task_id for run in desk.live.runs],
-            spent_today=desk.quota.today(),
+            tasks=[run.task.task_id for run in self._live.runs],
+            spent_today=self._quota.today(),
             seen_at=now,
             renew_ms=max(250, min(config.agent.stuck_timeout_ms // 6, _LONGEST_RENEWAL_MS)),
         )
 
     def _doing(self) -> tuple[Activity, str, datetime | None, Run | None]:
-        desk = self._desk
-        live_runs = sorted(desk.live, key=_foremost)
-        first = live_runs[0] if live_runs else None
+        first = min(self._live, key=_foremost, default=None)
         run = first.run if first else None
         if run and run.flight:
             return "working", run.flight.step, None, run
-        if paused := desk.agent_state.paused:
+        if paused := self._state.paused:
             return "paused", f"by {paused.by}", None, run
-        if fault := desk.agent_state.alerts.get(FAULT):
+        if fault := self._state.alerts.get(FAULT):
             return "waiting", fault.body, None, run
         if first is None or run is None:
             return "idle", "", None, None
         move = first.move()
         if isinstance(move, Wait):
-            until = run.delay.until if run.delay else move.until
-            return "held" if run.hold else "waiting", first.trouble or move.reason, until, run
-        reason = desk.held_back(run, move) if isinstance(move, Step) else None
+            activity: Activity = "held" if status.status(run).status == "held" else "waiting"
+            return activity, first.trouble or move.reason, run.delay.until if run.delay else move.until, run
+        reason = self._live.held_back(run, move) if isinstance(move, Step) else None
         return "waiting" if reason else "working", reason or "", None, run
 
     def _publish(self, presence: Presence) -> None:
         self._last, self._published = presence, time.monotonic()
-        self._desk.router.announce(presence)
-        store = self._desk.store
-        run = next((run for run in self._desk.live.runs if run.task.task_id == presence.task), None)
+        self._router.announce(presence)
+        store = self._store
+        run = next((run for run in self._live.runs if run.task.task_id == presence.task), None)
         view = {
             "agentId": presence.agent,
             "status": _ORIGINAL_STATUS.get(presence.activity, "idle"),
             "lastMailboxCheck": stamp(presence.seen_at),
-            "workingDirectory": str(self._desk.settings.config.workspace.project),
-            "nextMessageSequence": int(store.next_id(self._desk.agent_state.last_inherited)),
+            "workingDirectory": str(self._router.settings.config.workspace.project),
+            "nextMessageSequence": int(store.next_id(self._state.last_inherited)),
             "currentTask": run
             and {"messageId": run.origin.name, "subject": run.subject, "priority": run.priority},
             "presence": presence.model_dump(mode="json"),

@@ -1,27 +1,32 @@
 """Works through a task manifest. Each task goes to this agent's own inbox, and from there as any other."""
 
 import time
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
 import structlog
 
-from mailcrew.daemon.desk import Desk, SideJob
-from mailcrew.daemon.team.wip import NEEDS_A_PERSON
-from mailcrew.records.errors import Invalid, Refused, Unavailable
+from mailcrew.records.errors import Invalid, Refused
+from mailcrew.records.event import TaskEvent
 from mailcrew.records.manifest import Manifest, ManifestTask
-from mailcrew.records.message import MAX_MESSAGE_BYTES, Assignment, Message, Standing
+from mailcrew.records.message import MAX_MESSAGE_BYTES, Message, Notice
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.steps import Step
 from mailcrew.records.workflow import Workflow
 from mailcrew.system import clock
-from mailcrew.tasks import dependencies as rules
+from mailcrew.system.outbox import Outbox
+from mailcrew.tasks import dependencies
+from mailcrew.tasks.alerts import Alerts
+from mailcrew.tasks.ledger import Ledger
 from mailcrew.tasks.status_file import StatusFile
+from mailcrew.tasks.watchdog import queued_tasks
 from mailcrew.text import line
 from mailcrew.transports import mail_format
 from mailcrew.transports.router import Router
-from mailcrew.workflow import admission, mail, outbox
+from mailcrew.workflow import admission, status
 
 log = structlog.get_logger()
 
@@ -30,12 +35,22 @@ _SAVING_S = 2.0
 """A status file may be unreadable for this long, since an editor may be half-way through saving."""
 
 
-class Backlog(SideJob):
+class Dispatcher(SideJob):
     """Raises `Invalid` for a status file that cannot be used."""
 
-    def __init__(self, desk: Desk, *, working: bool) -> None:
-        self._desk = desk
-        self._working = working
+    def __init__(
+        self,
+        router: Router,
+        workspace: Path,
+        ledger: Ledger,
+        alerts: Alerts,
+        wake: Callable[[], None],
+        *,
+        working: bool,
+    ) -> None:
+        self._router, self._workspace, self._ledger, self._alerts = router, workspace, ledger, alerts
+        self._wake, self._working = wake, working
+        self._outbox = Outbox(longest_pause_s=2)
         self._settings: Settings | None = None
         self._file: StatusFile | None = None
         self._tasks: dict[str, ManifestTask] = {}
@@ -44,15 +59,17 @@ class Backlog(SideJob):
         self._unreadable_since: float | None = None
         if (file := self._current()) and working:
             file.take_edits()
+            while file.record.resting:
+                ledger.adopt(
+                    TaskEvent(task=file.record.resting.pop(), agent="", at=clock.now(), status="held")
+                )
 
-    def out(self) -> dict[str, bool]:
-        """The dispatched tasks, and whether each is known to wait for a person."""
-        if not self._file:
-            return {}
-        ledger = self._file.ledger
-        return {
-            name: name in ledger.resting for name in self._tasks if ledger.statuses.get(name) == "dispatched"
-        }
+    def lists(self, task: str) -> bool:
+        return task in self._tasks
+
+    def dispatched(self) -> list[str]:
+        statuses = self._file.record.statuses if self._file else {}
+        return [name for name in self._tasks if statuses.get(name) == "dispatched"]
 
     def tick(self, now: datetime) -> float | None:
         if (file := self._current()) and (self._stale or file.changed()):
@@ -64,63 +81,58 @@ class Backlog(SideJob):
         task = self._tasks.get(run.task.task_id)
         if not (self._file and task) or run.plain or run.folder or run.hold or run.cancelled or run.failure:
             return None
-        statuses = self._file.ledger.statuses
+        statuses = self._file.record.statuses
         if statuses.get(task.task_id) == "dispatched":
             return None
-        others = rules.awaited(task, statuses)
+        others = dependencies.awaited(task, statuses)
         return f"it depends on {line(', '.join(others))}" if others else None
 
     def committed(self, run: Run) -> None:
-        name = run.task.task_id
-        if not (self._file and name in self._tasks):
-            return
-        ledger = self._file.ledger
-        if run.outcome:
-            self._record(self._file, name, run.outcome, outbox.requester(run)[1])
-        elif not run.plain and run.phase != "ended":
-            if ledger.statuses.get(name) != "dispatched" and not rules.awaited(
-                self._tasks[name], ledger.statuses
-            ):
-                ledger.statuses[name] = "dispatched"  # sent by hand, or retried
-                self._advance(self._file)
-            elif name in ledger.resting and run.flight and not run.hold:
-                ledger.resting.remove(name)
-                self._file.save()
+        if (
+            self._file
+            and self.lists(run.task.task_id)
+            and (run.outcome or not (run.plain or run.phase == "ended"))
+        ):
+            self._record(self._file, status.event(run))
 
-    def heard(self, notice: Message) -> None:
-        name, standing = mail.task_of(notice), mail.standing(notice)
-        if self._file and name and standing and name in self._tasks:
-            self._record(self._file, name, standing, notice.in_reply_to)
+    def heard(self, notice: Notice) -> None:
+        if self._file and notice.event and self.lists(notice.task_id or ""):
+            self._record(self._file, notice.event)
 
     def failed(self) -> bool:
         return self._bad_spec
 
     def _current(self) -> StatusFile | None:
         """Follows a reload."""
-        settings = self._desk.settings
+        settings = self._router.settings
         if settings is not self._settings:
             path, manifest = settings.manifest_path, settings.manifest
-            if not (path and manifest and _dispatches(self._desk.router)):
+            if not (path and manifest and _dispatches(self._router)):
                 self._file = None
             elif not (self._file and self._settings and self._settings.manifest_path == path):
-                self._file = StatusFile(path, self._desk.store.root)
+                self._file = StatusFile(path, self._workspace)
             self._tasks = {task.task_id: task for task in manifest.tasks} if manifest and self._file else {}
             self._settings, self._stale = settings, True
         return self._file
 
-    def _record(self, file: StatusFile, name: str, standing: Standing, request: str | None) -> None:
-        self._take_edits(file)
-        ledger = file.ledger
-        earlier = request and request.startswith(ledger.uid) and request != ledger.dispatches.get(name)
-        if standing == "waiting" or (earlier and standing != "done"):
+    def _record(self, file: StatusFile, event: TaskEvent) -> None:
+        name, record = event.task, file.record
+        if event.status == "working" and record.statuses.get(name) == "dispatched":
             return
-        ledger.resting = [other for other in ledger.resting if other != name]
-        if standing in NEEDS_A_PERSON:
-            ledger.resting.append(name)
-        elif standing == "done" or ledger.statuses.get(name) != "done":
-            ledger.summary_due |= ledger.statuses.get(name) != rules.AFTER[standing]
-            ledger.statuses[name] = rules.AFTER[standing]
-            ledger.knocked_on = [other for other in ledger.knocked_on if other != name]
+        self._take_edits(file)
+        known, request = record.statuses.get(name), event.request or ""
+        if (
+            request.startswith(record.uid)
+            and request != record.dispatches.get(name)
+            and event.status != "done"
+        ):
+            return  # of an earlier dispatch
+        if event.ended and (event.status == "done" or known != "done"):
+            record.summary_due |= known != dependencies.AFTER[event.status]
+            record.statuses[name] = dependencies.AFTER[event.status]
+            record.knocked_on = [other for other in record.knocked_on if other != name]
+        elif event.status == "working" and not dependencies.awaited(self._tasks[name], record.statuses):
+            record.statuses[name] = "dispatched"  # sent by hand, or retried
         self._advance(file)
 
     def _take_edits(self, file: StatusFile) -> bool:
@@ -130,32 +142,32 @@ class Backlog(SideJob):
             self._unreadable_since = self._unreadable_since or time.monotonic()
             if time.monotonic() - self._unreadable_since > _SAVING_S:
                 text = f"{fault}\nNo task is dispatched until it is mended. Results are kept meanwhile."
-                self._desk.alert(_ALERT, "The manifest's status file cannot be read", text)
+                self._alerts.report(_ALERT, "The manifest's status file cannot be read", text)
             return False
         self._unreadable_since = None
-        self._desk.clear(_ALERT)
+        self._alerts.clear(_ALERT)
         return True
 
     def _advance(self, file: StatusFile) -> None:
-        """Raises `OSError` if the ledger cannot be saved, and the next tick then tries again."""
+        """Raises `OSError` if the record cannot be saved, and the next tick then tries again."""
         assert self._settings
-        manifest, flow, ledger = self._settings.manifest, self._settings.workflow, file.ledger
+        manifest, flow, record = self._settings.manifest, self._settings.workflow, file.record
         assert manifest and flow
         self._stale = True
         readable = self._take_edits(file)
-        ledger.statuses, ledger.knocked_on = rules.settle(manifest, ledger.statuses, ledger.knocked_on)
+        record.statuses, record.knocked_on = dependencies.settle(manifest, record.statuses, record.knocked_on)
         finished = readable and self._working and self._dispatch(file, manifest, flow)
-        if readable and ledger.summary_due and rules.has_ended(manifest, ledger.statuses):
+        if readable and record.summary_due and dependencies.has_ended(manifest, record.statuses):
             self._summarize(file, manifest)
         file.save()
         self._stale = not (self._send(file) and finished)
 
     def _dispatch(self, file: StatusFile, manifest: Manifest, flow: Workflow) -> bool:
         """False if a ready task was passed over because a copy of it is here, which may yet go away."""
-        ledger, config = file.ledger, self._desk.settings.config
+        record, config = file.record, self._router.settings.config
         limit = config.agent.wip_limit if config.is_manager else manifest.wip_limit or 1
-        ready = [task for task in manifest.tasks if ledger.statuses[task.task_id] == "ready"]
-        room = rules.room(manifest, ledger.statuses, ledger.resting, limit)
+        ready = [task for task in manifest.tasks if record.statuses[task.task_id] == "ready"]
+        room = dependencies.room(manifest, record.statuses, self._ledger.needing_a_person(), limit)
         here = self._here() if ready and room else set()
         for task in ready:
             name = task.task_id
@@ -164,40 +176,37 @@ class Backlog(SideJob):
             if name in here:
                 room -= 1
                 continue
-            ledger.summary_due = True
-            self._desk.clear(f"spec {name}")  # a person asked for this try, and must hear if it fails too
+            record.summary_due = True
+            self._alerts.clear(f"spec {name}")  # a person asked for this try, and must hear if it fails too
             try:
                 message = self._assignment(file, manifest, flow, task)
             except (OSError, Refused) as fault:
-                ledger.statuses[name], self._bad_spec = "blocked", True
+                record.statuses[name], self._bad_spec = "blocked", True
                 advice = f'Mend its spec, {task.spec}, and set the task to "ready" in {file.path}.'
-                self._desk.alert(f"spec {name}", f"{name} cannot be dispatched", f"{fault}\n{advice}", name)
+                self._alerts.report(
+                    f"spec {name}", f"{name} cannot be dispatched", f"{fault}\n{advice}", name
+                )
                 continue
-            ledger.statuses[name], ledger.dispatches[name], room = "dispatched", message.id or "", room - 1
-            ledger.unsent.append(message)
+            record.statuses[name], record.dispatches[name], room = "dispatched", message.id or "", room - 1
+            record.unsent.append(message)
+            if name in self._ledger.needing_a_person():
+                self._ledger.forget(name)  # a person has started it again
             log.info("task_dispatched", text=f"Dispatched {name} from the manifest.", task=name)
-        ledger.statuses, ledger.knocked_on = rules.settle(manifest, ledger.statuses, ledger.knocked_on)
+        record.statuses, record.knocked_on = dependencies.settle(manifest, record.statuses, record.knocked_on)
         return here.isdisjoint(task.task_id for task in ready)
 
     def _here(self) -> set[str]:
         """The tasks in this agent's hands or in its queue."""
-        desk = self._desk
-        me = desk.policy.agent
-        queued = (
-            delivery.message for delivery in (*desk.router.folder.listing(me), *desk.router.waiting(me, -1))
-        )
-        return {task_named(message) for message in queued if not mail.is_notice(message)} | {
-            run.task.task_id for run in desk.live.runs if run.phase != "ended"
-        }
+        return {*queued_tasks(self._router, self._router.settings.config.agent_id), *self._ledger.here()}
 
     def _assignment(
         self, file: StatusFile, manifest: Manifest, flow: Workflow, task: ManifestTask
     ) -> Message:
         if not admission.is_task_id(task.task_id):
             raise Refused("Its taskId must be letters, digits, '.', '_' and '-' only.")
-        spec, me = _read_spec(file.path.parent / task.spec), self._desk.policy.agent
+        spec, me = _read_spec(file.path.parent / task.spec), self._router.settings.policy.agent
         asked = Message(
-            id=file.ledger.next_id(),
+            id=file.record.next_id(),
             date=clock.now(),
             sender=me,
             to=me,
@@ -213,12 +222,12 @@ class Backlog(SideJob):
         return message
 
     def _summarize(self, file: StatusFile, manifest: Manifest) -> None:
-        ledger, policy = file.ledger, self._desk.policy
-        subject, body = rules.summary(manifest, ledger.statuses, str(file.path))
-        ledger.summary_due = False
-        ledger.unsent.append(
+        record, policy = file.record, self._router.settings.policy
+        subject, body = dependencies.summary(manifest, record.statuses, str(file.path))
+        record.summary_due = False
+        record.unsent.append(
             Message(
-                id=ledger.next_id(),
+                id=record.next_id(),
                 date=clock.now(),
                 sender=policy.agent,
                 to=policy.manager,
@@ -227,31 +236,17 @@ class Backlog(SideJob):
                 body=body,
             )
         )
-        log.info("backlog_ended", text=subject, statuses=ledger.statuses)
+        log.info("backlog_ended", text=subject, statuses=record.statuses)
 
     def _send(self, file: StatusFile) -> bool:
-        """A kill between the send and the save sends it again, under the same id."""
-        unsent = file.ledger.unsent
-        while unsent:
-            try:
-                self._desk.router.send(unsent[0])
-            except Unavailable:
-                return False
-            except Refused as refusal:
-                log.warning("mail_refused", text=f"'{unsent[0].subject}' could not be sent: {refusal}")
-            del unsent[0]
+        def sent(message: Message, refusal: Refused | None) -> None:
+            if refusal:
+                log.warning("mail_refused", text=f"'{message.subject}' could not be sent: {refusal}")
+            file.record.unsent.remove(message)
             file.save()
-            self._desk.wake()
-        return True
+            self._wake()
 
-
-def task_named(message: Message) -> str:
-    """The id that a queued task has, or would be given."""
-    try:
-        carried = mail.payload(message)
-    except Refused:
-        carried = None
-    return carried.task_id if isinstance(carried, Assignment) else admission.task_id_for(message)
+        return self._outbox.flush(file.record.unsent, self._router.send, sent)
 
 
 def _dispatches(router: Router) -> bool:

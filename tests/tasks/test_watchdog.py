@@ -14,7 +14,7 @@ def announce(office, through, year, tasks=()):
     presence = Presence(
         agent=GONE, role="researcher", activity="working", tasks=tasks, seen_at=seen, renew_ms=250
     )
-    office.daemons[through].desk.router.announce(presence)
+    office.daemons[through].router.announce(presence)
 
 
 def alarms(office):
@@ -50,5 +50,5 @@ def test_a_long_queue_is_not_a_flood_and_the_alarm_ends_when_the_agent_is_back(o
     announce(office, MANAGER, 2000, [f"t{number}" for number in range(40)])
     office.until(lambda: (MANAGER, None) in alarms(office))
     announce(office, MANAGER, 2001)
-    office.until(lambda: not office.daemons[MANAGER].desk.agent_state.alerts)
+    office.until(lambda: not office.daemons[MANAGER].state.alerts)
     assert len(alarms(office)) == 11

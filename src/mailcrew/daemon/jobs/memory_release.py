@@ -2,15 +2,15 @@
 
 from datetime import datetime, timedelta
 
-from mailcrew.daemon.desk import SideJob
-from mailcrew.records.message import Message
+from mailcrew.records.message import Notice
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.run import Run
 from mailcrew.system import memory
 
 GAP = timedelta(seconds=15)
 
 
-class Tidying(SideJob):
+class MemoryRelease(SideJob):
     def __init__(self) -> None:
         self._worked = False
         self._since: datetime | None = None
@@ -18,7 +18,7 @@ class Tidying(SideJob):
     def committed(self, run: Run) -> None:
         self._worked = True
 
-    def heard(self, notice: Message) -> None:
+    def heard(self, notice: Notice) -> None:
         self._worked = True
 
     def tick(self, now: datetime) -> float | None:

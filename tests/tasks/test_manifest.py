@@ -132,7 +132,7 @@ def test_the_originals_dependency_sample_holds_back_a_task_sent_by_hand(office):
     office.write("task-a.md", "A"), office.write("task-b.md", "B")
     office.write("dep-gate-test.task-manifest.status.json", {"task-A": "blocked"})
     office.start(office.hire(MANAGER, agent={"workflowFile": "../dep-gate-test.workflow.json"}))
-    desk = office.daemons[MANAGER].desk
+    desk = office.daemons[MANAGER]
     office.send(MANAGER, "B", task_id="task-B", workflow=True)
     office.until(lambda: any(p.detail == "it depends on task-A" for p in desk.router.presences().values()))
     office.send(MANAGER, "A", task_id="task-A", workflow=True)
@@ -181,7 +181,7 @@ def test_a_task_waits_until_its_namesake_is_reported_on_or_expires(office, repor
     office.start(office.hire(MANAGER, [DEV], agent=own))
     for body in ("First.", "Second."):
         office.send(MANAGER, "Same", body, workflow=True, task_id="same")
-    post = office.daemons[MANAGER].desk.router
+    post = office.daemons[MANAGER].router
     office.until(lambda: any("the same id" in seen.detail for seen in post.presences().values()))
     assert len(office.mail(DEV)) == 1
     if reported:

@@ -1,0 +1,109 @@
+"""The one place that says how a run's task stands."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from mailcrew.records.change import Change, Unlisted
+from mailcrew.records.event import Remedy, Status, TaskEvent
+from mailcrew.records.run import HoldCause, Run
+from mailcrew.text import cut, line
+from mailcrew.workflow import mail
+
+_REMEDIES: dict[HoldCause, Remedy] = {
+    "side_effect": "settle",
+    "blocked": "tell",
+    "stuck": "tell",
+    "no_change": "no_change",
+    "red_base": "red_base",
+    "old_tests": "old_tests",
+}
+
+
+class RunStatus(NamedTuple):
+    status: Status
+    reason: str
+    since: datetime
+    remedy: Remedy | None = None
+
+    @property
+    def asks(self) -> bool:
+        """A wait ends by itself, so an order that shortens it cannot come too late."""
+        return self.remedy is not None and self.status != "waiting"
+
+
+def status(run: Run) -> RunStatus:
+    if run.phase == "ended":
+        ended_at = run.ended_at or run.updated_at
+        if run.outcome is None:
+            return RunStatus("handed_on", "", ended_at)
+        never_began = run.failure is not None and run.failure.code == "refused"
+        can_retry = run.outcome in ("failed", "escalated") and not never_began
+        return RunStatus(run.outcome, run.reason, ended_at, "retry" if can_retry else None)
+    if run.cancelled:
+        return RunStatus("working", f"being cancelled by {run.cancelled.by}", run.cancelled.at)
+    if run.hold:
+        return RunStatus("held", run.hold.reason, run.hold.since, _REMEDIES.get(run.hold.cause, "retry"))
+    if run.phase == "approval" and run.decision:
+        return RunStatus("approval", run.decision.prompt, run.decision.asked_at, "decide")
+    if run.delay and not run.flight:
+        return RunStatus(
+            "waiting", run.delay.reason, run.delay.since, "retry" if run.delay.escalated else None
+        )
+    if run.phase == "delegated" and not run.flight:
+        awaited = dict.fromkeys(sent.to for sent in run.delegations if not sent.ended)
+        return RunStatus("waiting", f"for reports from {', '.join(awaited)}", run.updated_at)
+    return RunStatus("working", "", run.updated_at)
+
+
+def question(run: Run, now: RunStatus) -> str | None:
+    return f"{run.uid}-{now.since.timestamp():.6f}" if now.asks else None
+
+
+def event(run: Run) -> TaskEvent:
+    """The run's event if it still holds, and otherwise the next one."""
+    now, last = status(run), run.event
+    reason, asked = cut(now.reason, 600), question(run, now)
+    if last and (last.status, last.reason, last.remedy, last.question) == (
+        now.status,
+        reason,
+        now.remedy,
+        asked,
+    ):
+        return last
+    return TaskEvent(
+        task=run.task.task_id,
+        agent=run.policy.agent,
+        run=run.uid,
+        hop=len(run.task.history),
+        seq=last.seq + 1 if last else 1,
+        at=now.since,
+        status=now.status,
+        subject=run.subject,
+        state=None if run.plain else run.state,
+        to=run.handed_to,
+        request=mail.requester(run)[1],
+        reason=reason,
+        remedy=now.remedy,
+        question=asked,
+        usage=run.spent,
+        change=run.change and _in_brief(run.change),
+    )
+
+
+def _in_brief(change: Change) -> Change:
+    """An event travels in a header line."""
+    files, rest = change.files, change.unlisted
+    added, removed = sum(file.added for file in files), sum(file.removed for file in files)
+    return change.model_copy(
+        update={
+            "files": [],
+            "unlisted": Unlisted(
+                files=len(files) + rest.files, added=added + rest.added, removed=removed + rest.removed
+            ),
+            "left_out": [],
+            "summary": "",
+            "checks": [check.model_copy(update={"detail": "", "key": ""}) for check in change.checks],
+            "review": change.review and change.review.model_copy(update={"text": line(change.review.text)}),
+            "earlier_reviews": [],
+        }
+    )

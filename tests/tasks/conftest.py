@@ -1,0 +1,3 @@
+from tests.support.teams import office
+
+__all__ = ["office"]
