@@ -40,7 +40,8 @@ def test_cancel_ends_a_command_a_model_call_a_back_off_and_a_queued_task(crew):
     dev.drop("# Never\n\nUnwanted.", "never.md")
     reaches(dev, "never", "queued")
     receipt = steer(dev, "cancel", "never.md")
-    assert receipt.result == "kept" and "when its turn comes" in receipt.text
+    assert receipt.result == "kept" and "will not be worked on" in receipt.text
+    reaches(dev, "never", "cancelled")
     assert "cancelled by ann" in standing(dev, "never").detail
     [agent] = look(dev).agents
     assert (agent.activity, agent.task, agent.items_total, agent.queued) == ("working", "long", 1, 1)

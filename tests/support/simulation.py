@@ -128,4 +128,4 @@ class Team:
         return [step.command.command if step.command else step.kind for _, step in self.steps]
 
     def standings(self, to="lead_manager"):
-        return [message.standing for message in self.notices if message.to == to]
+        return [notices.read(message).event.status for message in self.notices if message.to == to]

@@ -221,7 +221,7 @@ def test_an_item_that_fails_for_good_fails_the_task_and_a_retry_goes_on_from_the
     assert run.report.endswith("agent retry a-task -c config.json")
     assert team.order("retry").outcome == "done"
     assert (team.kinds().count("work"), team.kinds().count("plan")) == (5, 1)
-    assert team.standings() == ["failed", "done"]
+    assert team.standings() == ["failed", "working", "done"]
 
 
 def test_an_outage_is_a_wait_that_is_escalated_once_and_costs_no_attempt():

@@ -273,7 +273,7 @@ def _to_afar(survey: Survey, task: Task, order: Order) -> Receipt:
         return Receipt(agent=task.agent, task=task.id, result="sent", text=text)
     if site and _taken(site, order):
         effect = "will not be worked on" if order.action == "cancel" else "gets your words when it starts"
-        text = f"Task {task.id} was in the queue of {site.id}, and {effect}."
+        text = f"Task {task.id}, in the queue of {site.id}, {effect}."
         return Receipt(agent=site.id, task=task.id, result="kept", text=text)
     return _sent(survey, task.agent, task.id)
 

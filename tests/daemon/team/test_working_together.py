@@ -185,4 +185,4 @@ def test_a_retried_delegation_is_sent_again_in_the_same_words(office):
     control.steer(load(office.configs[MANAGER]), "retry", "job")
     office.start(MANAGER)
     office.until(lambda: len(office.mail(DEV, "One")) == 2)
-    assert [told.standing for told in office.mail("p_owner")] == ["failed"]
+    assert [told.event.status for told in office.mail("p_owner")] == ["failed", "working"]
