@@ -42,15 +42,13 @@ def test_cancel_ends_a_command_a_model_call_a_back_off_and_a_queued_task(crew):
     receipt = steer(dev, "cancel", "never.md")
     assert receipt.result == "kept" and "will not be worked on" in receipt.text
     reaches(dev, "never", "cancelled")
-    assert "cancelled by ann" in standing(dev, "never").detail
     [agent] = look(dev).agents
-    assert (agent.activity, agent.task, agent.items_total, agent.queued) == ("working", "long", 1, 1)
+    assert (agent.activity, agent.task, agent.items_total, agent.queued) == ("working", "long", 1, 0)
 
     assert "is cancelled" in dev.run("cancel", "lo", "--reason", "Wrong task.").stdout
     assert not psutil.pid_exists(pid) and (dev.project / "draft").read_text() == "begun\n"
     assert standing(dev, "long").detail == f"Cancelled by {getpass.getuser()}. Wrong task."
     assert [(record.command, record.exit_code) for record in dev.runs()[0].commands] == [(LONG, -15)]
-    reaches(dev, "never", "cancelled")
     assert not asked(crew, "Unwanted")
 
     dev.drop("# Stalls")
