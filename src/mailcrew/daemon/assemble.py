@@ -9,9 +9,9 @@ import structlog
 
 from mailcrew.daemon import migrate, recovery
 from mailcrew.daemon.intake import Intake
-from mailcrew.daemon.jobs import Notifications
 from mailcrew.daemon.jobs.memory_release import MemoryRelease
-from mailcrew.daemon.jobs.presence import Heartbeat
+from mailcrew.daemon.jobs.notify import Notifier
+from mailcrew.daemon.jobs.presence import PresencePublisher
 from mailcrew.daemon.jobs.retention import Retention
 from mailcrew.daemon.live_runs import LiveRuns
 from mailcrew.daemon.loop import Daemon
@@ -118,15 +118,17 @@ def open_daemon(
         slots = Slots(ledger, current)
         dispatcher = Dispatcher(router, store.root, ledger, alerts, wake, working=working)
         ledger.lists = dispatcher.lists
-        notifications = Notifications(current, store, alerts, wake)
-        alerts.listener = notifications.alerted
+        notifier = Notifier(current, store.internal, wake)
+        alerts.listener = notifier.alerted
+        for alert in alerts.unsent:
+            notifier.alerted(alert)
         # The dispatcher comes before the heartbeat, or an agent could look idle with a task to dispatch.
-        side_jobs += [ledger, slots, dispatcher, notifications]
+        side_jobs += [ledger, slots, dispatcher, notifier]
         if working:
             reloader = Reloader(router, quota, live, configure_logs, wake)
             orders.reload = reloader.reload_now
             side_jobs += [
-                Heartbeat(live, router, store, file.state, quota),
+                PresencePublisher(live, router, store, file.state, quota),
                 SilentAgents(router, alerts),
                 UnreportedTasks(
                     router, ledger, alerts, lambda: live.runs, dispatcher.dispatched, intake.hear, wake

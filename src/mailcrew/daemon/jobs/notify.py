@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -20,6 +20,7 @@ from mailcrew.daemon.jobs.channels import Event
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Refused, Stopped, Unavailable
 from mailcrew.records.message import Message
+from mailcrew.records.protocols import SideJob
 from mailcrew.records.run import FORMAT_VERSION, Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.stop import Stop
@@ -47,7 +48,7 @@ class Notifications(Record):
     """Ids of the latest events. A run shows one again for as long as its mail is unsent."""
 
 
-class Notifier:
+class Notifier(SideJob):
     def __init__(self, settings: Callable[[], Settings], folder: Path, wake: Callable[[], None]) -> None:
         self._settings, self._wake = settings, wake
         self._path = folder / "notifications.json"
@@ -78,7 +79,7 @@ class Notifier:
         with suppress(OSError):  # the alert may be that the disk is full; it leaves from memory
             self._save()
 
-    def tick(self) -> None:
+    def tick(self, now: datetime) -> None:
         for channel in _CHANNELS:
             if self._due(channel) and not self._running(channel):
                 thread = threading.Thread(target=self._drain, args=[channel], name="notify", daemon=True)
@@ -100,9 +101,9 @@ class Notifier:
         self._save()
 
     def _add(self, message: Message, kind: str, subject: str) -> None:
-        if message.id in self._spool.known:
-            return
         config = self._settings().config
+        if message.id in self._spool.known or not (config.notify.webhook or config.notify.command):
+            return
         event = Event.model_validate(
             {
                 "id": message.id,

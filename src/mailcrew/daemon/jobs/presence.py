@@ -24,7 +24,7 @@ _LONGEST_RENEWAL_MS = 60_000
 _ORIGINAL_STATUS = {"working": "working", "waiting": "stuck", "held": "escalated"}
 
 
-class Heartbeat(SideJob):
+class PresencePublisher(SideJob):
     def __init__(self, live: LiveRuns, router: Router, store: Store, state: AgentState, quota: Quota) -> None:
         self._live, self._router, self._store, self._state, self._quota = live, router, store, state, quota
         self._last: Presence | None = None

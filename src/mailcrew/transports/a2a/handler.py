@@ -15,7 +15,7 @@ from a2a.utils.task import apply_history_length, validate_history_length, valida
 
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.transports.a2a import access, wire
-from mailcrew.transports.a2a.intake import Intake
+from mailcrew.transports.a2a.intake import MessageIntake
 from mailcrew.transports.a2a.receiver import Receiver
 from mailcrew.transports.a2a.task_store import Subscription, Ticket
 
@@ -26,7 +26,7 @@ _PAGE = 50
 
 
 class Handler(RequestHandler):
-    def __init__(self, receiver: Receiver, intake: Intake, webhook: str | None) -> None:
+    def __init__(self, receiver: Receiver, intake: MessageIntake, webhook: str | None) -> None:
         self._receiver = receiver
         self._intake = intake
         self._webhook = webhook

@@ -20,7 +20,7 @@ from mailcrew.workflow import mail
 _PUBLIC_ORDERS = ("cancel", "tell")  # the protocol itself gives every client these two
 
 
-class Intake:
+class MessageIntake:
     def __init__(self, config: Config, receiver: Receiver, folder: FolderTransport) -> None:
         self._config = config
         self._receiver = receiver

@@ -6,7 +6,7 @@ from mailcrew.records.event import Status
 from mailcrew.records.message import Notice
 from mailcrew.records.run import Run
 from mailcrew.text import cut, line
-from mailcrew.transports.a2a.task_store import State, Ticket, Turn
+from mailcrew.transports.a2a.task_store import State, Ticket, TicketMessage
 from mailcrew.workflow import mail, status
 
 _KEPT_TURNS = 50
@@ -60,10 +60,14 @@ def moved(ticket: Ticket, state: State, text: str, now: datetime) -> Ticket:
     if (state, text) == (ticket.state, ticket.text):
         return ticket
     ticket = ticket.model_copy(update={"state": state, "text": text, "updated_at": now})
-    return said(ticket, Turn(id=status_id(ticket), role="agent", text=text)) if ticket.at_rest else ticket
+    return (
+        said(ticket, TicketMessage(id=status_id(ticket), role="agent", text=text))
+        if ticket.at_rest
+        else ticket
+    )
 
 
-def said(ticket: Ticket, turn: Turn) -> Ticket:
+def said(ticket: Ticket, turn: TicketMessage) -> Ticket:
     turn = turn.model_copy(update={"text": cut(turn.text, 20_000)})
     history = [*ticket.history, turn]
     return ticket.model_copy(update={"history": history[:1] + history[1:][-_KEPT_TURNS:]})

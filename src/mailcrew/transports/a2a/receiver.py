@@ -16,7 +16,7 @@ from mailcrew.system import clock
 from mailcrew.text import line
 from mailcrew.transports.a2a import access, progress
 from mailcrew.transports.a2a.inbox import A2aInbox, task_id
-from mailcrew.transports.a2a.task_store import Subscription, TaskStore, Ticket, Turn
+from mailcrew.transports.a2a.task_store import Subscription, TaskStore, Ticket, TicketMessage
 from mailcrew.workflow import mail, notices
 
 _CLIENT = "An A2A client"
@@ -68,7 +68,7 @@ class Receiver:
             now, reference = clock.now(), ticket.work or ticket.key
             name = task_id(f"{task}/{wire_id}")
             key = self._enqueue(Order(id=name, action="tell", task=reference, text=text, by=_CLIENT, at=now))
-            ticket = progress.said(ticket, Turn(id=wire_id, role="user", text=text))
+            ticket = progress.said(ticket, TicketMessage(id=wire_id, role="user", text=text))
             if ticket.state == "input_required":
                 ticket = progress.moved(ticket, "working", "Going on with your answer.", now)
             return self._save(ticket.model_copy(update={"answer": key}))
@@ -178,7 +178,7 @@ class Receiver:
     ) -> Ticket:
         now, name = clock.now(), task_id(wire_id)
         ticket = Ticket(id=name, key=key, context=context or task_id(name), updated_at=now, push=push)
-        ticket = progress.said(ticket, Turn(id=wire_id, role="user", text=message.body))
+        ticket = progress.said(ticket, TicketMessage(id=wire_id, role="user", text=message.body))
         if completes_on_receipt(message):
             ticket = progress.passed_on(ticket, f"Stored for {self._agent}.", now)
         return self._save(ticket)

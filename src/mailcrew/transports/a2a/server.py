@@ -20,7 +20,7 @@ from mailcrew.transports.a2a import access
 from mailcrew.transports.a2a.card import REST_PATH, RPC_PATH
 from mailcrew.transports.a2a.guard import A2aGuard
 from mailcrew.transports.a2a.handler import Handler
-from mailcrew.transports.a2a.intake import Intake
+from mailcrew.transports.a2a.intake import MessageIntake
 from mailcrew.transports.a2a.push import PushNotifier
 from mailcrew.transports.a2a.receiver import Receiver
 from mailcrew.transports.a2a.routes import ExtraRoutes
@@ -44,7 +44,7 @@ class A2aServer:
         webhook = access.webhook(a2a)
         self._task_store = receiver.task_store
         self._pusher = PushNotifier(settings(), webhook) if webhook else None
-        self._handler = Handler(receiver, Intake(config, receiver, folder), webhook)
+        self._handler = Handler(receiver, MessageIntake(config, receiver, folder), webhook)
         extra = ExtraRoutes(settings, folder, receiver.inbox, self.url)
         rest = create_rest_routes(self._handler, enable_v0_3_compat=True, path_prefix=REST_PATH)
         routes = [

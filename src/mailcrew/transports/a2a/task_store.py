@@ -30,7 +30,7 @@ _TABLES = """
 """
 
 
-class Turn(Record):
+class TicketMessage(Record):
     id: str
     role: Literal["user", "agent"]
     text: str
@@ -54,7 +54,7 @@ class Ticket(Record):
     text: str = ""
     """The status text, or the question for the client."""
     updated_at: Moment
-    history: list[Turn] = Field(default_factory=list)
+    history: list[TicketMessage] = Field(default_factory=list)
     report: str | None = None
     receipt: bool = False
     """The report says only that the message was passed on."""

@@ -142,7 +142,9 @@ class A2aTransport(Transport):
         try:
             discovery = MdnsDiscovery(config, url, self._directory.discovered)
         except (OSError, RuntimeError) as fault:
-            raise MailcrewError(f"mDNS cannot start ({fault}). Turn communication.a2a.mdns off.") from fault
+            raise MailcrewError(
+                f"mDNS cannot start ({fault}). TicketMessage communication.a2a.mdns off."
+            ) from fault
         self._started.callback(discovery.close)
 
     def _team(self) -> set[str]:

@@ -21,7 +21,7 @@ from mailcrew.transports import mail_format
 from mailcrew.transports.a2a import progress
 from mailcrew.transports.a2a.inbox import payload_of, task_id
 from mailcrew.transports.a2a.receiver import completes_on_receipt
-from mailcrew.transports.a2a.task_store import Ticket, Turn
+from mailcrew.transports.a2a.task_store import Ticket, TicketMessage
 from mailcrew.transports.mail_format import values
 
 _MOST_FILES = 100
@@ -157,7 +157,7 @@ def task(ticket: Ticket, *, artifacts: bool = True) -> pb.Task:
 
 
 def status(ticket: Ticket) -> pb.TaskStatus:
-    turn = Turn(id=progress.status_id(ticket), role="agent", text=ticket.text)
+    turn = TicketMessage(id=progress.status_id(ticket), role="agent", text=ticket.text)
     return pb.TaskStatus(
         state=f"TASK_STATE_{ticket.state.upper()}",
         message=_turn(ticket, turn) if ticket.text else None,
@@ -172,7 +172,7 @@ def artifact(ticket: Ticket) -> pb.Artifact | None:
     return pb.Artifact(artifact_id=name, name=name, parts=[pb.Part(text=secrets.mask(ticket.report))])
 
 
-def _turn(ticket: Ticket, turn: Turn) -> pb.Message:
+def _turn(ticket: Ticket, turn: TicketMessage) -> pb.Message:
     return pb.Message(
         message_id=turn.id,
         context_id=ticket.context,

@@ -154,7 +154,7 @@ class MailboxClone:
             yield
 
     def _keep_line_ends(self) -> None:
-        """Turn off line-ending conversion, which can change an attachment or make a commit fail.
+        """TicketMessage off line-ending conversion, which can change an attachment or make a commit fail.
 
         Only this file outranks both `core.autocrlf` and the repository's own attributes.
         """
