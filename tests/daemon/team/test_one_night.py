@@ -58,12 +58,15 @@ def test_a_cancel_follows_a_delegation_into_its_later_states(office, holder):
     told(office, "alpha", "cancelled", MANAGER)
 
 
-def test_a_task_whose_next_state_was_edited_away_is_reported_to_whoever_asked(office):
+def test_a_hand_off_of_a_workflow_that_the_agent_does_not_have_is_reported_to_whoever_asked(office):
     delegate(office, [send(DEV, "Alpha")], workflow=flow({"A": {"prompt": "Go."} | ASKS, "B": {}}))
     office.start(MANAGER, DEV)
     told(office, "alpha", "approval", MANAGER)
-    office.write("w.json", flow({"A": {}, "C": {}}))
+    office.write("w.json", flow({"A": {}, "C": {}}, id="another"))
     order(office, DEV, "approve", "alpha")
+    (
+        office.root / DEV / "workspace/runs/001/workflow.json"
+    ).unlink()  # or the task would go on with this copy
     assert "Alpha (a_developer, failed)" in told(office, "job", "failed")
     assert "Spent on the task: 2 model requests" in told(office, "alpha", "failed", MANAGER)
     (row,) = tasks.list_tasks(load(office.configs[DEV]), ended=5)
