@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from mailcrew.records.errors import MailcrewError, Refused
 from mailcrew.records.message import Order
 from mailcrew.transports.a2a import in_transit, read_audit, wire
-from mailcrew.workflow import mail
+from mailcrew.workflow import mail, notices
 from tests.support.a2a import get, http, message, rpc, send
 from tests.support.helpers import program, until
 from tests.support.mailboxes import NOON, letter
@@ -185,11 +185,16 @@ def test_bad_requests_are_refused_with_the_reason_and_queue_nothing(network):
     for browser in ({"Origin": "https://page.test"}, {"Host": "page.test"}):
         assert "this machine" in rpc(node.url, "message/send", message(), **browser)["error"]["message"]
     assert "empty" in rpc(node.url, "message/send", message(" "))["error"]["message"]
-    taken_for_a_report = message(metadata={"subject": "Escalation: the login is broken"})
-    assert "another subject" in rpc(node.url, "message/send", taken_for_a_report)["error"]["message"]
     assert rpc(node.url, "tasks/get", {"id": "none"})["error"]["code"] == -32001
     assert rpc(node.url, "message/send", message(taskId="none"))["error"]["code"] == -32001
     assert node.fetch(free=True) == []
+
+
+def test_a_clients_task_may_have_the_subject_of_a_report(network):
+    node = network.node()
+    rpc(node.url, "message/send", message(metadata={"subject": "Escalation: the login is broken"}))
+    [delivery] = node.fetch(free=True)
+    assert not notices.is_notice(delivery.message)
 
 
 def test_a_client_cannot_approve(network):
