@@ -5,7 +5,7 @@ from typing import Literal
 
 from mailcrew.records.finding import Finding
 
-WaitCause = Literal["outage", "rate_limit", "credentials", "credit", "quota", "backoff"]
+WaitCause = Literal["outage", "rate_limit", "credentials", "credit", "config", "quota", "backoff"]
 StopReason = Literal["shutdown", "pause", "cancel", "timeout", "stuck"]
 
 
@@ -38,8 +38,19 @@ class OverBudget(MailcrewError):
     """The task has reached its own cap. The run is held for a person."""
 
 
+class Misconfigured(Unavailable):
+    """Any task would meet this, such as a wrong model name. The agent waits, and a person is told once."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__("config", problem)
+
+
+class Declined(MailcrewError):
+    """The provider will not go on with this conversation. The run is held, and nothing is sent again."""
+
+
 class ModelError(MailcrewError):
-    """The model's answer was unusable, or the request was refused. It counts as a failed attempt."""
+    """The model's answer was unusable. It counts as a failed attempt."""
 
 
 class ModelTimeout(ModelError):

@@ -23,8 +23,9 @@ Phase = Literal[
 CommandSource = Literal["entry", "exit", "model", "gate"]
 ChangeHold = Literal["no_change", "red_base", "old_tests"]
 HoldCause = Literal[
-    "blocked", "stuck", "crashes", "side_effect", "budget", "conflict", "moved", "damaged", ChangeHold
-]
+    "blocked", "stuck", "crashes", "side_effect", "budget", "declined", "conflict", "moved", "damaged",
+    ChangeHold,
+]  # fmt: skip
 
 
 class Origin(Record):

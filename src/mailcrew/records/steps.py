@@ -140,7 +140,7 @@ class Deferred:
 
 @dataclass(frozen=True)
 class Halted:
-    cause: Literal["budget", "conflict"]
+    cause: Literal["budget", "declined", "conflict"]
     reason: str
 
 

@@ -12,7 +12,7 @@ from mailcrew.project import folders, origin
 from mailcrew.project.git_locks import clear_stale_locks
 from mailcrew.project.reporter import Reporter, masked
 from mailcrew.project.snapshots.checkout import Checkout
-from mailcrew.records.errors import MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
+from mailcrew.records.errors import Declined, MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.steps import (
@@ -80,6 +80,8 @@ class Performer:
             return Deferred(away.cause, secrets.mask(str(away)), away.until)
         except OverBudget as spent:
             return Halted("budget", str(spent))
+        except Declined as declined:
+            return Halted("declined", secrets.mask(str(declined)))
         except MailcrewError as error:
             return Errored(secrets.mask(str(error)), isinstance(error, ModelTimeout))
         except Exception as error:

@@ -7,11 +7,13 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
+
+from mailcrew.records.errors import MailcrewError
 
 if TYPE_CHECKING:
     from mailcrew.records.config.root import Config
@@ -95,6 +97,17 @@ def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _names and name != _OURS}
 
 
+def expanded(values: Mapping[str, str], where: str) -> dict[str, str]:
+    """With each `${NAME}` filled in from our environment. `where` is the config's key, for the error."""
+
+    def variable(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise MailcrewError(f"{where} uses the variable {match[1]}, which is not set. Set it.")
+        return os.environ[match[1]]
+
+    return {name: _VARIABLE.sub(variable, value) for name, value in values.items()}
+
+
 def keys_file() -> Path:
     """Where a service reads its keys."""
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "mailcrew" / "env"
@@ -111,6 +124,8 @@ def masked_config(config: "Config") -> dict[str, Any]:
     data = config.model_dump(mode="json")
     if config.notify.webhook:
         data["notify"]["webhook"] = MASK
+    for endpoint in (data["llm"], *data["llm"]["fallbacks"]):
+        endpoint["headers"] = dict.fromkeys(endpoint["headers"], MASK)
     for server in data["mcpServers"].values():
         for part in ("env", "headers"):
             server[part] = dict.fromkeys(server[part], MASK)
@@ -145,6 +160,7 @@ def _variables(config: "Config") -> Iterator[str]:
     for endpoint in (config.llm, *config.llm.fallbacks):
         if endpoint.api_key_env:
             yield endpoint.api_key_env
+        yield from _VARIABLE.findall(" ".join(endpoint.headers.values()))
         if endpoint.provider in ("auto", "copilot"):
             yield from _GITHUB
     if a2a := config.communication.a2a:
@@ -161,6 +177,8 @@ def _literals(config: "Config") -> Iterator[str]:
         yield a2a.push_notifications.webhook_url or ""
     if nats := config.communication.nats:
         yield from (re.split("[:/]", url.rpartition("@")[0])[-1] for url in nats.servers)
+    for endpoint in (config.llm, *config.llm.fallbacks):
+        yield from filter(_looks_random, " ".join(endpoint.headers.values()).split())
     for server in config.mcp_servers.values():
         # Such values are often paths, hosts and modes, which must stay readable elsewhere.
         yield from (value for value in (server.env | server.headers).values() if _looks_random(value))

@@ -9,7 +9,7 @@ from mailcrew.workflow.draft import Draft
 from mailcrew.workflow.reports import task_report
 
 _LONGEST_BACKOFF_S = 300
-_NEEDS_A_PERSON = ("credentials", "credit")
+_NEEDS_A_PERSON = ("credentials", "credit", "config")
 
 
 def defer(draft: Draft, deferred: Deferred) -> None:

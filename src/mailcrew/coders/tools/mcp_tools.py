@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import os
 import re
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -91,7 +90,7 @@ class _Server:
         config, where = self._config, f"`mcpServers.{self._name}`"
         if bool(config.command) == bool(config.url):
             raise MailcrewError(f"{where} needs either `command` or `url`.")
-        values = _expanded(config.env if config.command else config.headers, where)
+        values = secrets.expanded(config.env if config.command else config.headers, where)
         if config.command:
             self._child = Child([config.command, *config.args], f"Install it, or correct {where}.")
         ready: Future[Client] = Future()
@@ -199,15 +198,6 @@ def _text(block: types.ContentBlock) -> str:
     if isinstance(block, types.ResourceLink):
         return str(block.uri)
     return f"[{block.type} left out]"
-
-
-def _expanded(values: Mapping[str, str], where: str) -> dict[str, str]:
-    def variable(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise MailcrewError(f"{where} uses the variable {match[1]}, which is not set. Set it.")
-        return os.environ[match[1]]
-
-    return {name: re.sub(r"\$\{(\w+)\}", variable, value) for name, value in values.items()}
 
 
 def _cause(error: BaseException) -> str:

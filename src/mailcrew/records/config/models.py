@@ -7,6 +7,8 @@ from pydantic import Field
 from mailcrew.records.base import Closed
 from mailcrew.records.permissions import Permissions
 
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
 
 class CopilotConfig(Closed):
     model: str = "auto"
@@ -38,6 +40,10 @@ class Endpoint(Closed):
     """The cap on one reply."""
     temperature: float | None = Field(None, ge=0, le=2)
     """Sent only when set."""
+    effort: Effort | None = None
+    """How hard the model thinks. Default: the provider's. A model that has no such setting goes without."""
+    headers: dict[str, str] = Field(default_factory=dict)
+    """Sent with each request, and hidden like keys. `${NAME}` is filled in from the environment."""
     command: list[str] | str | None = None
     """For `acp`: the agent to start."""
     script: str | None = None
