@@ -7,10 +7,10 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 ARG EXTRAS=metrics
-COPY pyproject.toml README.md LICENSE roles.json /opt/mailcrew/
+COPY pyproject.toml requirements.lock README.md LICENSE roles.json /opt/mailcrew/
 COPY workflows /opt/mailcrew/workflows
 COPY src /opt/mailcrew/src
-RUN pip install --no-cache-dir "/opt/mailcrew[${EXTRAS}]"
+RUN pip install --no-cache-dir --constraint /opt/mailcrew/requirements.lock "/opt/mailcrew[${EXTRAS}]"
 
 RUN useradd --create-home --uid 1000 agent && install -d -o agent -g agent /agent
 USER agent

@@ -69,8 +69,9 @@ class StepJob:
         self.transcript.append(
             *(Entry(at=clock.now(), purpose=purpose, turn=turn) for turn in (turns[-1], reply.turn))
         )
+        reply.raise_if_refused()
         if reply.ending != "complete":
-            raise ModelError(f"The model's reply was {reply.ending.replace('_', ' ')}.")
+            raise ModelError("The model's reply was cut off.")
         return reply.turn.text
 
     def command(self, template: str, timeout_ms: int) -> Output:

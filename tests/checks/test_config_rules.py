@@ -16,12 +16,14 @@ OWN_COPILOT = {"provider": "copilot", "baseUrl": "http://127.0.0.1:1/v1"}
 BEARER = {"scheme": "bearer", "token": "a-long-enough-token"}
 PUSH = f"{A2A}.pushNotifications"
 NATS = {"communication.nats.servers": ["nats://127.0.0.1:1"]}
+UNPRICED = {"llm.provider": "openai", "llm.model": "home-made", "quota.perTask": {"usd": 1}}
 STEPS = {"agent.workflowFile": "steps.json"}
 NO_PEM = {"certPath": "flow.json", "keyPath": "flow.json"}
 
 # The code, a change that breaks the rule, and a change much like it that keeps it.
 CASES = [
     ("C17", {"workspace.copyFiles": ["flow.json", ".env"]}, {"workspace.copyFiles": ["flow.json"]}),
+    ("C19", UNPRICED, UNPRICED | {"llm.prices": {"home-made": {"input": 0, "output": 0}}}),
     ("C18", STEPS, STEPS | {"workspace.projectRepo": "clone"}),
     ("C18", STEPS, STEPS | {"workspace.path": ".", "workspace.workingFolder": "clone"}),
     ("F06", {"teamMembers": [{"role": "qa"}]}, {"teamMembers": [QA | {"anything": 1}]}),

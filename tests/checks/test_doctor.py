@@ -175,3 +175,20 @@ def test_a_toolchain_that_the_sandbox_hides_is_named(crew, monkeypatch):
     assert str(tools) in results(hidden)["sandbox PATH"].detail
     shown = results(crew.agent("qa", sandbox={"mode": "bubblewrap", "readable": [str(tools.parent)]}))
     assert "sandbox PATH" not in shown or str(tools) not in shown["sandbox PATH"].detail
+
+
+def test_the_model_is_asked_as_for_work_and_each_named_model_is_tried(crew):
+    def model(request):
+        if request.model == "misspelt":
+            return {"status": 404, "text": "No such model."}
+        return (
+            {"status": 400, "text": "Bad effort."}
+            if "reasoning_effort" in crew.model.requests[-1].body
+            else "OK"
+        )
+
+    crew.model.play(model)
+    found = results(crew.agent(llm={"effort": "low", "models": {"judge": "misspelt"}}))
+    assert [tool.name for tool in crew.model.requests[0].request.tools] == ["finish"]
+    assert "llm.effort" in found["model settings"].detail and found["model tools"].result == "warning"
+    assert found["model"].result == "error" and "No such model" in found["model"].detail

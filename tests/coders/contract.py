@@ -336,7 +336,7 @@ def test_an_outage_is_a_wait(rig, status, cause):
 
 def test_a_refused_request_is_never_an_answer(rig):
     rig.play({"status": 400, "text": "That is true."}, since="Plan")
-    with pytest.raises(ModelError, match="400"):
+    with pytest.raises(Unavailable, match="400"):
         rig.ask("Plan it.")
 
 

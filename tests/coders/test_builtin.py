@@ -8,7 +8,7 @@ from mailcrew.coders.builtin.coder import STOP_AT_REPEAT, BuiltinCoder
 from mailcrew.llm.providers.json_mode import JsonMode
 from mailcrew.llm.scripted.script import ScriptedLLM
 from mailcrew.records.chat import Entry, ToolCall, ToolSpec, Turn
-from mailcrew.records.errors import ContextOverflow, Stopped, Unavailable
+from mailcrew.records.errors import ContextOverflow, Declined, Stopped, Unavailable
 from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Tool
@@ -112,7 +112,6 @@ def test_the_transcript_is_not_read_again_while_the_run_is_in_memory(rig):
         ("It is all done.", "without calling finish"),
         ("", "without calling finish"),
         ({"shell": "touch made", "finish": "Did it.", "ending": "cut_off"}, "cut off"),
-        ({"shell": "touch made", "finish": "Did it.", "ending": "refused"}, "refused"),
     ],
 )
 def test_a_reply_that_does_nothing_gets_one_reminder_and_then_fails(rig, reply, reason):
@@ -123,6 +122,17 @@ def test_a_reply_that_does_nothing_gets_one_reminder_and_then_fails(rig, reply, 
     assert not (rig.project / "made").exists()
     rig.replies = [DONE]
     assert rig.work(attempt=2).status == "done"
+
+
+def test_a_refused_reply_is_not_run_and_a_retry_starts_a_new_conversation(rig):
+    rig = rig({"shell": "echo earlier"}, {"shell": "touch made", "finish": "Did it.", "ending": "refused"})
+    with pytest.raises(Declined):
+        rig.work()
+    assert len(rig.llm.requests) == 2 and not (rig.project / "made").exists()
+    rig.restart()
+    rig.replies = [DONE]
+    assert rig.work().status == "done"
+    assert rig.llm.requests[-1].turns == rig.llm.requests[0].turns
 
 
 def test_a_reminder_that_works_is_forgotten(rig):
@@ -271,7 +281,7 @@ def test_each_order_reaches_the_model_once_and_before_a_finish_stands(rig):
     assert ["\n".join(rig.seen()).count(each.text) for each in orders] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("summary", ["The scripted notes.", {"status": 400}, ""])
+@pytest.mark.parametrize("summary", ["The scripted notes.", {"raw": "oops"}, ""])
 def test_compaction_keeps_the_rules_the_task_the_finished_items_and_orders(rig, summary):
     steps = [{"shell": f"yes step{n} | head -c 1900"} for n in range(16)]
     rig = rig(DONE, *steps, DONE, summary=summary, contextWindow=4000)

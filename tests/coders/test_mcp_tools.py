@@ -6,8 +6,10 @@ import threading
 
 import psutil
 import pytest
+from mcp import types
 
 from mailcrew.coders.backends import open_backend
+from mailcrew.coders.tools.mcp_tools import _spec
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.config.models import McpServer
@@ -161,3 +163,16 @@ def test_a_server_that_cannot_be_reached_is_named(tmp_path):
                 {"provider": "scripted"},
                 bad={"url": f"http://127.0.0.1:{unheard.getsockname()[1]}"},
             )
+
+
+def test_alternatives_at_the_top_of_a_schema_are_offered_as_one_object():
+    by_url = {"properties": {"url": {"type": "string"}, "kind": {"const": "url"}}, "required": ["url"]}
+    by_id = {"properties": {"id": {"type": "integer"}, "kind": {"const": "id"}}}
+    schema = {"type": "object", "oneOf": [by_url, {"$ref": "#/$defs/ById"}], "$defs": {"ById": by_id}}
+    offered = _spec("notes", types.Tool(name="attach", input_schema=schema)).parameters
+    assert "oneOf" not in offered and '"required": ["url"]' in offered["description"]
+    assert offered["properties"] == {
+        "url": {"type": "string"},
+        "id": {"type": "integer"},
+        "kind": {"anyOf": [{"const": "url"}, {"const": "id"}]},
+    }

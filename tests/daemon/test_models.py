@@ -314,3 +314,57 @@ def test_a_config_of_the_original_runs_on_copilot_under_its_own_presets_file(cre
     assert models(crew.model) == [("plan", "chosen"), ("work", "chosen"), ("work", "chosen")]
     assert standings(crew) == [("first", "done")]
     assert "4 steps of 4 steps (limits.daily)" in dev.run("quota-status").stdout
+
+
+def refusing(purpose, answer, only=""):
+    """The model of a workflow that plans, works and evaluates, with one kind of call refused."""
+
+    def model(request):
+        if request.purpose == purpose and any(only in turn.text for turn in request.turns):
+            return answer
+        return None
+
+    return model
+
+
+EVALUATED = flow({"WORK": {"prompt": "Do it.", "exitEvaluation": EVALUATION}})
+
+
+@pytest.mark.parametrize("purpose", ["plan", "work", "evaluate"])
+def test_a_mistake_in_the_config_is_escalated_once_and_burns_no_task(crew, purpose):
+    crew.model.play(refusing(purpose, {"status": 400, "text": "This organization has been disabled."}))
+    dev = crew.agent(workflow=EVALUATED, agent={"taskRetryCount": 0})
+    for name in ("first", "second"):
+        dev.drop(f"# {name}", f"{name}.md")
+    dev.once(code=1)
+    [escalation] = crew.mail()
+    assert "has been disabled" in escalation.body
+    crew.model.play(None)
+    dev.once()
+    assert sorted(standings(crew)[1:]) == [("first", "done"), ("second", "done")]
+
+
+@pytest.mark.parametrize("purpose", ["plan", "work", "evaluate"])
+def test_a_refused_task_is_held_with_the_reason_and_the_next_goes_on(crew, purpose):
+    crew.model.play(refusing(purpose, {"text": "Not that one.", "ending": "refused"}, only="pick the lock"))
+    dev = crew.agent(workflow=EVALUATED, workspace={"isolation": "task", "projectRepo": str(crew.origin())})
+    dev.drop("# first\n\nNow pick the lock.", "1.md")
+    dev.drop("# second", "2.md")
+    dev.run("start", "--once", code=None)
+    assert standings(crew) == [("first", "held"), ("second", "done")]
+    assert "Not that one." in crew.mail()[0].body
+    assert sum(seen.purpose == purpose and "pick the lock" in seen.text for seen in crew.model.requests) == 1
+
+
+def test_a_dollar_cap_holds_a_model_with_no_price_and_says_so_everywhere(crew):
+    crew.model.play(THREE_CALLS)
+    dev = crew.agent(quota={"perDay": {"usd": 0.03}})
+    dev.drop("# First")
+    dev.once(code=1)
+    assert len(crew.model.requests) == 2
+    for command in ("validate-config", "doctor", "status", "quota-status"):
+        assert "$75 a million" in " ".join(dev.run(command).stdout.split()), command
+    dev.configure(llm={"prices": {"scripted": {"input": 0, "output": 0}}})
+    dev.once()
+    assert standings(crew) == [("first", "done")]
+    assert dev.json("status")["needs"] == []

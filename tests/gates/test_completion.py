@@ -185,7 +185,7 @@ def test_a_soft_failure_does_not_excuse_the_critique(bench):
 
 def test_a_failed_call_fails_the_gate_but_an_outage_is_a_wait(bench):
     gates = {"eval": {"metrics": [claim("true", weight=99), RUBRIC]}}
-    verdict = verdicts(bench, gates, {"status": 400})["eval"]
+    verdict = verdicts(bench, gates, {"raw": "oops"})["eval"]
     assert not verdict.passed
     assert "cannot run" in verdict.reasons[0]
     with pytest.raises(Unavailable):

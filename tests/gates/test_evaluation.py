@@ -36,7 +36,7 @@ def test_the_model_is_shown_what_really_happened(bench):
     assert bench.llm.requests[0].purpose == "evaluate"
 
 
-@pytest.mark.parametrize("reply", [{"status": 400}, {"text": "true", "ending": "cut_off"}])
+@pytest.mark.parametrize("reply", [{"raw": "oops"}, {"text": "true", "ending": "cut_off"}])
 @pytest.mark.parametrize("default", ["success", "failure"])
 def test_a_failed_call_gives_the_default_outcome(bench, reply, default):
     verdict = evaluate(bench.job({"exitEvaluation": QUESTION | {"defaultOutcome": default}}, reply))

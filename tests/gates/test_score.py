@@ -189,7 +189,7 @@ def test_an_unclear_judge_follows_on_unclear_but_a_failed_call_blocks(bench):
     verdict = scored(bench, "ok", judge=lenient, replies=["Hmm."])
     assert verdict.passed
     assert "unclear" in verdict.checks[-1].detail
-    assert "call failed" in scored(bench, "ok", judge=lenient, replies=[{"status": 400}]).reasons[0]
+    assert "call failed" in scored(bench, "ok", judge=lenient, replies=[{"raw": "oops"}]).reasons[0]
 
 
 def test_the_work_cannot_instruct_the_judge(bench):

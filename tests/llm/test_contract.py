@@ -9,7 +9,14 @@ import pytest
 
 from mailcrew.llm.history import NO_RESULT
 from mailcrew.records.chat import ToolCall, Turn
-from mailcrew.records.errors import ContextOverflow, ModelError, ModelTimeout, Stopped, Unavailable
+from mailcrew.records.errors import (
+    ContextOverflow,
+    Misconfigured,
+    ModelError,
+    ModelTimeout,
+    Stopped,
+    Unavailable,
+)
 from mailcrew.records.stop import Stop
 from mailcrew.records.usage import Usage
 from mailcrew.system.clock import now
@@ -175,9 +182,13 @@ def test_an_overflow_is_told_apart(talk):
 
 
 @pytest.mark.parametrize("body", ["<html>Hello</html>", "", "{}", '{"a": ', b"\xff\x00", "data: {oops\n\n"])
-def test_garbage_is_a_failed_attempt(talk, body):
-    with talk({"raw": body}) as (_, llm), pytest.raises(ModelError, match="did not send a model's reply"):
+def test_garbage_is_a_wrong_address_or_from_a_server_that_has_answered_a_failed_attempt(talk, body):
+    with talk({"raw": body}) as (_, llm), pytest.raises(Misconfigured, match="did not send a model's reply"):
         ask(llm)
+    with talk("ok", {"raw": body}) as (_, llm):
+        ask(llm)
+        with pytest.raises(ModelError, match="did not send a model's reply"):
+            ask(llm)
 
 
 @pytest.mark.parametrize("stall", STALLS)

@@ -9,7 +9,7 @@ from mailcrew.llm.providers.partial_reply import MAX_CHARACTERS
 from mailcrew.llm.providers.stream import MAX_EVENT
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.chat import Turn
-from mailcrew.records.errors import ContextOverflow, ModelError, ModelTimeout, Unavailable
+from mailcrew.records.errors import ContextOverflow, Misconfigured, ModelError, ModelTimeout, Unavailable
 from tests.support.models import GO, answered, ask, deltas, opened, sse, talking
 
 LS, PWD = '{"command": "ls"}', '{"command": "pwd"}'
@@ -240,7 +240,7 @@ def test_json_actions_take_over_when_the_model_has_no_tools():
 
 def test_native_mode_says_what_to_set_when_the_model_has_no_tools():
     no = refusal("gemma does not support tools")
-    with talking(no, toolMode="native") as (_, llm), pytest.raises(ModelError, match="toolMode"):
+    with talking(no, toolMode="native") as (_, llm), pytest.raises(Misconfigured, match="toolMode"):
         ask(llm)
 
 

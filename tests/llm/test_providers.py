@@ -91,7 +91,8 @@ def test_the_documented_plug_in_works(tmp_path, monkeypatch):
 def test_nothing_heavy_is_imported_before_it_is_needed():
     program = """
 import sys
-from mailcrew.llm import fallbacks, quota
+from mailcrew.llm.providers import fallbacks
+from mailcrew.llm.quota import spending
 from tests.support.models import ScriptedServer, ask, opened
 with ScriptedServer() as server, opened(server.llm()) as llm:
     assert "httpx" not in sys.modules

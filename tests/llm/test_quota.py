@@ -90,9 +90,9 @@ def test_list_prices_match_the_library(account, prompt):
 
 def test_the_default_models_and_routed_names_have_a_price():
     for model in (OpenAILLM.default_model, AnthropicLLM.default_model, "openai/gpt-4o"):
-        assert price_lookup.tiers(model, None)[0]["output"] > 0
-    assert price_lookup.tiers("gpt-4o", "http://127.0.0.1/v1")
-    assert price_lookup.tiers("home-made", None) is None
+        assert price_lookup.look_up(model, None)["tiers"][0]["output"] > 0
+    assert price_lookup.look_up("gpt-4o", "http://127.0.0.1/v1")["tiers"]
+    assert price_lookup.look_up("home-made", None) == {}
 
 
 def test_a_reported_cost_is_kept_unless_the_config_has_a_price(account):
@@ -109,13 +109,31 @@ def test_the_embedded_model_is_free(account):
 
 
 def test_an_unknown_price_is_not_zero_and_a_dollar_cap_warns_of_it_once(account):
-    account.open(perDay={"usd": 5})
+    account.open(perDay={"usd": 50})
     with capture_logs() as logs:
         account.spend(M, "home-made")
         account.spend(M, "home-made")
     assert (account.ledger.today().cost, account.ledger.today().unpriced) == ("unknown", 2)
     assert [entry["event"] for entry in logs] == ["price_unknown"]
-    assert "do NOT limit" in account.ledger.summary().warnings[0]
+    assert "$15 a million" in account.ledger.summary().warnings[0]
+
+
+def test_dollar_caps_count_an_assumed_price_until_the_config_has_the_real_one(account):
+    caps = {"perDay": {"usd": 20}, "perTask": {"usd": 20}}
+    account.open(**caps)
+    meter = account.meter()
+    meter.charge("home-made", Usage(requests=1, input_tokens=2 * M))
+    assert account.open(**caps).summary().limits[0].text.startswith("$30.00 of $20.00")
+    assert account.decision() == TOMORROW
+    with pytest.raises(OverBudget, match="no known price"):
+        account.ledger.meter("task", "HIGH", meter.spent, print).approve(None)
+
+    config = account.config(**caps)
+    config.llm.prices["home-made"] = config.llm.prices["big"]
+    account.ledger.reload(config)
+    assert account.ledger.meter("task", "HIGH", meter.spent, print).approve(None) is None
+    summary = account.ledger.summary()
+    assert (summary.limits[0].used, summary.warnings) == (pytest.approx(2), [])
 
 
 @pytest.mark.parametrize("cap", [{"tokens": M}, {"usd": 1}])

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from mailcrew.llm import history
 from mailcrew.llm.calls import read_call, recover, split_reasoning
-from mailcrew.llm.faults import LONGEST_WAIT, Fault
+from mailcrew.llm.faults import LONGEST_WAIT, Fault, Unexplained
 from mailcrew.llm.providers import anthropic, responses, stream
 from mailcrew.llm.providers.chat_reply import ChatDraft
 from mailcrew.records.chat import Reply, ToolCall, Turn
-from mailcrew.records.errors import ContextOverflow, ModelError
+from mailcrew.records.errors import ContextOverflow, Declined, ModelError
 from mailcrew.system.clock import now
 from tests.support.models import SHELL, request
 
@@ -126,15 +126,15 @@ def test_an_overflow_is_seen_in_any_shape_of_error(body):
 
 
 @pytest.mark.parametrize(
-    ("status", "body"),
+    ("status", "body", "kind"),
     [
-        (422, {"detail": [{"msg": "bad field", "input": "grep found insufficient_quota"}]}),
-        (500, "error parsing tool call: raw='credit balance'"),
-        (403, {"error": {"message": "This model requires moderation, and your input was flagged"}}),
+        (422, {"detail": [{"msg": "bad field", "input": "grep found insufficient_quota"}]}, Unexplained),
+        (500, "error parsing tool call: raw='credit balance'", ModelError),
+        (403, {"error": {"message": "This model requires moderation, and your input was flagged"}}, Declined),
     ],
 )
-def test_an_error_about_the_content_is_not_a_wait(status, body):
-    assert type(Fault.read(status, body).error("It")) is ModelError
+def test_an_error_about_the_content_is_not_taken_for_the_accounts(status, body, kind):
+    assert type(Fault.read(status, body).error("It")) is kind
 
 
 def test_a_reset_is_read_in_each_form():

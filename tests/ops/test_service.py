@@ -64,3 +64,21 @@ def test_the_plists_command_starts_the_agent_with_its_keys(crew, tmp_path):
     env = job["EnvironmentVariables"] | {"HOME": str(tmp_path)}
     subprocess.run([*job["ProgramArguments"], "--once"], cwd=job["WorkingDirectory"], env=env, check=True)
     assert crew.model.requests[0].headers["authorization"] == "Bearer from-the-file"
+
+
+def test_installing_names_the_variables_that_the_service_would_lose(tmp_path):
+    agent_in(tmp_path / "qa", "qa", llm={"provider": "openai", "apiKeyEnv": "OUR_KEY"})
+    env = {
+        "HOME": str(tmp_path),
+        "OUR_KEY": "never-shown",
+        "SSH_AUTH_SOCK": "/s",
+        "HTTPS_PROXY": "p",
+        "EDITOR": "ed",
+    }
+    (folder := tmp_path / ".config" / "mailcrew").mkdir(parents=True)
+    (folder / "env").write_text("HTTPS_PROXY=p\n# OUR_KEY=old\n")
+    argv = [sys.executable, "-m", "mailcrew", "service", "--install", "--format", "systemd"]
+    said = subprocess.run(
+        argv, cwd=tmp_path / "qa", env=env, capture_output=True, text=True, check=True
+    ).stdout
+    assert "not for the service: OUR_KEY, SSH_AUTH_SOCK." in said and "never-shown" not in said

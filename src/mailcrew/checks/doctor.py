@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -12,9 +13,11 @@ from typing import TYPE_CHECKING
 
 from mailcrew.checks.config import check_config
 from mailcrew.checks.diagnosis import Diagnosis
-from mailcrew.coders.backends import copilot_ready, open_backend
-from mailcrew.llm.providers.choose import resolve
-from mailcrew.records.chat import Request, Turn
+from mailcrew.coders.backends import Backend, copilot_ready, open_backend
+from mailcrew.coders.tools.catalog import finish_tool
+from mailcrew.llm.providers.choose import AGENTS, resolve
+from mailcrew.llm.quota.prices import PRICE_ADVICE, Prices, assumption
+from mailcrew.records.chat import Request, ToolSpec, Turn
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError, Stopped, Unavailable
 from mailcrew.records.settings import Settings
@@ -33,6 +36,7 @@ _TOO_LITTLE, _LITTLE = 100 * 10**6, 2 * 10**9
 _MODEL_FIXES = {
     "credentials": "Put a valid key in the variable that llm.apiKeyEnv names.",
     "credit": "Add credit to the account, or choose another provider.",
+    "config": "Correct the llm block of the config, as the server's answer says.",
     "rate_limit": "Wait, and run this again.",
 }
 _MODEL_FIX = "Check llm.baseUrl and llm.model, and that the server runs."
@@ -51,7 +55,7 @@ def examine(path: Path, trials: "Trials | None" = None) -> Iterator[Diagnosis]:
     if not findings:
         yield Diagnosis(check="config", detail=f"{settings.path} describes {settings.config.agent_id}.")
     failed = set()
-    for check in (_paths, _disk, _git, _venv, _sandbox, _model):
+    for check in (_paths, _disk, _git, _venv, _sandbox, _nats, _model):
         for found in check(settings):
             failed |= {found.check} if found.result == "error" else set()
             yield _masked(found)
@@ -186,12 +190,33 @@ def _sandbox(settings: Settings) -> Iterator[Diagnosis]:
             yield Diagnosis(check="sandbox PATH", result="warning", detail=detail, fix=fix)
 
 
+def _nats(settings: Settings) -> Iterator[Diagnosis]:
+    if not (nats := settings.config.communication.nats):
+        return
+    from mailcrew.transports.nats import connect
+
+    try:
+        server = connect.check(nats, settings.config.agent_id)
+    except MailcrewError as error:
+        yield Diagnosis(check="nats", result="error", detail=str(error), fix="Check communication.nats.")
+    else:
+        yield Diagnosis(check="nats", detail=f"{server} answers, and the account has JetStream.")
+
+
 def _model(settings: Settings) -> Iterator[Diagnosis]:
     config = settings.config.model_copy(deep=True)
     config.llm.fallbacks, config.mcp_servers = [], {}  # a fallback's answer would hide the fault
     try:
-        is_local = resolve(config, lambda: copilot_ready(config)).provider == "local"
-        yield _embedded() if is_local else _ask(config)
+        provider = resolve(config, lambda: copilot_ready(config)).provider
+        if provider == "local":
+            yield _embedded()
+            return
+        with closing(open_backend(config)) as backend:
+            # An external agent brings its own tools.
+            tools = [] if provider in AGENTS else [finish_tool(lambda finish: None).spec]
+            yield from _ask(backend, config, None, tools)
+            for model in sorted({model for _, model in config.llm.models} - {None, config.llm.model}):
+                yield from _ask(backend, config, model, [])
     except Stopped:
         yield Diagnosis(check="model", result="error", detail=f"No answer in {_MODEL_S} s.", fix=_MODEL_FIX)
     except (MailcrewError, OSError) as error:
@@ -213,17 +238,33 @@ def _embedded() -> Diagnosis:
     )
 
 
-def _ask(config: Config) -> Diagnosis:
-    backend, stop = open_backend(config), Stop()
+def _ask(backend: Backend, config: Config, model: str | None, tools: list[ToolSpec]) -> Iterator[Diagnosis]:
+    """With the settings of real work, since a server may refuse one of them only beside a tool."""
+    turns = [Turn(role="user", text='Call finish, with the status "done".' if tools else "Say OK.")]
+    request = Request(purpose="work" if tools else "summarize", turns=turns, tools=tools, model=model)
+    stop, began = Stop(), time.monotonic()
     timer = threading.Timer(_MODEL_S, stop.set, ["timeout"])
     timer.start()
     try:
-        began = time.monotonic()
-        turns = [Turn(role="user", text="Say OK.")]
-        backend.llm.complete(Request(purpose="summarize", turns=turns, max_tokens=16), stop)
-        return Diagnosis(
-            check="model", detail=f"{backend.name} answered in {time.monotonic() - began:.1f} s."
-        )
+        reply = backend.llm.complete(request, stop)
     finally:
         timer.cancel()
-        backend.close()
+    reply.raise_if_refused()
+    name = model or backend.name
+    yield Diagnosis(check="model", detail=f"{name} answered in {time.monotonic() - began:.1f} s.")
+    if tools and not reply.turn.calls:
+        detail = f"{name} did not call the tool that it was asked to call, and all work is done with tools."
+        fix = 'Turn on tool calls in the server, or set llm.toolMode to "json".'
+        yield Diagnosis(check="model tools", result="warning", detail=detail, fix=fix)
+    for key in reply.dropped:
+        detail = f"{name} rejects {key}, so it is left out."
+        yield Diagnosis(check="model settings", result="warning", detail=detail, fix="Change or remove it.")
+    is_named = model or config.llm.model  # and so the check of the config has covered it
+    if (
+        config.quota.caps_dollars
+        and not is_named
+        and Prices(config.llm).priced(reply.model, reply.usage).unpriced
+    ):
+        yield Diagnosis(
+            check="model price", result="warning", detail=assumption(reply.model), fix=PRICE_ADVICE
+        )

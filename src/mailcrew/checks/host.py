@@ -38,6 +38,7 @@ def check_machine(document: Document, config: Config) -> None:
         _installed(config),
         _providers(document, config),
         _quota(document, config),
+        _prices(config),
     ):
         for fault in rules:
             document.report(*fault)
@@ -223,6 +224,29 @@ def _providers(document: Document, config: Config) -> Iterator[Fault]:
                 (*path, "provider"),
                 f"There is no provider {quoted(endpoint.provider)}.",
                 fix,
+            )
+
+
+def _prices(config: Config) -> Iterator[Fault]:
+    if not config.quota.caps_dollars:
+        return
+    from mailcrew.llm.quota.prices import PRICE_ADVICE, Prices, assumption
+
+    named: dict[KeyPath, str | None] = {
+        (*path, "model"): endpoint.model
+        for path, endpoint in endpoints(config)
+        if endpoint.provider != "local"
+    }
+    if config.llm.provider != "local":
+        named |= {("llm", "models", step): model for step, model in config.llm.models}
+    prices = Prices(config.llm)
+    for path, model in named.items():
+        if model and not prices.tiers(model):
+            yield (
+                Rule.NO_PRICE,
+                path,
+                assumption(model),
+                f"{PRICE_ADVICE} A cost that the server reports is used too.",
             )
 
 

@@ -29,16 +29,19 @@ def service(
     settings, whole = located(config)
     if whole and (name or not install):
         raise Refused("Each agent has a service of its own. Name one with -c, or --install them all.")
-    described = [
-        services.describe(agent, manager, name)
-        for agent in (discovery.local_agents(settings) if whole else [settings])
-    ]
+    agents = discovery.local_agents(settings) if whole else [settings]
+    described = [services.describe(agent, manager, name) for agent in agents]
     if not install:
         sys.stdout.write(described[0].text)
         return
     for each in described:
         services.install(each)
         say(f"Wrote {each.path}")
+    if lost := sorted({name for agent in agents for name in services.lost_variables(agent)}):
+        say(
+            f"\nWarning: set in this shell, but not for the service: {', '.join(lost)}. "
+            "Without them it may use another model, or fail to connect. Add those that it needs."
+        )
     say(f"\nPut your keys in {secrets.keys_file()} (NAME=value, one a line, mode 600). Then run:\n")
     for command in dict.fromkeys(
         command for step in zip(*(each.commands for each in described), strict=True) for command in step

@@ -1,4 +1,4 @@
-"""What a server's error means: a wait, a request that is too long, or a failed attempt."""
+"""Whose error a server has sent: the config's or the account's, this conversation's, or a passing one."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,14 @@ from datetime import UTC, datetime, timedelta
 
 from mailcrew.llm.providers import loose
 from mailcrew.records.base import stamp
-from mailcrew.records.errors import ContextOverflow, MailcrewError, ModelError, Unavailable
+from mailcrew.records.errors import (
+    ContextOverflow,
+    Declined,
+    MailcrewError,
+    Misconfigured,
+    ModelError,
+    Unavailable,
+)
 from mailcrew.system.clock import now
 from mailcrew.text import line
 
@@ -19,9 +26,16 @@ _OVERFLOW = re.compile(
 )
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credits?|balance|funds)|credit balance|billing_(error|hard_limit)"
-    r"|specified (api|workspace api) usage limits"
+    r"|specified (api|workspace api) usage limits|enforced_spend_limit_reached"
 )
-_FLAGGED = re.compile(r"was flagged|guardrail|content_filter|content_policy")
+_FLAGGED = re.compile(
+    r"was flagged|guardrail|content_filter|content_policy|policy_violation|(bio|cyber)_policy|invalid_prompt"
+)
+_ADVICE_BY_WORDS = {
+    "anthropic-workspace-id": "Set ANTHROPIC_WORKSPACE_ID, or add that header to `llm.headers`.",
+    "model_not_found": "Check `llm.model`, and any model that `llm.models` or the workflow names.",
+    "data_residency_mismatch": "Set `llm.baseUrl` to the address of the account's region.",
+}
 _BAD_KEY = re.compile(r"invalid_api_key|api_key_invalid|api key not valid|incorrect api key")
 _TOOL_PARSER = re.compile(
     r"tool_use_failed|(pars(e|ing)|invalid|malformed)[ _](the )?(tool|function)[ _]call|failed to parse input"
@@ -45,8 +59,16 @@ _SPAN = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|s|m|h|)")
 _SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
 
 
-class ToolsUnsupported(ModelError):
+class ToolsUnsupported(Misconfigured):
     """The server says that this model takes no tools."""
+
+
+class Unexplained(Misconfigured):
+    """A refusal in words that we do not know. It counts as the config's until another request succeeds."""
+
+    def __init__(self, problem: str, said: str) -> None:
+        super().__init__(problem)
+        self.said = said
 
 
 class Fault(Exception):
@@ -70,7 +92,10 @@ class Fault(Exception):
         message = next((text for text in map(loose.string, places) if text), str(body or ""))
         if upstream := loose.string(loose.mapping(inner.get("metadata")).get("raw")):
             message = f"{message}: {upstream}"
+        if why := loose.string(loose.mapping(inner.get("misalignment")).get("detailed_explanation")):
+            message = f"{message} {why}"
         kinds = [loose.string(inner.get(key)) for key in ("code", "type", "param")]
+        kinds.append(loose.string(loose.mapping(inner.get("details")).get("error_code")))
         if status == 200:
             code = loose.number(inner.get("code"))
             named = next((_STATUS_BY_TYPE[kind] for kind in kinds if kind in _STATUS_BY_TYPE), 500)
@@ -82,17 +107,25 @@ class Fault(Exception):
         """The server could not read its own model's tool call, and would fail the same way again."""
         return bool(_TOOL_PARSER.search(self.words))
 
+    @property
+    def said(self) -> str:
+        return f"HTTP {self.status}: {self.message}" if self.message else f"HTTP {self.status}"
+
     def error(self, who: str, key_advice: str = "Check its API key.") -> MailcrewError:
         """A wait opens with its cause, because `agent status` has room for only a few words."""
         if not self.status:
             return Unavailable("outage", f"Outage. {who} cannot be reached: {self.message}")
-        said = f"HTTP {self.status}: {self.message}" if self.message else f"HTTP {self.status}"
+        said = self.said
         if self.status == 402 or _NO_CREDIT.search(self.words):
             return Unavailable(
                 "credit", f"No credit. {who} says that the credit is spent ({said}). Add credit."
             )
-        if _FLAGGED.search(self.words):
-            return ModelError(f"{who} refused this content ({said}).")
+        # With a 404, OpenRouter says that the account's guardrails leave no model to ask.
+        if self.status != 404 and _FLAGGED.search(self.words):
+            return Declined(f"{who} refused this conversation ({said}).")
+        refused = f"Check the config. {who} refused the request ({said})."
+        if advice := next((text for words, text in _ADVICE_BY_WORDS.items() if words in self.words), None):
+            return Misconfigured(f"{refused} {advice}")
         if self.status in (401, 403, 407) or _BAD_KEY.search(self.words):
             return Unavailable(
                 "credentials", f"No access. {who} refused the credentials ({said}). {key_advice}"
@@ -105,15 +138,14 @@ class Fault(Exception):
                 "rate_limit", f"Rate limit. {who} takes no requests{when} ({said}).", self.until
             )
         if _NO_TOOLS.search(self.words):
-            return ToolsUnsupported(f'{who} takes no tools ({said}). Set `llm.toolMode` to "json".')
+            return ToolsUnsupported(f'No tools. {who} takes none ({said}). Set `llm.toolMode` to "json".')
         if self.is_tool_parser:
             return ModelError(f"{who} could not read its model's tool call ({said}).")
         if self.status >= 500 or self.status in (408, 409, 425):
             return Unavailable("outage", f"Outage. {who} is failing ({said}).", self.until)
-        advice = (
-            " Check `llm.baseUrl` and `llm.model`." if self.status in (404, 405) or self.status < 400 else ""
-        )
-        return ModelError(f"{who} refused the request ({said}).{advice}")
+        if self.status in (404, 405) or self.status < 400:
+            return Misconfigured(f"{refused} Check `llm.baseUrl` and `llm.model`.")
+        return Unexplained(refused, said)
 
 
 def _reset(headers: dict[str, str]) -> datetime | None:

@@ -5,6 +5,7 @@ import plistlib
 import re
 import shlex
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,10 +14,17 @@ from xml.sax.saxutils import escape
 from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
 from mailcrew.system import durable
-from mailcrew.system.secrets import keys_file
+from mailcrew.system.secrets import key_variables, keys_file
 from mailcrew.text import slug
 
 Manager = Literal["systemd", "launchd"]
+
+# Besides keys: what decides whether git and the model's server can be reached.
+_CONNECTION_VARIABLES = {
+    "ALL_PROXY", "ANTHROPIC_WORKSPACE_ID", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO", "HTTP_PROXY", "HTTPS_PROXY",
+    "NATS_USER", "NO_PROXY", "NODE_EXTRA_CA_CERTS", "SSH_AUTH_SOCK", "SSL_CERT_DIR", "SSL_CERT_FILE",
+    "all_proxy", "http_proxy", "https_proxy", "no_proxy",
+}  # fmt: skip
 
 _UNIT = """\
 [Unit]
@@ -68,6 +76,16 @@ def install(service: Service) -> None:
     if service.path.exists() and service.mark not in service.path.read_text(errors="replace"):
         raise Refused(f"{service.path} is another agent's. Remove it, or choose another --name.")
     durable.write(service.path, service.text)
+
+
+def lost_variables(settings: Settings) -> set[str]:
+    """Those that are set here and that the service will lack, because the file of keys does not set them."""
+    text = ""
+    with suppress(FileNotFoundError):
+        text = keys_file().read_text(errors="replace")
+    kept = re.findall(r"^[ \t]*(\w+)=", text, re.MULTILINE)
+    wanted = key_variables(settings.config) | _CONNECTION_VARIABLES
+    return {name for name in wanted.difference(kept) if os.environ.get(name)}
 
 
 def _systemd(name: str, argv: list[str], config: Path, search: str) -> Service:

@@ -174,6 +174,9 @@ def _of_agent(survey: Survey, agent: Agent) -> list[Need]:
         add("paused", f"{agent.id} is paused", f"By {paused.by}.", paused.at, "resume")
     for alert in site.agent_state.alerts.values():
         add("alert", alert.subject.removeprefix("Escalation: "), alert.body, alert.date)
+    if site.settings.config.quota.caps_dollars:
+        for warning in Quota(site.settings.config).price_warnings():
+            add("alert", f"The caps of {agent.id} count an assumed price", warning, None)
     if site.problem:
         add("alert", f"The history of {agent.id} is damaged", site.problem, None)
     return found

@@ -6,7 +6,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from mailcrew.records.base import Moment, Record
+from mailcrew.records.errors import Declined
 from mailcrew.records.usage import Usage
+from mailcrew.text import line
 
 Purpose = Literal["plan", "work", "evaluate", "judge", "summarize"]
 
@@ -60,6 +62,16 @@ class Reply(Record):
     model: str
     ending: Literal["complete", "cut_off", "refused"] = "complete"
     """Only a complete reply can count as an answer."""
+    refusal: str = ""
+    """The provider's reason, if it refused and gave one."""
+    dropped: list[str] = Field(default_factory=list)
+    """Keys of `llm` that the model rejects, and that were left out of the request."""
+
+    def raise_if_refused(self) -> None:
+        """A refusal would be repeated for as long as the conversation is, so nobody asks again."""
+        if self.ending == "refused":
+            reason = line(self.refusal or self.turn.text, 1000) or "It gave no reason."
+            raise Declined(f"The model {self.model} refused this conversation. {reason}")
 
 
 class Entry(Record):

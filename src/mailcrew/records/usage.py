@@ -14,6 +14,8 @@ class Usage(Record):
     """The cost of the requests whose price is known."""
     unpriced: int = 0
     """Requests whose price is unknown."""
+    assumed_usd: float = 0.0
+    """Those requests at a high assumed price. Only the caps in dollars count it."""
 
     @property
     def tokens(self) -> int:

@@ -68,6 +68,11 @@ class Rule(Enum):
         "warning",
         "The agent's states use built-in git steps, but it has no `workspace.projectRepo` and no clone.",
     )
+    NO_PRICE = (
+        "C19",
+        "warning",
+        "A cap in dollars applies to a model with no known price, so a high one is assumed.",
+    )
 
     SAME_IDENTITY = "T01", "error", "Two configs of a team have the same host name and role."
     DIFFERENT_WORKFLOWS = "T02", "warning", "The configs of a team name workflows that differ."

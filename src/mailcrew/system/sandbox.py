@@ -45,7 +45,8 @@ class Sandbox:
         if not trial.ok:
             raise MailcrewError(
                 f"sandbox.mode is 'bubblewrap', but it does not work here: {trial.text or 'no answer'}. "
-                "Allow unprivileged user namespaces, or set sandbox.mode to 'none'."
+                "Allow unprivileged user namespaces (on Ubuntu 24.04, load the AppArmor profile "
+                "bwrap-userns-restrict, from the package apparmor-profiles), or set sandbox.mode to 'none'."
             )
 
     @contextmanager

@@ -108,6 +108,11 @@ def expanded(values: Mapping[str, str], where: str) -> dict[str, str]:
     return {name: _VARIABLE.sub(variable, value) for name, value in values.items()}
 
 
+def key_variables(config: "Config") -> set[str]:
+    """The variables in which an agent with this config may find a key."""
+    return {*_KEYS, *_GITHUB, *_variables(config)}
+
+
 def keys_file() -> Path:
     """Where a service reads its keys."""
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "mailcrew" / "env"

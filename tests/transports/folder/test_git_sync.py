@@ -14,6 +14,7 @@ from mailcrew.records.errors import MailcrewError
 from mailcrew.transports.folder.git import sync
 from tests.support.agents import AGENT
 from tests.support.helpers import git, program, until
+from tests.support.lfs import use_lfs
 from tests.support.mailboxes import letter, presence
 
 
@@ -378,3 +379,16 @@ def test_an_agent_that_runs_on_two_clones_says_so_but_a_restart_is_no_twin(agent
         assert events(logs) == []
         run("twin", 3)
         assert until(lambda: events(logs)) == ["agent_runs_twice"]
+
+
+def test_an_attachment_in_git_lfs_reaches_the_remote_with_its_content(agent, clone, remote, tmp_path):
+    here = clone("here")
+    use_lfs(here)
+    commit(here, {".gitattributes": (here / ".gitattributes").read_text()})
+    (tmp_path / "dump.bin").write_text("The content.")
+    oak = agent("oak_manager", here, gitSync=True)
+    oak.send(letter(attachments=[oak.attach(tmp_path / "dump.bin")]))
+    oak.close()
+    [name] = tracked(remote, "dump.bin")
+    assert "git-lfs" in git(remote, "show", f"main:{name}")
+    assert [file.read_text() for file in remote.glob("lfs/objects/??/??/*")] == ["The content."]

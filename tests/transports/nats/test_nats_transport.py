@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mailcrew.checks.doctor import examine
 from mailcrew.records.errors import Invalid, MailcrewError, Refused, Superseded, Unavailable
 from mailcrew.records.message import MAX_MESSAGE_BYTES, Message, Order
 from mailcrew.records.run import Flight, Policy
@@ -459,3 +460,25 @@ def test_a_creds_file_logs_in(peer, tmp_path):
             with closing(sender.post):
                 sender.send(POOL)
                 assert sender.post.backlog(POOL) == sent
+
+
+def test_an_account_that_requires_size_limits_is_explained_and_works_with_one(tmp_path):
+    (conf := tmp_path / "nats.conf").write_text(
+        "accounts { A { jetstream { max_file: 1G, max_bytes_required: true }, users: [{user: a, password: b}] } }\n"
+        "no_auth_user: a\n"
+    )
+
+    def diagnosis(peer):
+        return next(found for found in examine(peer.folder / "config.json") if found.check == "nats")
+
+    with Cluster(tmp_path / "cluster", arguments=["-c", conf]) as cluster:
+        bare = Peer(tmp_path, "elm_developer", {"servers": cluster.urls})
+        with closing(bare.post), pytest.raises(Unavailable, match="maxBytes"):
+            bare.nats._link.probe()
+        assert "maxBytes" in diagnosis(bare).detail
+        peer = Peer(tmp_path, "elm_developer", {"servers": cluster.urls, "maxBytes": 10**7})
+        assert diagnosis(peer).result == "ok"
+        with closing(peer.start().post):
+            peer.send(POOL)
+            assert peer.offered()
+    assert diagnosis(peer).result == "error"

@@ -24,13 +24,14 @@ from mailcrew.coders.builtin import compaction
 from mailcrew.coders.conversation import HEAD, Conversation, Marks, interrupted, size
 from mailcrew.coders.prompting import Note, note
 from mailcrew.coders.tools.catalog import OUTPUT_LIMIT
+from mailcrew.llm import model_data
 from mailcrew.records.chat import Entry, Reply, Request, ToolCall, Turn
 from mailcrew.records.config.models import LlmConfig
-from mailcrew.records.errors import ContextOverflow, Refused, Unavailable
+from mailcrew.records.errors import ContextOverflow, Declined, Refused, Unavailable
 from mailcrew.records.protocols import LLM
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Brief, Finish
-from mailcrew.system import clock
+from mailcrew.system import clock, secrets
 from mailcrew.text import line
 
 log = structlog.get_logger()
@@ -59,15 +60,20 @@ class BuiltinCoder:
 
     def work(self, brief: Brief, cwd: Path, stop: Stop) -> Finish:
         if self._memory is None or self._memory.run_id != brief.run_id:
-            tokens = self._config.context_window or compaction.DEFAULT_WINDOW
+            tokens = model_data.context_window(brief.model or self._config.model, self._config)
             window = compaction.Window(tokens, self._config.max_tokens or 0)
             self._memory = _Memory(brief.run_id, Conversation(brief.transcript), window)
         memory = self._memory
         resumed, memory.waiting = brief.resumed and not memory.waiting, False
         try:
-            return _Loop(self._llm, memory, brief, cwd, stop, self._config.max_turns).run(resumed)
+            return _Loop(self._llm, memory, brief, cwd, stop, self._config).run(resumed)
         except Unavailable:
             memory.waiting = True
+            raise
+        except Declined as error:
+            # It would be declined again, so a person's retry starts a new one.
+            last = Turn(role="user", text=f"This conversation is over. {secrets.mask(str(error))}")
+            memory.conversation.add(brief.item, last, Marks(opens="declined"))
             raise
         finally:
             memory.conversation.save(brief.transcript)
@@ -78,11 +84,11 @@ class BuiltinCoder:
 
 class _Loop(Attempt):
     def __init__(
-        self, llm: LLM, memory: _Memory, brief: Brief, cwd: Path, stop: Stop, max_turns: int
+        self, llm: LLM, memory: _Memory, brief: Brief, cwd: Path, stop: Stop, config: LlmConfig
     ) -> None:
         limit = max(1000, min(OUTPUT_LIMIT, memory.window.tokens // 2))
         super().__init__(brief, cwd, stop, memory.conversation, limit)
-        self.llm, self.window, self.max_turns = llm, memory.window, max_turns
+        self.llm, self.window, self.config, self.max_turns = llm, memory.window, config, config.max_turns
         self.stuck_on: str | None = None
 
     def run(self, resumed: bool) -> Finish:
@@ -134,6 +140,8 @@ class _Loop(Attempt):
                     raise
             else:
                 self.window.measure(self.conversation, reply)
+                if not self.window.corrected:  # a default, a preset or a fallback may have chosen the model
+                    self.window.tokens = model_data.context_window(reply.model, self.config)
                 return reply
 
     def complete(self, request: Request) -> Reply:
@@ -146,6 +154,7 @@ class _Loop(Attempt):
         if request.purpose != "work":
             entry = Entry(at=clock.now(), purpose=request.purpose, item=self.brief.item, turn=reply.turn)
             self.brief.transcript.append(entry)
+        reply.raise_if_refused()
         return reply
 
     def compact(self, *, with_model: bool) -> bool:

@@ -17,8 +17,6 @@ from mailcrew.text import cut
 
 log = structlog.get_logger()
 
-DEFAULT_WINDOW = 128_000
-
 
 @dataclass
 class Window:
@@ -31,6 +29,8 @@ class Window:
     """What the last request took beyond our guess, such as the tools' schemas."""
     floor: int = 0
     """The size that the last compaction left."""
+    corrected: bool = False
+    """An overflow has shown that the window is smaller than was believed."""
 
     def measure(self, conversation: Conversation, reply: Reply) -> None:
         self.uncounted = max(0, reply.usage.input_tokens - conversation.characters // CHARACTERS_PER_TOKEN)
@@ -49,6 +49,7 @@ class Window:
     def overflowed(self, conversation: Conversation) -> None:
         """The provider knows better than the config."""
         self.tokens = min(self.tokens, self.used(conversation)) * 3 // 4
+        self.corrected = True
 
 
 def shorten(

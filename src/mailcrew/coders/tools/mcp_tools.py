@@ -20,6 +20,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mailcrew.coders.external.child import Child
 from mailcrew.coders.permissions.policy import Policy
 from mailcrew.coders.tools.catalog import OUTPUT_LIMIT, lent_tools
+from mailcrew.llm.providers import loose
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.config.models import McpServer
 from mailcrew.records.errors import MailcrewError, Refused, Stopped
@@ -187,7 +188,29 @@ def _spec(server: str, tool: types.Tool) -> ToolSpec:
     if name != full or len(name) > NAME_LIMIT:
         name = f"{name[: NAME_LIMIT - 7]}_{hashlib.sha256(ascii(full).encode()).hexdigest()[:6]}"
     description = cut(tool.description or tool.name, DESCRIPTION_LIMIT)
-    return ToolSpec(name=name, description=description, parameters=tool.input_schema)
+    return ToolSpec(name=name, description=description, parameters=_plain_object(tool.input_schema))
+
+
+def _plain_object(schema: dict[str, Any]) -> dict[str, Any]:
+    """Providers refuse a whole request if one tool has alternatives at the top of its schema.
+
+    The model is shown the properties of them all, and the rule in words. The tool's server still checks it.
+    """
+    rules = {key: schema[key] for key in ("anyOf", "oneOf", "allOf", "not", "enum") if key in schema}
+    if not rules:
+        return schema
+    properties = dict(loose.mapping(schema.get("properties")))
+    for key in ("anyOf", "oneOf", "allOf"):
+        for branch in loose.mappings(rules.get(key)):
+            name = loose.string(branch.get("$ref")).rpartition("/")[2]
+            defined = loose.mapping(schema.get("$defs") or schema.get("definitions")).get(name)
+            for field, shape in loose.mapping((loose.mapping(defined) or branch).get("properties")).items():
+                known = properties.setdefault(field, shape)
+                properties[field] = shape if known == shape else {"anyOf": [known, shape]}
+    rule = f"The arguments must also fit: {cut(json.dumps(rules), DESCRIPTION_LIMIT)}"
+    rest = {key: value for key, value in schema.items() if key not in rules}
+    description = f"{schema.get('description', '')} {rule}".strip()
+    return rest | {"type": "object", "properties": properties, "description": description}
 
 
 def _text(block: types.ContentBlock) -> str:

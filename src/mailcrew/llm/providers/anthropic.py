@@ -1,6 +1,8 @@
 """Anthropic's Messages API, with prompt caching and thinking blocks."""
 
 import json
+import os
+import re
 
 from mailcrew.llm.faults import Fault
 from mailcrew.llm.providers import loose
@@ -12,19 +14,33 @@ from mailcrew.records.usage import Usage
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _THINKING = ("thinking", "redacted_thinking")
+# Thinking counts against the cap, so it is the most that the model allows. One that is refused is halved.
+_CAP_BY_MODEL = {
+    r"claude-(opus|sonnet|fable)-[5-9]": 128_000,
+    r"claude-haiku-[5-9]|claude-(opus|sonnet|haiku)-4-[5-9]\b": 64_000,
+    r"": 32_000,
+}
 
 
 class AnthropicLLM(HttpLLM):
     default_url = "https://api.anthropic.com"
     default_model = "claude-sonnet-5-5"
     default_key_env = "ANTHROPIC_API_KEY"
-    default_cap = 32_000
+
+    def default_cap(self, model: str | None) -> int:
+        return next(cap for pattern, cap in _CAP_BY_MODEL.items() if re.search(pattern, model or ""))
 
     def route(self, base_path: str, call: Call) -> str:
         return f"{base_path.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
 
     def headers(self, key: str) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        workspace = os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip() if self.official else ""
+        headers = {"anthropic-version": "2023-06-01", "x-api-key": key, "anthropic-workspace-id": workspace}
+        return {name: value for name, value in headers.items() if value}
+
+    def add_effort(self, body: Json, effort: str, call: Call) -> None:
+        level = "low" if effort in ("none", "minimal") else effort
+        body["output_config"] = {"effort": level, **loose.mapping(body.get("output_config"))}
 
     def body(self, call: Call) -> Json:
         system: list[Json] = []
@@ -60,11 +76,7 @@ class AnthropicLLM(HttpLLM):
     def adapt(self, call: Call, complaint: str) -> bool:
         if "cache_control" in complaint:
             return call.learn("no cache_control")
-        if "signature" in complaint and any(turn.echo.get("layout") for turn in call.turns):
-            # These blocks are no longer valid, as after compaction. Later ones will be, so nothing is noted.
-            call.turns = [turn.model_copy(update={"echo": {}}) for turn in call.turns]
-            return True
-        return False
+        return "signature" in complaint and call.learn_reasoning_is_stale("layout")
 
 
 def _blocks(turn: Turn) -> list[Json]:
@@ -115,8 +127,12 @@ class MessagesDraft(PartialReply):
                 self._take_message(loose.mapping(event.get("message")))
             case "content_block_start":
                 self._start(index, loose.mapping(event.get("content_block")))
+                if self._blocks[index].kind in _THINKING:
+                    self.start_thinking()
             case "content_block_delta" if index in self._blocks:
                 self._extend(self._blocks[index], delta)
+            case "content_block_stop":
+                self.stop_thinking()
             case "message_delta":
                 self._take_message({**delta, "usage": event.get("usage")})
             case "message_stop":
@@ -140,6 +156,9 @@ class MessagesDraft(PartialReply):
         self.begun = True
         self.model = loose.string(message.get("model"))[:200] or self.model
         self._stop_reason = loose.string(message.get("stop_reason")) or self._stop_reason
+        details = loose.mapping(message.get("stop_details"))
+        category, explanation = (loose.string(details.get(key)) for key in ("category", "explanation"))
+        self.refusal = f"{category and f'Category: {category}.'} {explanation}".strip() or self.refusal
         for name, value in loose.mapping(message.get("usage")).items():
             if name.endswith("_tokens") and loose.number(value):
                 self._counts[name] = loose.number(value)

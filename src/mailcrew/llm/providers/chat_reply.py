@@ -34,6 +34,8 @@ class ChatDraft(PartialReply):
         self._usage = loose.mapping(event.get("usage")) or self._usage
         self.begun = self.begun or bool(choice)
         self._take_message(loose.mapping(choice.get("delta")) or loose.mapping(choice.get("message")))
+        if self.size:
+            self.stop_thinking()
         if self.reason != "refusal":
             self.reason = loose.string(choice.get("finish_reason")).lower() or self.reason
 

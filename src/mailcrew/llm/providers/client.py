@@ -4,7 +4,7 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 from urllib.parse import urlsplit
 
@@ -12,33 +12,59 @@ import structlog
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from mailcrew.llm import history
-from mailcrew.llm.faults import Fault
-from mailcrew.llm.providers.exchange import Stalled, Wire
+from mailcrew.llm.faults import Fault, Unexplained
+from mailcrew.llm.providers.exchange import THINKING_STRETCH, Stalled, Wire
 from mailcrew.llm.providers.partial_reply import Json, PartialReply
 from mailcrew.llm.providers.stream import Garbage, TooLarge
 from mailcrew.records.chat import Reply, Request, Turn
 from mailcrew.records.config.models import Endpoint
 from mailcrew.records.errors import (
     ContextOverflow,
+    Declined,
     MailcrewError,
+    Misconfigured,
     ModelError,
     ModelTimeout,
     Stopped,
     Unavailable,
 )
 from mailcrew.records.stop import Stop
+from mailcrew.system import secrets
 from mailcrew.system.clock import now
 from mailcrew.system.resources import render
 
 log = structlog.get_logger()
 
 ATTEMPTS = 3
-CHANGES = 8
+CHANGES = 12
 RESENDS = 2
 LOWEST_CAP = 512
 
 _ABOUT_OUTPUT = re.compile(r"max_(completion_|new_|output_)?tokens|in the (completion|output)|output tokens")
 _CAP_TOO_HIGH = re.compile(r"too large|maximum allowed|less than or equal|at most|valid range")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+# Settings that only tune a reply, so that work can go on without them, and the words that blame each.
+# Any other option may be there for privacy or for the bill, and is never dropped.
+_DROPPABLE = {
+    "effort": r"effort|output_config|support (thinking|reasoning)|'reasoning'",
+    **{
+        name: rf"\b{name}\b"
+        for name in (
+            "temperature",
+            "top_p",
+            "top_k",
+            "min_p",
+            "seed",
+            "frequency_penalty",
+            "presence_penalty",
+        )
+    },
+}
+_STALE = "stale reasoning up to "
+
+
+class _NotAModel(ModelError):
+    """The body is not a model's reply, from its first byte."""
 
 
 @dataclass
@@ -58,6 +84,27 @@ class Call:
         self.lessons.add(lesson)
         return new
 
+    def learn_reasoning_is_stale(self, key: str) -> bool:
+        """The server rejects the reasoning so far, as after a change of tools or of account.
+
+        What the model reasons from now on is valid for as long as the same earlier part is left out.
+        """
+        last = next((turn for turn in reversed(self.turns) if turn.echo.get(key)), None)
+        if last:
+            self.learn(_stale_mark(last))
+            self.leave_out_stale_reasoning()
+        return last is not None
+
+    def leave_out_stale_reasoning(self) -> None:
+        if any(lesson.startswith(_STALE) for lesson in tuple(self.lessons)):
+            marked = (at for at, turn in enumerate(self.turns, 1) if _stale_mark(turn) in self.lessons)
+            end = max(marked, default=0)
+            self.turns[:end] = [turn.model_copy(update={"echo": {}}) for turn in self.turns[:end]]
+
+
+def _stale_mark(turn: Turn) -> str:
+    return _STALE + history.call_id(json.dumps(turn.echo, sort_keys=True))
+
 
 class HttpLLM(ABC):
     """An `LLM` behind a URL. A subclass supplies the dialect."""
@@ -65,7 +112,6 @@ class HttpLLM(ABC):
     default_url: ClassVar[str]
     default_model: ClassVar[str]
     default_key_env: ClassVar[str]
-    default_cap: ClassVar[int | None] = None
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -76,6 +122,7 @@ class HttpLLM(ABC):
         # A provider's key goes to no other host unless the config names it.
         self._key_env = endpoint.api_key_env or (self.default_key_env if self.official else None)
         self._key = self._read_key()
+        self._headers = self._read_headers()
         self._who = f"The model server at {parts.netloc.rpartition('@')[2]}"
         self.base = parts._replace(path=parts.path.rstrip("/"))
         self._wire = Wire()
@@ -83,6 +130,10 @@ class HttpLLM(ABC):
         self._caps: dict[str | None, int] = {}
         self._wait: Unavailable | None = None
         self._wait_began = now()
+        self._has_answered = False
+
+    def default_cap(self, model: str | None) -> int | None:
+        return None
 
     @abstractmethod
     def route(self, base_path: str, call: Call) -> str: ...
@@ -94,11 +145,21 @@ class HttpLLM(ABC):
     def body(self, call: Call) -> Json: ...
 
     @abstractmethod
+    def add_effort(self, body: Json, effort: str, call: Call) -> None: ...
+
+    @abstractmethod
     def draft(self, call: Call) -> PartialReply: ...
 
     @abstractmethod
     def adapt(self, call: Call, complaint: str) -> bool:
         """Note a lesson that answers the server's complaint. False if there is no new one."""
+
+    def settings(self, call: Call) -> Json:
+        """What the config adds to a request, less what this model has rejected."""
+        endpoint, options = self.endpoint, dict(self.endpoint.options)
+        effort = options.pop("reasoning_effort", None) or endpoint.effort
+        given = {"temperature": endpoint.temperature, "effort": effort, **options}
+        return {name: value for name, value in given.items() if f"dropped {name}" not in call.lessons}
 
     def complete(self, request: Request, stop: Stop) -> Reply:
         stop.check()
@@ -107,7 +168,8 @@ class HttpLLM(ABC):
             raise Unavailable(wait.cause, str(wait), wait.until)
         model = request.model or self._model
         origin = history.call_id(f"{self.base.geturl()} {model}")
-        limits = [request.max_tokens, self.endpoint.max_tokens or self.default_cap, self._caps.get(model)]
+        cap = self.endpoint.max_tokens or self.default_cap(model)
+        limits = [request.max_tokens, cap, self._caps.get(model)]
         call = Call(
             request,
             model,
@@ -115,6 +177,7 @@ class HttpLLM(ABC):
             cap=min(filter(None, limits), default=None),
             lessons=self._lessons.setdefault(model, set()),
         )
+        call.leave_out_stale_reasoning()
         retrying = Retrying(
             retry=retry_if_exception(_is_passing),
             stop=stop_after_attempt(ATTEMPTS),
@@ -123,16 +186,41 @@ class HttpLLM(ABC):
             reraise=True,
         )
         try:
-            reply = retrying(self._negotiate, call, stop)
+            reply = retrying(self._ask, call, stop)
         except Unavailable as error:
             if error.until:
                 self._wait, self._wait_began = error, now()
             raise
         reply.turn.echo[history.ORIGIN] = origin
+        reply.dropped = [_config_key(name) for name in _DROPPABLE if f"dropped {name}" in call.lessons]
         return reply
 
     def close(self) -> None:
         self._wire.close()
+
+    def _ask(self, call: Call, stop: Stop) -> Reply:
+        """Where an error does not say whose it is, a request with another conversation finds out."""
+        try:
+            return self._negotiate(call, stop)
+        except Unexplained as error:
+            self._try_settings(call, stop)
+            raise Declined(
+                f"{self._who} answers other requests, but refused this conversation ({error.said})."
+            ) from None
+        except _NotAModel:
+            if not self._has_answered:
+                self._try_settings(call, stop)
+            raise
+
+    def _try_settings(self, call: Call, stop: Stop) -> None:
+        """Send the same model, settings and tools with two words of text. Raises if they fail too."""
+        turns = [Turn(role="user", text="Say OK.")]
+        trial = replace(call, turns=turns, request=call.request.model_copy(update={"turns": turns}))
+        try:
+            reply = self._negotiate(trial, stop)
+        except _NotAModel as error:
+            raise Misconfigured(f"Check the config. {error}") from None
+        call.request.charge(reply.model, reply.usage)
 
     def _negotiate(self, call: Call, stop: Stop) -> Reply:
         """Send the request, and send it again for as long as the answer shows what to change."""
@@ -141,12 +229,14 @@ class HttpLLM(ABC):
             try:
                 self._send(call, draft, stop)
             except (Fault, ModelError, Stopped) as error:
-                _charge_for_part(call, draft)
+                if usage := draft.unfinished_usage(call.request, call.cap):
+                    call.request.charge(call.model or draft.model or "unknown", usage)
                 if not isinstance(error, Fault):
                     raise
                 if not self._change(call, error):
                     raise self._explain(error) from None
                 continue
+            self._has_answered = True
             reply = draft.reply(call.request, call.model, call.cap)
             if draft.lost_its_call and not reply.turn.calls and _ask_again(call):
                 call.request.charge(reply.model, reply.usage)
@@ -156,15 +246,16 @@ class HttpLLM(ABC):
         raise ModelError(f"{self._who} refused the request in {CHANGES} different forms.")
 
     def _send(self, call: Call, draft: PartialReply, stop: Stop) -> None:
-        headers = {
+        ours = {
             "Content-Type": "application/json",
             "Accept-Encoding": "identity",
             "User-Agent": "mailcrew",
             "X-Mailcrew-Step": call.request.purpose,
-            **self.headers(self._key),
         }
-        chosen = {"model": call.model, "temperature": self.endpoint.temperature}
-        fields = {**chosen, "stream": True, **self.body(call), **self.endpoint.options}
+        headers = {name.lower(): value for name, value in ours.items()} | self._headers
+        fields = {"model": call.model, "stream": True, **self.body(call), **self.settings(call)}
+        if effort := fields.pop("effort", None):
+            self.add_effort(fields, effort, call)
         body = {name: value for name, value in fields.items() if value is not None}
         data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
         url = self.base._replace(path=self.route(self.base.path, call)).geturl()
@@ -173,16 +264,25 @@ class HttpLLM(ABC):
         except TooLarge:
             draft.reason = "length"
         except Stalled:
-            raise ModelTimeout(f"{self._who} made no progress for {call.request.timeout_ms:,} ms.") from None
+            ms = call.request.timeout_ms
+            problem = f"made no progress for {ms:,} ms."
+            if draft.thinking:
+                problem = (
+                    f"was still thinking after {ms * THINKING_STRETCH:,} ms of silence. "
+                    "Lower `llm.effort`, or raise `agent.sdkTimeoutMs`."
+                )
+            raise ModelTimeout(f"{self._who} {problem}") from None
         except Garbage as garbage:
             said = self._without_key(str(garbage))
-            raise ModelError(
+            raise (ModelError if draft.begun or draft.size else _NotAModel)(
                 f"{self._who} did not send a model's reply: {said}. Check `llm.baseUrl`."
             ) from None
 
     def _change(self, call: Call, fault: Fault) -> bool:
         error = fault.error(self._who)
-        if isinstance(error, Unavailable):
+        if isinstance(error, Declined):
+            return False
+        if isinstance(error, Unavailable) and error.cause != "config":
             # A chat template's refusal comes as a 500 from llama.cpp.
             return fault.status == 500 and self.adapt(call, fault.words)
         if fault.is_tool_parser:
@@ -195,7 +295,17 @@ class HttpLLM(ABC):
             if not overflow:
                 self._caps[call.model] = call.cap
             return True
-        return not overflow and self.adapt(call, fault.words)
+        return not overflow and (self.adapt(call, fault.words) or self._drop_setting(call, fault))
+
+    def _drop_setting(self, call: Call, fault: Fault) -> bool:
+        sent = self.settings(call)
+        for name, blame in _DROPPABLE.items():
+            if fault.status in (400, 422) and sent.get(name) is not None and re.search(blame, fault.words):
+                key, said = _config_key(name), self._without_key(fault.said)
+                text = f"{call.model or 'The model'} rejects `{key}`, which is left out from now on ({said})."
+                log.warning("setting_dropped", text=text, setting=key, model=call.model)
+                return call.learn(f"dropped {name}")
+        return False
 
     def _explain(self, fault: Fault) -> MailcrewError:
         if self._key:
@@ -208,7 +318,7 @@ class HttpLLM(ABC):
         return fault.error(self._who, advice)
 
     def _without_key(self, text: str) -> str:
-        return text.replace(self._key, "***") if len(self._key) >= 8 else text
+        return secrets.mask_known(text.replace(self._key, "***") if len(self._key) >= 8 else text)
 
     def _read_key(self) -> str:
         key = os.environ.get(self._key_env, "").strip() if self._key_env else ""
@@ -217,6 +327,19 @@ class HttpLLM(ABC):
         if self.official and not key:
             raise MailcrewError(f"{self.host} needs a key, and {self._key_env} is not set. Set it.")
         return key
+
+    def _read_headers(self) -> dict[str, str]:
+        """The dialect's and then the config's, by their names in lower case."""
+        given = [
+            *self.headers(self._key).items(),
+            *secrets.expanded(self.endpoint.headers, "llm.headers").items(),
+        ]
+        for name, value in given:
+            if not (_HEADER_NAME.fullmatch(name) and value.strip().isascii() and value.strip().isprintable()):
+                raise MailcrewError(
+                    f"The header {name!r} has characters that no header has. Check `llm.headers`."
+                )
+        return {name.lower(): value.strip() for name, value in given}
 
     def _check_prompt_was_read(self, call: Call, draft: PartialReply) -> None:
         read, sent = draft.reported().input_tokens, history.estimate_tokens(call.turns)
@@ -230,11 +353,8 @@ class HttpLLM(ABC):
             )
 
 
-def _charge_for_part(call: Call, draft: PartialReply) -> None:
-    """A provider bills a reply that has begun. It counts in tokens, but not as an answered request."""
-    if draft.size:
-        usage = draft.usage(call.request).model_copy(update={"requests": 0})
-        call.request.charge(call.model or draft.model or "unknown", usage)
+def _config_key(setting: str) -> str:
+    return f"llm.{setting}" if setting in Endpoint.model_fields else f"llm.options.{setting}"
 
 
 def _ask_again(call: Call) -> bool:

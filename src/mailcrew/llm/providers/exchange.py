@@ -28,6 +28,8 @@ CONNECT_SECONDS = 15
 DRAIN_SECONDS = 0.25
 IDLE_SECONDS = 60
 MAX_ERROR_BODY = 64 * 1024
+THINKING_STRETCH = 5
+"""A model that is thinking may be silent for so many times the timeout."""
 
 
 class Stalled(Exception):
@@ -133,12 +135,16 @@ class _Exchange:
         self._connection = connection
         self._draft = draft
         self._progress = time.monotonic()
+        self._was_thinking = False
+        """Set after `_progress`, so that the caller never pairs a thought's start with the short limit."""
 
     def wait(self, patience: float) -> bool:
-        while (left := self._progress + patience - time.monotonic()) > 0:
-            if self.settled.wait(min(left, threading.TIMEOUT_MAX)):
+        while True:
+            allowed = patience * THINKING_STRETCH if self._was_thinking else patience
+            if (left := self._progress + allowed - time.monotonic()) <= 0:
+                return False
+            if self.settled.wait(min(left, patience, threading.TIMEOUT_MAX)):
                 return True
-        return False
 
     def run(self, url: str, headers: Mapping[str, str], body: bytes) -> None:
         import httpx
@@ -162,6 +168,9 @@ class _Exchange:
         chunks = response.iter_bytes()
         if not response.is_success:
             raise _fault(response, chunks)
+        if self._draft.thinks_first:
+            self._draft.start_thinking()
+            self._was_thinking = True
         head = b""
         for chunk in chunks:
             if head := chunk.removeprefix(b"\xef\xbb\xbf").lstrip():
@@ -177,6 +186,7 @@ class _Exchange:
             self._draft.take(event)
             if self._draft.size > size:
                 self._progress = time.monotonic()
+            self._was_thinking = self._draft.thinking
             if self._draft.ended:
                 self.settled.set()
         if not self._draft.begun and not head.startswith((b":", b"data:", b"event:")):

@@ -3,7 +3,7 @@
 import json
 import re
 
-from mailcrew.llm.providers import responses
+from mailcrew.llm.providers import loose, responses
 from mailcrew.llm.providers.chat_reply import DETAILS, REASONING, ChatDraft
 from mailcrew.llm.providers.client import Call, HttpLLM
 from mailcrew.llm.providers.partial_reply import Json, PartialReply
@@ -19,7 +19,15 @@ _LESSONS = [
     ((r"response_format|json_schema|grammar",), "no response_format"),
     ((r"reasoning(_content|_details|')", _UNWANTED), "no reasoning"),
     ((r"role 'user' after role 'tool'|roles must alternate",), "no user after tool"),
+    ((r"cache_control",), "no cache_control"),
+    ((r"encrypted.content", _UNWANTED), "no include"),
 ]
+# `options` that only chat completions take.
+_CHAT_OPTIONS = {
+    "frequency_penalty", "logit_bias", "logprobs", "max_completion_tokens", "max_tokens", "n", "prediction",
+    "presence_penalty", "response_format", "seed", "stop", "stream_options", "verbosity",
+    "web_search_options",
+}  # fmt: skip
 
 
 class OpenAILLM(HttpLLM):
@@ -59,17 +67,36 @@ class OpenAILLM(HttpLLM):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return body
 
+    def add_effort(self, body: Json, effort: str, call: Call) -> None:
+        if self._responds(call):
+            body["reasoning"] = {"effort": effort, **loose.mapping(body.get("reasoning"))}
+        else:
+            body["reasoning_effort"] = effort
+
     def draft(self, call: Call) -> PartialReply:
-        return responses.ResponsesDraft() if self._responds(call) else ChatDraft()
+        if self._responds(call):
+            return responses.ResponsesDraft()
+        draft = ChatDraft()
+        draft.thinks_first = self.settings(call).get("effort") not in (None, "none")
+        return draft
 
     def adapt(self, call: Call, complaint: str) -> bool:
+        if "invalid_encrypted_content" in complaint:
+            return call.learn_reasoning_is_stale("sealed")
         return any(
             all(re.search(pattern, complaint) for pattern in patterns) and call.learn(lesson)
             for patterns, lesson in _LESSONS
         )
 
     def _responds(self, call: Call) -> bool:
-        return "responses" in call.lessons or self.base.path.endswith("/responses")
+        """OpenAI's own address starts with Responses, unless the config is written for chat completions."""
+        wants_chat = (
+            self.base.path.endswith("/chat/completions")
+            or self.endpoint.tool_mode == "json"
+            or not _CHAT_OPTIONS.isdisjoint(self.endpoint.options)
+        )
+        chosen = "responses" in call.lessons or self.base.path.endswith("/responses")
+        return chosen or (self.official and not wants_chat)
 
 
 def _messages(call: Call) -> list[Json]:
@@ -79,6 +106,13 @@ def _messages(call: Call) -> list[Json]:
         if turn.role == "user" and after_tool and "no user after tool" in call.lessons:
             messages.append({"role": "assistant", "content": "Noted."})
         messages.append(_message(turn, reasoning="no reasoning" not in call.lessons))
+    # Through a gateway such as OpenRouter, Claude caches only what is marked.
+    is_claude = (call.model or "").startswith("anthropic/")
+    if is_claude and call.request.purpose == "work" and "no cache_control" not in call.lessons:
+        asked = [message for message in messages if message["role"] != "assistant"]
+        for message in [asked[0], *asked[1:][-2:]]:
+            part = {"type": "text", "text": message["content"], "cache_control": {"type": "ephemeral"}}
+            message["content"] = [part]
     return messages
 
 

@@ -1,6 +1,7 @@
 """A reply while it arrives, and the checks that turn it into one that can be trusted."""
 
 import json
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -14,6 +15,8 @@ from mailcrew.records.usage import Usage
 
 MAX_CHARACTERS = 2_000_000
 MAX_PARTS = 256
+THINKING_TOKENS_A_SECOND = 100
+"""For the bill of a reply that is cut while the model thinks unseen. It errs on the high side."""
 
 Json = dict[str, Any]
 Ending = Literal["complete", "cut_off", "refused"]
@@ -48,9 +51,14 @@ class PartialReply(ABC):
         self.begun = False
         self.ended = False
         self.reason = ""
+        self.refusal = ""
         self.model = ""
         self.text: list[str] = []
         self.calls: list[DraftCall] = []
+        self.thinks_first = False
+        """The model is known to think before it speaks, in a format that does not announce it."""
+        self._thinking_since: float | None = None
+        self._thought_seconds = 0.0
 
     @abstractmethod
     def take(self, event: Json) -> None:
@@ -77,6 +85,21 @@ class PartialReply(ABC):
         return text
 
     @property
+    def thinking(self) -> bool:
+        """The model is at work, though nothing may arrive."""
+        return self._thinking_since is not None
+
+    def start_thinking(self) -> None:
+        if self._thinking_since is None:
+            self._thinking_since = time.monotonic()
+
+    def stop_thinking(self) -> None:
+        if (since := self._thinking_since) is not None:
+            self._thought_seconds += time.monotonic() - since
+            self.size += 1  # it is progress, even if none of it was shown
+            self._thinking_since = None
+
+    @property
     def lost_its_call(self) -> bool:
         """The server says that the model called a tool, and shows no call."""
         return self.reason in ("tool_calls", "tool_use", "malformed_function_call") and not self.calls
@@ -93,7 +116,11 @@ class PartialReply(ABC):
             text, made = calls.recover(text, request.tools)
         turn = Turn(role="assistant", text=text, calls=made, echo=self.echo())
         return Reply(
-            turn=turn, usage=self.usage(request), model=model or self.model or "unknown", ending=ending
+            turn=turn,
+            usage=self.usage(request),
+            model=model or self.model or "unknown",
+            ending=ending,
+            refusal=self.refusal,
         )
 
     def usage(self, request: Request) -> Usage:
@@ -104,6 +131,17 @@ class PartialReply(ABC):
         usage.output_tokens = usage.output_tokens or -(-self.size // CHARACTERS_PER_TOKEN)
         usage.cached_tokens = min(usage.cached_tokens, usage.input_tokens)
         return usage
+
+    def unfinished_usage(self, request: Request, cap: int | None) -> Usage | None:
+        """A provider bills a reply that has begun. It counts in tokens, but not as an answered request."""
+        self.stop_thinking()
+        if not (self.size or self.reported().input_tokens):
+            return None
+        usage = self.usage(request)
+        # The count that a stream opens with is only that of its first token.
+        guess = max(self.size // CHARACTERS_PER_TOKEN, int(self._thought_seconds * THINKING_TOKENS_A_SECOND))
+        output = max(usage.output_tokens, min(guess, cap or guess))
+        return usage.model_copy(update={"requests": 0, "output_tokens": output})
 
     def _tool_calls(self) -> list[ToolCall]:
         made: dict[str, ToolCall] = {}

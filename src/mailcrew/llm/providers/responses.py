@@ -18,7 +18,7 @@ def body(call: Call) -> Json:
         "tools": tools or None,
         "max_output_tokens": call.cap,
         "store": False,
-        "include": ["reasoning.encrypted_content"],
+        "include": None if "no include" in call.lessons else ["reasoning.encrypted_content"],
     }
 
 
@@ -57,7 +57,10 @@ class ResponsesDraft(PartialReply):
         match event.get("type", "error" if event.get("error") else None):
             case "error":
                 raise Fault.read(200, event)
+            case "response.output_item.added" if loose.mapping(event.get("item")).get("type") == "reasoning":
+                self.start_thinking()
             case "response.output_item.done":
+                self.stop_thinking()
                 self._take_item(loose.mapping(event.get("item")))
             case "response.completed" | "response.incomplete" | "response.failed":
                 self.take_whole(loose.mapping(event.get("response")))
@@ -65,6 +68,7 @@ class ResponsesDraft(PartialReply):
                 self.count(event.get("delta"))
 
     def take_whole(self, document: Json) -> None:
+        self._usage = loose.mapping(document.get("usage"))
         if document.get("error") or document.get("status") == "failed":
             raise Fault.read(200, {"error": document.get("error") or "The response failed."})
         if not self._items:
@@ -73,7 +77,6 @@ class ResponsesDraft(PartialReply):
             for item in loose.mappings(document["output"]):
                 self._take_item(item)
         self.model = loose.string(document.get("model"))[:200]
-        self._usage = loose.mapping(document.get("usage"))
         if document.get("status") not in (None, "completed"):
             self.reason = (
                 loose.string(loose.mapping(document.get("incomplete_details")).get("reason")) or "length"

@@ -1,96 +1,59 @@
 """What usage costs: by `llm.prices`, else as the server reported, else by genai-prices."""
 
-import sys
-import threading
-from concurrent.futures import Future
-from pathlib import Path
-from urllib.parse import urlsplit
+from collections.abc import Mapping
 
-import structlog
-from pydantic import TypeAdapter
-
-from mailcrew.records.base import Record
+from mailcrew.llm import model_data
+from mailcrew.llm.model_data import Tier
 from mailcrew.records.config.models import LlmConfig
-from mailcrew.records.errors import Refused
 from mailcrew.records.usage import Usage
-from mailcrew.system import process
-from mailcrew.text import line
 
-log = structlog.get_logger()
-
-LOOKUP_MS = 30_000
-EMBEDDED = "local:"
-NAMELESS = ("scripted", "auto", "unknown")
+ASSUMED = Tier(input=15, output=75, cached_input=1.5, cache_write=18.75)
+"""What the caps in dollars count for a model with no known price. Few models cost more."""
+PRICE_ADVICE = "Add its price to `llm.prices`, or zeros if it is free."
 
 
-class Tier(Record):
-    """US dollars per million tokens, for prompts of more than `above` tokens."""
+def assumption(model: str) -> str:
+    return (
+        f"The price of {model} is unknown, so the caps in dollars count it at ${ASSUMED.input:g} a million "
+        f"input tokens and ${ASSUMED.output:g} a million output tokens."
+    )
 
-    above: int = 0
-    input: float
-    output: float
-    cached_input: float | None = None
-    cache_write: float | None = None
 
-    def cost(self, usage: Usage) -> float:
-        fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
-        parts = [
-            (fresh, self.input),
-            (usage.cached_tokens, self.cached_input),
-            (usage.cache_write_tokens, self.cache_write),
-            (usage.output_tokens, self.output),
-        ]
-        return sum(tokens * (self.input if rate is None else rate) for tokens, rate in parts) / 1e6
+def unpriced_warning(model: str) -> str:
+    return f"{assumption(model)} {PRICE_ADVICE}"
 
 
 class Prices:
-    """Each model's rates are looked up once, in the background."""
-
     def __init__(self, config: LlmConfig) -> None:
         self._config = config
-        self._lookups: dict[str, Future[list[Tier]]] = {}
-        self._lock = threading.Lock()
 
-    def expect(self, model: str) -> "Future[list[Tier]]":
+    def expect(self, model: str) -> None:
         """Start the lookup, so that it is done by the time that the model has answered."""
-        with self._lock:
-            if model not in self._lookups:
-                lookup = self._lookups[model] = Future()
-                if price := self._config.prices.get(model):
-                    lookup.set_result([Tier.model_validate(price.model_dump())])
-                elif model.startswith(EMBEDDED):
-                    lookup.set_result([Tier(input=0, output=0)])
-                elif model in NAMELESS:
-                    lookup.set_result([])
-                else:
-                    threading.Thread(target=self._look_up, args=(model, lookup), daemon=True).start()
-            return self._lookups[model]
+        model_data.look_up(model, self._config)
+
+    def tiers(self, model: str) -> list[Tier]:
+        """Empty if the price is unknown."""
+        if price := self._config.prices.get(model):
+            return [Tier.model_validate(price.model_dump())]
+        return model_data.look_up(model, self._config).result().tiers
 
     def priced(self, model: str, usage: Usage) -> Usage:
         if usage.usd and model not in self._config.prices:
             return usage
-        tiers = self.expect(model).result()
-        if not tiers:
-            return usage.model_copy(update={"unpriced": max(usage.requests, 1)})
+        if not (tiers := self.tiers(model)):
+            unknown = {"unpriced": max(usage.requests, 1), "assumed_usd": ASSUMED.cost(usage)}
+            return usage.model_copy(update=unknown)
         prompt = usage.input_tokens / max(usage.requests, 1)
         tier = next((tier for tier in reversed(tiers) if prompt > tier.above), tiers[0])
         return usage.model_copy(update={"usd": tier.cost(usage), "unpriced": 0})
 
-    def _look_up(self, model: str, lookup: "Future[list[Tier]]") -> None:
-        config = self._config
-        endpoint = next((other for other in config.fallbacks if other.model == model != config.model), config)
-        url = urlsplit(endpoint.base_url or "")
-        server = f"{url.scheme}://{url.hostname}{url.path}" if url.hostname else ""
-        script = Path(__file__).with_name("price_lookup.py")
-        tiers = None
-        try:
-            done = process.run(
-                [sys.executable, "-P", str(script), model, server], Path(), timeout_ms=LOOKUP_MS
+    def assumed_share(self, by_model: Mapping[str, Usage]) -> float:
+        """How much of the assumed cost still counts: 1, until `llm.prices` gives a model's real price."""
+        assumed = counted = 0.0
+        for model, usage in by_model.items():
+            stated = usage.assumed_usd and model in self._config.prices
+            assumed += usage.assumed_usd
+            counted += usage.assumed_usd * (
+                self.tiers(model)[0].cost(usage) / ASSUMED.cost(usage) if stated else 1
             )
-            if not done.ok:
-                raise Refused("the lookup timed out" if done.timed_out else done.stderr[-200:])
-            tiers = TypeAdapter(list[Tier] | None).validate_json(done.stdout)
-        except (Refused, ValueError) as error:
-            log.warning("price_lookup_failed", text=f"The price of {model} is unknown: {line(str(error))}")
-        finally:
-            lookup.set_result(tiers or [])
+        return counted / assumed if assumed else 1

@@ -24,6 +24,8 @@ class Gauge(Record):
     used: float
     limit: float
     resets: Moment
+    assumed: float = 0
+    """The dollars in `used` that are for requests with no known price."""
 
     @property
     def share(self) -> float:
@@ -31,14 +33,21 @@ class Gauge(Record):
 
     @property
     def text(self) -> str:
-        return f"{amount(self.used, self.unit)} of {amount(self.limit, self.unit)} ({self.key})"
+        share = f"{amount(self.used, self.unit)} of {amount(self.limit, self.unit)}"
+        return f"{share} ({self.key}){_of_it(self.assumed)}"
+
+
+def _of_it(assumed: float) -> str:
+    return f", {amount(assumed, 'usd')} of it estimated" if assumed else ""
 
 
 def amount(value: float, unit: Unit) -> str:
     return Usage(usd=value).cost if unit == "usd" else f"{round(value, 2):,.15g} {unit}"
 
 
-def gauges(state: QuotaState, config: QuotaConfig, preset: Preset, moment: datetime) -> Iterator[Gauge]:
+def gauges(
+    state: QuotaState, config: QuotaConfig, preset: Preset, moment: datetime, assumed_share: float
+) -> Iterator[Gauge]:
     limits = preset.limits
     rows: list[tuple[str, Literal["day", "month"], Unit, float | None]] = [
         ("quota.perMonth.tokens", "month", "tokens", config.per_month.tokens),
@@ -55,21 +64,33 @@ def gauges(state: QuotaState, config: QuotaConfig, preset: Preset, moment: datet
         if limit is not None:
             counted, resets = (state.day, next_day) if period == "day" else (state.month, next_month)
             used = {"tokens": counted.usage.tokens, "usd": counted.usage.usd, "steps": counted.steps}[unit]
+            assumed = counted.usage.assumed_usd * assumed_share if unit == "usd" else 0
             hard = key.startswith("quota.")
             yield Gauge(
-                key=key, period=period, hard=hard, unit=unit, used=used, limit=limit, resets=resets(moment)
+                key=key,
+                period=period,
+                hard=hard,
+                unit=unit,
+                used=used + assumed,
+                limit=limit,
+                resets=resets(moment),
+                assumed=assumed,
             )
 
 
-def check_task(cap: Cap, spent: Usage) -> None:
+def check_task(cap: Cap, spent: Usage, assumed_share: float) -> None:
+    assumed = spent.assumed_usd * assumed_share
     rows: list[tuple[Unit, float, float | None]] = [
         ("tokens", spent.tokens, cap.tokens),
-        ("usd", spent.usd, cap.usd),
+        ("usd", spent.usd + assumed, cap.usd),
     ]
     for unit, used, limit in rows:
         if limit is not None and used >= limit:
+            note = f"{_of_it(assumed)} for a model with no known price (`llm.prices`)" * bool(
+                assumed and unit == "usd"
+            )
             raise OverBudget(
-                f"The task has reached its budget: {amount(used, unit)} of {amount(limit, unit)}. "
+                f"The task has reached its budget: {amount(used, unit)} of {amount(limit, unit)}{note}. "
                 f"To go on, raise `quota.perTask.{unit}` and retry the task."
             )
 

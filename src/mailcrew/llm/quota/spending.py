@@ -12,7 +12,7 @@ import structlog
 from mailcrew.llm.quota import rules
 from mailcrew.llm.quota.counters import FILE_NAME, QuotaState, read_state
 from mailcrew.llm.quota.presets import idle_overrides, load_preset
-from mailcrew.llm.quota.prices import Prices
+from mailcrew.llm.quota.prices import Prices, unpriced_warning
 from mailcrew.llm.quota.rules import Gauge
 from mailcrew.records.base import Priority, Record
 from mailcrew.records.config.quota import Cap
@@ -87,7 +87,6 @@ class Quota:
     def summary(self) -> Summary:
         with self._lock:
             state, quota = self._current(), self._config.quota
-            unpriced = [self._unpriced(model) for model, usage in state.by_model.items() if usage.unpriced]
             idle = [f"{key} has no effect." for key in idle_overrides(quota, self._preset)]
             return Summary(
                 preset=quota.preset if quota.enabled else None,
@@ -98,8 +97,15 @@ class Quota:
                 by_model=state.by_model,
                 by_priority=state.by_priority,
                 costliest_tasks=state.tasks,
-                warnings=[warning for warning in (state.notice, *unpriced, *idle) if warning],
+                warnings=[warning for warning in (state.notice, *self.price_warnings(), *idle) if warning],
             )
+
+    def price_warnings(self) -> list[str]:
+        """For each model that a cap in dollars counts at the assumed price this month."""
+        with self._lock:
+            used = [model for model, usage in self._current().by_model.items() if usage.unpriced]
+            unpriced = [model for model in used if model not in self._config.llm.prices]
+            return list(map(unpriced_warning, unpriced)) if self._config.quota.caps_dollars else []
 
     def capped(self) -> bool:
         with self._lock:
@@ -108,7 +114,7 @@ class Quota:
     def approve(self, meter: "_Meter", model: str | None) -> str | None:
         priority = meter.priority
         with self._lock:
-            rules.check_task(self._config.quota.per_task, meter.spent)
+            rules.check_task(self._config.quota.per_task, meter.spent, self._assumed_share())
             readings = self._gauges()
             for gauge in readings:
                 if gauge.unit == "steps":  # a step is counted at its first call, and may then finish
@@ -129,8 +135,8 @@ class Quota:
 
     def price(self, model: str, usage: Usage) -> Usage:
         priced = self._prices.priced(model, usage)
-        if priced.unpriced and (warning := self._unpriced(model)):
-            self._say_once("price_unknown", warning)
+        if priced.unpriced and self._config.quota.caps_dollars:
+            self._say_once("price_unknown", unpriced_warning(model))
         return priced
 
     def record(self, meter: "_Meter", model: str, usage: Usage) -> None:
@@ -150,21 +156,16 @@ class Quota:
         return self._state
 
     def _gauges(self) -> list[Gauge]:
-        return list(rules.gauges(self._current(), self._config.quota, self._preset, self._clock()))
+        state, quota = self._current(), self._config.quota
+        return list(rules.gauges(state, quota, self._preset, self._clock(), self._assumed_share()))
+
+    def _assumed_share(self) -> float:
+        return self._prices.assumed_share(self._current().by_model)
 
     def _configured_model(self) -> str | None:
         llm, copilot = self._config.llm, self._config.copilot
         model = llm.model or (copilot.model if llm.provider in ("auto", "copilot") else None)
         return None if model == "auto" else model
-
-    def _unpriced(self, model: str) -> str | None:
-        quota = self._config.quota
-        if all(cap.usd is None for cap in (quota.per_task, quota.per_day, quota.per_month)):
-            return None
-        return (
-            f"The price of {model} is unknown, so the caps in dollars do NOT limit it. "
-            "Add it to `llm.prices`, or set a cap in tokens."
-        )
 
     def _warn_of(self, gauge: Gauge) -> None:
         period = self._state.day if gauge.period == "day" else self._state.month

@@ -35,7 +35,7 @@ class Endpoint(Closed):
     tool_mode: Literal["auto", "native", "json"] = "auto"
     """`json`: one schema-constrained action per reply, for models without tool calls."""
     context_window: int | None = Field(None, ge=512)
-    """In tokens. The conversation is compacted near it."""
+    """In tokens. The conversation is compacted near it. Default: the model's if known, else 128,000."""
     max_tokens: int | None = Field(None, ge=1)
     """The cap on one reply."""
     temperature: float | None = Field(None, ge=0, le=2)

@@ -30,6 +30,8 @@ class NatsConfig(Closed):
     """This block makes TLS a must."""
     replicas: int | None = Field(None, ge=1, le=5)
     """Copies of the team's mail, fixed at its first use. Default: 3 with three or more servers, else 1."""
+    max_bytes: int | None = Field(None, ge=2**20)
+    """The size limit of each of the team's four streams, fixed at first use. Some accounts require one."""
     takeover_ms: int = Field(300_000, ge=1000)
     """How long an agent may be silent before its tasks move to others of its role."""
 

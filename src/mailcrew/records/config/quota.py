@@ -12,7 +12,7 @@ class Cap(Closed):
     tokens: int | None = Field(None, ge=0)
     """Input and output together, cached ones included."""
     usd: float | None = Field(None, ge=0)
-    """US dollars. It cannot limit a model whose price is unknown."""
+    """US dollars. A model whose price is unknown counts at a high assumed price."""
 
 
 class QuotaConfig(Closed):
@@ -32,6 +32,10 @@ class QuotaConfig(Closed):
     """At this cap work waits for the next day."""
     per_month: Cap = Field(default_factory=Cap.model_construct)
     """At this cap work waits for the next month."""
+
+    @property
+    def caps_dollars(self) -> bool:
+        return any(cap.usd is not None for cap in (self.per_task, self.per_day, self.per_month))
 
 
 class Limits(Record):

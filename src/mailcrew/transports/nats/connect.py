@@ -1,5 +1,6 @@
 """Logs in to one server, and makes the team's streams if they are missing."""
 
+import asyncio
 import base64
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from nats.aio.client import Client
-from nats.errors import NoServersError
+from nats.errors import Error, NoServersError
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
@@ -20,6 +21,8 @@ from mailcrew.system.extras import needing
 from mailcrew.transports.nats.names import KEPT, Names
 
 TIMEOUT_S = 2
+MAX_BYTES_REQUIRED = 10113
+MAX_BYTES_ADVICE = "The account requires a size limit for each stream. Set communication.nats.maxBytes."
 
 
 def options(config: NatsConfig) -> dict[str, Any]:
@@ -70,26 +73,60 @@ async def furnish(jetstream: JetStreamContext, names: Names, config: NatsConfig)
     """What exists is left as it is, so that an operator may tune it."""
     replicas, ttl = config.replicas or (3 if len(config.servers) >= 3 else 1), KEPT.total_seconds()
 
-    async def lacks(stream: str) -> bool:
-        try:
-            await jetstream.stream_info(stream)
-        except NotFoundError:
-            return True
-        return False
-
-    if await lacks(names.mail.stream):
+    if await _lacks(jetstream, names.mail.stream):
         await jetstream.add_stream(
             name=names.mail.stream,
             subjects=[f"{names.mail.prefix}.>"],
             num_replicas=replicas,
+            max_bytes=config.max_bytes,
             discard=api.DiscardPolicy.NEW,
         )
     for shelf in (names.claims, names.agents):
-        if await lacks(shelf.stream):
+        if await _lacks(jetstream, shelf.stream):
             bucket = shelf.stream.removeprefix("KV_")
-            await jetstream.create_key_value(bucket=bucket, replicas=replicas, ttl=ttl)
-    if await lacks(f"OBJ_{names.objects}"):
-        await jetstream.create_object_store(names.objects, replicas=replicas, ttl=ttl)
+            await jetstream.create_key_value(
+                bucket=bucket, replicas=replicas, ttl=ttl, max_bytes=config.max_bytes
+            )
+    if await _lacks(jetstream, f"OBJ_{names.objects}"):
+        await jetstream.create_object_store(
+            names.objects, replicas=replicas, ttl=ttl, max_bytes=config.max_bytes or -1
+        )
+
+
+def check(config: NatsConfig, name: str) -> str:
+    """The first server on which the agent could work. It makes no stream. Raises `MailcrewError`."""
+    given, problems = options(config), []
+
+    async def unheeded(error: Exception) -> None:
+        """What matters is raised too."""
+
+    async def lacks_max_bytes(server: str) -> bool:
+        client = await log_in(server, name, given, unheeded)
+        try:
+            jetstream = client.jetstream(timeout=TIMEOUT_S)
+            account = await jetstream.account_info()
+            limits = [account.limits, *(tier.limits for tier in (account.tiers or {}).values())]
+            required = any(limit.max_bytes_required for limit in limits) and not config.max_bytes
+            return required and await _lacks(jetstream, Names(config.team).mail.stream)
+        finally:
+            await client.close()
+
+    for server in config.servers:
+        try:
+            if asyncio.run(asyncio.wait_for(lacks_max_bytes(server), 4 * TIMEOUT_S)):
+                raise MailcrewError(MAX_BYTES_ADVICE)
+            return shown(server)
+        except (Error, OSError, EOFError) as error:
+            problems.append(f"{shown(server)}: {str(error) or type(error).__name__}")
+    raise MailcrewError(f"No server with JetStream (-js) takes the login. {'; '.join(problems)}")
+
+
+async def _lacks(jetstream: JetStreamContext, stream: str) -> bool:
+    try:
+        await jetstream.stream_info(stream)
+    except NotFoundError:
+        return True
+    return False
 
 
 def _credentials(path: Path) -> dict[str, Any]:

@@ -233,6 +233,8 @@ class Link:
                 f"{', '.join(map(connect.shown, self._config.servers))} runs with JetStream (-js), "
                 "and the login in communication.nats."
             )
+            if isinstance(fault, APIError) and fault.err_code == connect.MAX_BYTES_REQUIRED:
+                problem = f"NATS cannot be used. {connect.MAX_BYTES_ADVICE}"
             if not self.outage:
                 log.debug("nats_away", text=problem)
             self.outage = time.monotonic() - self.away_for(), problem

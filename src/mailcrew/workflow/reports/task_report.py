@@ -65,6 +65,9 @@ def held(run: Run) -> str:
         closing = _answers(run, lead, 'reject {} --reason "why"', "approve {}")
     elif run.hold.cause == "budget":
         closing = _answers(run, "Raise quota.perTask in the config, then:", "retry {}")
+    elif run.hold.cause == "declined":
+        lead = "Look at the task and at what was done. To try again, or to give it up:"
+        closing = _answers(run, lead, "retry {}", "cancel {}")
     else:
         closing = _answers(run, "To let it go on:", "retry {}")
     return _report(

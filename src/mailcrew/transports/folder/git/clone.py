@@ -77,6 +77,11 @@ class MailboxClone:
     def run_slow(self, *args: str, stop: Stop, timeout_ms: int) -> None:
         git(self.top, *args, env=configured(_SETTINGS), stop=stop, timeout_ms=timeout_ms)
 
+    def push_lfs(self, commit: str, *, stop: Stop, timeout_ms: int) -> None:
+        """What Git LFS's own hook does before a push. Without it, the remote gets pointers to nothing."""
+        if any((self._common / "lfs" / "objects").glob("??")):
+            self.run_slow("lfs", "push", "origin", commit, stop=stop, timeout_ms=timeout_ms)
+
     def records(self, command: str, *args: str) -> list[str]:
         return self.run(command, "-z", *args).split("\0")[:-1]
 

@@ -201,12 +201,13 @@ class GitSync:
         refused_at: list[str | None] = []
         for attempt in range(_PUSH_ROUNDS):
             remote, head = self._pull(branch)
-            if not sends or head in (None, remote):
+            if not sends or head is None or head == remote:
                 break
             # If nobody else has pushed between three refusals, they were not lost races.
             if refusal and (refused_at[-3:] == [remote] * 3 or attempt == _PUSH_ROUNDS - 1):
                 raise refusal
             try:
+                clone.push_lfs(head, stop=self._stop, timeout_ms=self._timeout_ms())
                 self._remote("push", "--quiet", "origin", f"{head}:refs/heads/{branch}")
                 break
             except GitError as error:

@@ -36,5 +36,5 @@ export function spendChart(days) {
       h("div", { class: "columns" }, days.map(column)),
       h("div", { class: "days spread", "aria-hidden": true }, h("span", {}, dayName(days[0].day)), h("span", {}, "Today"))),
     h("div", { class: "key" }, agents.map((agent) => h("span", { vars: { colour: colour(agent) } }, agent))),
-    all.unpriced > 0 && h("p", { class: "muted small" }, `${count(all.unpriced, "request")} with no known price. Set llm.prices to count them.`));
+    all.unpriced > 0 && h("p", { class: "muted small" }, `${count(all.unpriced, "request")} with no known price. Caps in dollars count a high assumed price instead. Set llm.prices.`));
 }
