@@ -368,3 +368,15 @@ def test_a_dollar_cap_holds_a_model_with_no_price_and_says_so_everywhere(crew):
     dev.once()
     assert standings(crew) == [("first", "done")]
     assert dev.json("status")["needs"] == []
+
+
+def test_a_reload_to_a_model_that_cannot_be_opened_burns_no_task(crew):
+    dev = crew.agent(agent={"taskRetryCount": 0})
+    dev.start()
+    dev.configure(llm={"headers": {"X-Gate": "${NOT_SET_HERE}"}})
+    until(lambda: dev.events("config_reloaded"))
+    dev.drop("# First")
+    assert "NOT_SET_HERE" in crew.told("waiting").body
+    dev.configure(llm={"headers": {"X-Gate": "open"}})
+    crew.told("done")
+    assert len(crew.mail()) == 2

@@ -12,7 +12,15 @@ from mailcrew.project import folders, origin
 from mailcrew.project.git_locks import clear_stale_locks
 from mailcrew.project.reporter import Reporter, masked
 from mailcrew.project.snapshots.checkout import Checkout
-from mailcrew.records.errors import Declined, MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
+from mailcrew.records.errors import (
+    Declined,
+    MailcrewError,
+    Misconfigured,
+    ModelTimeout,
+    OverBudget,
+    Stopped,
+    Unavailable,
+)
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.steps import (
@@ -90,6 +98,15 @@ class Performer:
             log.exception("step_crashed", text=f"Unexpected error in {step.name}: {error!r}")
             return Errored(secrets.mask(f"Unexpected error: {error!r}. The log has the traceback."))
 
+    def _backend(self) -> "Backend":
+        """A reload can bring settings that cannot be used, such as a key that is not set."""
+        try:
+            return self.backend()
+        except Unavailable:
+            raise
+        except MailcrewError as error:
+            raise Misconfigured(f"Check the config. {error}") from error
+
     def _survey(self, flow: Workflow, run: Run) -> Surveyed:
         states = flow.states.values()
         named = (
@@ -144,7 +161,7 @@ class Performer:
             stop=reporter.stop,
             checkout=checkout,
             shell=self._shell(flow) if step.kind != "work" else _for_model(self._shell(flow), flow, checkout),
-            llm=self.backend().llm,
+            llm=self._backend().llm,
             meter=self.quota.meter(run.task.task_id, run.priority, run.spent, reporter.report),
             transcript=self.store.transcript(run.id),
             ran=lambda command, output: reporter.commit(Ran(secrets.mask(command), masked(output))),
@@ -174,7 +191,7 @@ class Performer:
                     lambda message: reporter.commit(Mailed(message)),
                     reporter.no_slot,
                 )
-                coder, files = self.backend().coder, self.store.items
+                coder, files = self._backend().coder, self.store.items
                 return work(job, coder, self.router, files, tools.offered(), lambda: reporter.current().told)
             case "gates":
                 from mailcrew.gates.completion import check_completion

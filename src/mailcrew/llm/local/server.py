@@ -116,8 +116,8 @@ class Client(OpenAILLM):
         options = {**endpoint.options, "return_progress": True}
         # `json` makes the client send answer schemas; tools are sent whenever a request has them.
         ours = {"base_url": f"{url}/v1", "api_key_env": None, "tool_mode": "json", "options": options}
-        super().__init__(endpoint.model_copy(update=ours))
         self._server_key = key
+        super().__init__(endpoint.model_copy(update=ours))
 
     def headers(self, key: str) -> dict[str, str]:
         return super().headers(self._server_key)
