@@ -37,7 +37,7 @@ def use(**fields):
         ("retried 5 times (wait: 415.95 seconds) Last error: 503 Down", "outage"),
         ("Internal error: Rate limit reached", "rate_limit"),
         ("Internal error: something", "outage"),
-        ("400 Bad request", None),
+        ("400 Bad request", "config"),
         ("Internal error: prompt is too long", None),
     ],
 )
