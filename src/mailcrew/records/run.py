@@ -25,6 +25,7 @@ Phase = Literal[
 CommandSource = Literal["entry", "exit", "model", "gate"]
 HoldCause = Literal[
     "blocked", "stuck", "crashes", "side_effect", "budget", "conflict", "moved", "damaged", "missing_state",
+    "declined",
     ChangeHold,
 ]  # fmt: skip
 

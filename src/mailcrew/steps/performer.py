@@ -13,7 +13,15 @@ from mailcrew.project.git_locks import clear_stale_locks
 from mailcrew.project.reporter import Reporter, masked
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.project.worktree import Worktree
-from mailcrew.records.errors import MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
+from mailcrew.records.errors import (
+    Declined,
+    MailcrewError,
+    Misconfigured,
+    ModelTimeout,
+    OverBudget,
+    Stopped,
+    Unavailable,
+)
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
 from mailcrew.records.steps import (
@@ -81,6 +89,8 @@ class Performer:
             return Deferred(away.cause, secrets.mask(str(away)), away.until)
         except OverBudget as spent:
             return Halted("budget", str(spent))
+        except Declined as declined:
+            return Halted("declined", secrets.mask(str(declined)))
         except MailcrewError as error:
             return Errored(secrets.mask(str(error)), isinstance(error, ModelTimeout))
         except Exception as error:
@@ -88,6 +98,15 @@ class Performer:
                 return Deferred("outage", f"The disk cannot be written to ({error}). Free some space.")
             log.exception("step_crashed", text=f"Unexpected error in {step.name}: {error!r}")
             return Errored(secrets.mask(f"Unexpected error: {error!r}. The log has the traceback."))
+
+    def _backend(self) -> "Backend":
+        """A reload can bring settings that cannot be used, such as a key that is not set."""
+        try:
+            return self.backend()
+        except Unavailable:
+            raise
+        except MailcrewError as error:
+            raise Misconfigured(f"Check the config. {error}") from error
 
     def _survey(self, flow: Workflow, run: Run, reporter: Reporter) -> Surveyed:
         try:
@@ -130,7 +149,7 @@ class Performer:
             stop=reporter.stop,
             checkout=checkout,
             shell=self._shell(flow) if step.kind != "work" else _for_model(self._shell(flow), flow, checkout),
-            llm=self.backend().llm,
+            llm=self._backend().llm,
             meter=self.quota.meter(run.task.task_id, run.priority, run.spent, reporter.report),
             transcript=self.store.transcript(run.id),
             ran=lambda command, output: _commit_masked(reporter, Ran(command, output)),
@@ -175,7 +194,7 @@ class Performer:
                 recent = self.store.history.runs(limit=_RECENT_TASKS) if remembers else []
                 return plan(job, self.router, recent)
             case "work":
-                return work(job, self.backend().coder, self.router, self.store.items, reporter)
+                return work(job, self._backend().coder, self.router, self.store.items, reporter)
             case "gates":
                 from mailcrew.gates.completion import check_completion
 

@@ -7,6 +7,8 @@ from pydantic import Field
 from mailcrew.records.base import Closed
 from mailcrew.records.permissions import Permissions
 
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
 
 class CopilotConfig(Closed):
     model: str = "auto"
@@ -33,11 +35,15 @@ class Endpoint(Closed):
     tool_mode: Literal["auto", "native", "json"] = "auto"
     """`json`: one schema-constrained action per reply, for models without tool calls."""
     context_window: int | None = Field(None, ge=512)
-    """In tokens. The conversation is compacted near it."""
+    """In tokens. The conversation is compacted near it. Default: the model's if known, else 128,000."""
     max_tokens: int | None = Field(None, ge=1)
     """The cap on one reply."""
     temperature: float | None = Field(None, ge=0, le=2)
     """Sent only when set."""
+    effort: Effort | None = None
+    """How hard the model thinks. Default: the provider's. A model that has no such setting goes without."""
+    headers: dict[str, str] = Field(default_factory=dict)
+    """Sent with each request, and hidden like keys. `${NAME}` is filled in from the environment."""
     command: list[str] | str | None = None
     """For `acp`: the agent to start."""
     script: str | None = None

@@ -38,6 +38,7 @@ _ANSWERS: dict[HoldCause, tuple[str, ...]] = {
     "no_change": ("To send it back to the model, or to end it:", _TELL, "cancel {}"),
     "red_base": ("Once that is mended, retry. Or tell the model to mend it too:", _RETRY, _TELL),
     "old_tests": ("To accept the changed tests, or to send the work back:", *_DECIDE),
+    "declined": ("Look at the task and at what was done. To try again, or to give it up:", _RETRY, "cancel {}"),
     "budget": ("Raise quota.perTask in the config, then:", _RETRY),
     "missing_state": ("Put that state back in the workflow and retry, or give up:", _RETRY, "cancel {}"),
 }
