@@ -111,7 +111,10 @@ def _peers(config: Config) -> list[tuple[KeyPath, str]]:
 
 def _models(config: Config) -> Iterator[Fault]:
     for path, endpoint in endpoints(config):
-        needs = {"acp": ("command", endpoint.command), "scripted": ("script", endpoint.script)}
+        needs = {
+            "acp": ("command", endpoint.command or endpoint.agent),
+            "scripted": ("script", endpoint.script),
+        }
         key, value = needs.get(endpoint.provider, ("", True))
         if not value:
             yield Rule.CONTRADICTION, (*path, "provider"), f"This provider needs {quoted(key)}.", "Add it."
@@ -160,6 +163,9 @@ def _provider(config: Config, path: KeyPath, endpoint: Endpoint) -> Iterator[Fau
     ):
         problem = "Copilot with your own provider needs a model's name."
         yield Rule.CONTRADICTION, (*path, "baseUrl"), problem, 'Add "model".'
+    if endpoint.agent and provider != "acp":
+        problem, fix = 'An agent needs the provider "acp".', 'Set "provider" to "acp", or remove "agent".'
+        yield Rule.CONTRADICTION, (*path, "agent"), problem, fix
     if provider == "acp" and config.sandbox.mode != "none":
         problem = "The sandbox cannot confine an ACP agent, which runs commands by itself."
         yield Rule.CONTRADICTION, ("sandbox", "mode"), problem, 'Choose another provider, or use "none".'

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mailcrew.cli.options import say
+from mailcrew.settings.acp_agents import provider_keys
 
 if TYPE_CHECKING:
     from mailcrew.ops.team import Layout
@@ -20,14 +21,16 @@ SetupOption = Annotated[
 ]
 BuildOption = Annotated[str | None, typer.Option("--build", help="The command that builds.")]
 LintOption = Annotated[str | None, typer.Option("--lint", help="The command that lints.")]
-ProviderOption = Annotated[str | None, typer.Option("--provider", help="llm.provider.")]
+ProviderOption = Annotated[
+    str | None, typer.Option("--provider", help="llm.provider, or an agent: claude, codex or gemini.")
+]
 ModelOption = Annotated[str | None, typer.Option("--model", help="llm.model.")]
 BaseUrlOption = Annotated[str | None, typer.Option("--base-url", help="llm.baseUrl.")]
 KeyOption = Annotated[str | None, typer.Option("--api-key-env", help="llm.apiKeyEnv: a variable's name.")]
 
 
 def llm_block(provider: str | None, model: str | None, url: str | None, key: str | None) -> dict[str, str]:
-    given = {"provider": provider, "model": model, "baseUrl": url, "apiKeyEnv": key}
+    given = provider_keys(provider or "") | {"model": model, "baseUrl": url, "apiKeyEnv": key}
     return {name: value for name, value in given.items() if value}
 
 

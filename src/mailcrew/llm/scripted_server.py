@@ -1,4 +1,4 @@
-"""The scripted model over HTTP on loopback: OpenAI chat completions and Responses, and Anthropic Messages.
+"""The scripted model over HTTP on loopback: OpenAI chat and Responses, Anthropic Messages, and Gemini.
 
     with ScriptedServer(script) as server:   # any script of `llm.scripted`, or none
         config["llm"] = server.llm()         # or server.llm("anthropic")
@@ -22,7 +22,7 @@ from socket import SHUT_RDWR, socket
 from socketserver import TCPServer
 from typing import Any, Self
 
-from mailcrew.llm.scripted import wire
+from mailcrew.llm.scripted import gemini, wire
 from mailcrew.llm.scripted.script import MODEL, Answer, Script, Source, is_held
 from mailcrew.records.chat import Request
 from mailcrew.records.errors import MailcrewError
@@ -118,18 +118,19 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         data = self._body()
         route = self.path.partition("?")[0].rpartition("/")[2]
-        write = wire.ROUTES.get(route)
+        write = wire.ROUTES.get(route.rpartition(":")[2])
         if write is None:
             self._refuse(Answer(status=404, text=f"The scripted server has no route {self.path}."))
             return
         body = json.loads(data)
-        request = wire.read_request(body, self.headers.get("X-Mailcrew-Step"))
+        common = gemini.as_messages(body, route) if write is gemini.reply else body
+        request = wire.read_request(common, self.headers.get("X-Mailcrew-Step"))
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.server.requests.append(Seen(self.path, headers, body, len(data), request))
         answer = self.server.script.answer(request)
         if answer.stall in (None, "headers"):
             self._hold(answer)
-        stream = bool(body.get("stream"))
+        stream = bool(common.get("stream"))
         if answer.raw is not None:
             given = answer.raw if isinstance(answer.raw, list) else [answer.raw]
             pieces = [piece.encode() if isinstance(piece, str) else piece for piece in given]
@@ -154,7 +155,8 @@ class _Handler(BaseHTTPRequestHandler):
         return b"".join(pieces)
 
     def _refuse(self, answer: Answer) -> None:
-        self._send(answer, wire.error(answer), "application/json")
+        write = gemini.error if "generatecontent" in self.path.lower() else wire.error
+        self._send(answer, write(answer), "application/json")
 
     def _send(self, answer: Answer, pieces: list[bytes], content_type: str) -> None:
         self.send_response(answer.status)

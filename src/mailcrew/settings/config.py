@@ -47,6 +47,8 @@ def endpoints(config: Config) -> list[tuple[KeyPath, Endpoint]]:
 
 def implied_provider(endpoint: Endpoint) -> tuple[str, str] | None:
     """What `auto` means, and why, if the endpoint's other keys settle it."""
+    if endpoint.agent:
+        return "acp", "`agent` is set"
     if endpoint.base_url:
         return "openai", "`baseUrl` is set"
     if endpoint.command:

@@ -10,6 +10,7 @@ from mailcrew.ops.views import masked
 from mailcrew.records.base import Closed, Record
 from mailcrew.records.errors import Refused
 from mailcrew.records.finding import Finding
+from mailcrew.settings.acp_agents import provider_keys
 from mailcrew.web import editable, workflows
 from mailcrew.web.errors import Conflict
 from mailcrew.web.requests import Body
@@ -22,12 +23,18 @@ _NO_REPOSITORY = re.compile(r"-|[\w+.-]+::")
 
 
 class Model(Closed):
-    provider: Literal["auto", "anthropic", "openai", "copilot", "acp", "local"] = "auto"
+    provider: Literal[
+        "auto", "anthropic", "openai", "copilot", "acp", "local", "claude", "codex", "gemini"
+    ] = "auto"
     model: _Line = ""
     base_url: _Line = ""
     api_key_env: _Line = ""
     command: _Line = ""
     """For `acp`. It is saved in the configs."""
+
+    def block(self) -> dict[str, str]:
+        given = self.model_dump(exclude_defaults=True)
+        return given | provider_keys(self.provider) if "provider" in given else given
 
 
 class Answers(Body):
@@ -69,7 +76,7 @@ def set_up(team: Team, answers: Answers) -> Created:
         folder=team.new_folder,
         name=answers.name,
         repo=answers.repository or None,
-        llm=answers.llm.model_dump(exclude_defaults=True),
+        llm=answers.llm.block(),
         setup_command=answers.setup_command or None,
         test_command=answers.test_command,
         build_command=answers.build_command,

@@ -54,6 +54,11 @@ class Child:
         launcher = [sys.executable, "-I", "-S", "-c", _LAUNCHER, str(self._folder)]
         self.argv = [*launcher, *_interpreter(program), str(Path(program).absolute()), *command[1:]]
 
+    def empty_folder(self) -> Path:
+        """To start it in. It is removed when the program is ended."""
+        (self._folder / "empty").mkdir(exist_ok=True)
+        return self._folder / "empty"
+
     def adopt(self) -> None:
         """Once it runs: note it, so that the next daemon ends it if this one is killed."""
         if self._process is None:

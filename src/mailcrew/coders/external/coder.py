@@ -122,13 +122,16 @@ class _Loop(Attempt):
                 # For the tools that an agent uses without asking.
                 self.brief.meter.approve(self.brief.model)
             # A finish is judged only when the calls before it in its reply have their results.
-            if waiting and (not self.open_calls or self.open_calls[0].name == "finish"):
+            if waiting and self.is_next(waiting):
                 result = self.perform(waiting)
                 if not self.accepted and (spent := self.before_next_turn(talk)):
                     return spent
                 waiting.answer.set_result(result)
                 waiting = None
         return self.accepted
+
+    def is_next(self, call: Call) -> bool:
+        return all(first.name == call.name or first.id == call.id for first in self.open_calls[:1])
 
     def ends_reply(self) -> bool:
         return any(call.name == "finish" for call in self.open_calls)
@@ -165,13 +168,13 @@ class _Loop(Attempt):
             case Ran(command, output):
                 self.failed_in_reply |= not output.ok
                 self.brief.ran(command, output)
-            case Said(turn) if turn.role == "assistant":
+            case Said(turn, continues=continues) if turn.role == "assistant":
                 if self.telling and not self.open_calls:
                     self.say(
                         prompting.told_prompt(self.telling), Marks(told=[order.id for order in self.telling])
                     )
                     self.telling = []
-                self.failed_in_reply &= bool(self.open_calls)
+                self.failed_in_reply &= continues or bool(self.open_calls)
                 self.open_calls += turn.calls
                 self.add(turn, _Marks(session=self.session))
                 self.save()

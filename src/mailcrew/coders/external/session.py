@@ -36,6 +36,8 @@ class Said:
 
     turn: Turn
     failed: bool = False
+    continues: bool = False
+    """More of the last reply: some agents tell of each call only when it is about to run."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Call:
 
     name: str
     arguments: object
+    id: str | None = None
+    """The call's id in the reply, where the agent may have shown it under another name."""
     answer: Future[Result] = field(default_factory=Future)
 
 
@@ -81,8 +85,8 @@ Event = Progress | Trouble | Said | Spent | Ran | Call | Ask
 class Events(SimpleQueue[Event | None]):
     """Carries events from the loop to the step's thread. None only wakes the reader."""
 
-    async def call(self, name: str, arguments: Any) -> Result:
-        self.put(call := Call(name, arguments))
+    async def call(self, name: str, arguments: Any, call_id: str | None = None) -> Result:
+        self.put(call := Call(name, arguments, call_id))
         return await asyncio.shield(asyncio.wrap_future(call.answer))
 
     async def ask(self, decide: Callable[[Policy], str | None]) -> str | None:

@@ -42,6 +42,10 @@ def _block(part: Json) -> Json:
     return {"type": "text", "text": part.get("text", "")}
 
 
+def error(answer: Answer) -> list[bytes]:
+    return [json.dumps({"error": {"code": answer.status, "message": answer.text}}).encode()]
+
+
 def reply(answer: Answer, request: Request, *, stream: bool) -> list[bytes]:
     parts: list[Json] = [{"text": answer.reasoning, "thought": True}] if answer.reasoning else []
     if text := answer.content():

@@ -240,9 +240,11 @@ def is_held(answer: Answer, released: threading.Event) -> bool:
 
 def offered(name: str, request: Request) -> str | None:
     names = [tool.name for tool in request.tools]
-    if name in names:
-        return name
-    return next((other for other in names if other.endswith((f"_{name}", f"-{name}"))), None)
+    endings = (f"_{name}", f"-{name}", f"::{name}")
+    prefixed = [other for other in names if other.endswith(endings)]
+    # An agent may have a tool of its own with the same name as one of ours.
+    ours = [other for other in prefixed if other.removesuffix(name).rstrip("_-:").endswith("mailcrew")]
+    return next(iter(ours or ([name] if name in names else prefixed)), None)
 
 
 def _with_verdict(call: Call, request: Request) -> dict[str, Any] | str:

@@ -6,6 +6,7 @@ from typing import Any, cast, get_args
 
 from mailcrew.llm.calls import read_call
 from mailcrew.llm.providers import loose
+from mailcrew.llm.scripted import gemini
 from mailcrew.llm.scripted.script import MODEL, Answer, Call, offered
 from mailcrew.records.chat import Purpose, Request, ToolSpec, Turn
 
@@ -24,7 +25,7 @@ def read_request(body: Json, step: str | None) -> Request:
                 turns[-1].calls += turn.calls
             else:
                 turns.append(turn)
-    functions = [tool.get("function", tool) for tool in loose.mappings(body.get("tools"))]
+    functions = [function for tool in loose.mappings(body.get("tools")) for function in _functions(tool)]
     request = Request(
         purpose="work",
         turns=turns,
@@ -52,13 +53,27 @@ def read_request(body: Json, step: str | None) -> Request:
     return request
 
 
+def _functions(tool: Json) -> list[Json]:
+    """The Responses format groups tools in namespaces. Here such a tool is called `NAMESPACE::NAME`."""
+    if tool.get("type") == "namespace":
+        return [{**inner, "name": f"{tool['name']}::{inner['name']}"} for inner in tool["tools"]]
+    return [tool.get("function", tool)]
+
+
 def _as_message(item: Json) -> Json:
     """An item of the Responses format."""
     if item.get("type") == "function_call":
-        return {"role": "assistant", "tool_calls": [{"id": item["call_id"], "function": item}]}
+        function = {**item, "name": "::".join(filter(None, (item.get("namespace"), item["name"])))}
+        return {"role": "assistant", "tool_calls": [{"id": item["call_id"], "function": function}]}
     if item.get("type") == "function_call_output":
-        return {"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]}
-    return item
+        return {"role": "tool", "tool_call_id": item["call_id"], "content": _plain(item["output"])}
+    return {**item, "content": _plain(item.get("content"))}
+
+
+def _plain(content: object) -> str:
+    return loose.string(content) or "".join(
+        loose.string(part.get("text")) for part in loose.mappings(content)
+    )
 
 
 def _turns(message: Json) -> list[Turn]:
@@ -129,17 +144,19 @@ def responses(answer: Answer, request: Request, *, stream: bool) -> list[bytes]:
             {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
         )
     for call in answer.calls_for(request):
-        items.append(
-            {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": _arguments(call)}
-        )
+        namespace, _, name = call.name.rpartition("::")
+        item = {"type": "function_call", "call_id": call.id, "name": name, "arguments": _arguments(call)}
+        items.append(item | ({"namespace": namespace} if namespace else {}))
     spent = answer.spent(request)
     counts = {
         "input_tokens": spent.input_tokens,
         "input_tokens_details": {"cached_tokens": spent.cached_tokens},
         "output_tokens": spent.output_tokens,
+        "total_tokens": spent.tokens,
     }
     why = {"cut_off": "max_output_tokens", "refused": "content_filter"}.get(answer.ending)
     whole = {
+        "id": f"resp_{secrets.token_hex(8)}",
         "model": request.model or MODEL,
         "status": "incomplete" if why else "completed",
         "incomplete_details": {"reason": why} if why else None,
@@ -222,4 +239,10 @@ def _halves(text: str) -> list[str]:
     return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
 
 
-ROUTES = {"completions": openai, "responses": responses, "messages": anthropic}
+ROUTES = {
+    "completions": openai,
+    "responses": responses,
+    "messages": anthropic,
+    "generateContent": gemini.reply,
+    "streamGenerateContent": gemini.reply,
+}

@@ -44,8 +44,10 @@ class Endpoint(Closed):
     """How hard the model thinks. Default: the provider's. A model that has no such setting goes without."""
     headers: dict[str, str] = Field(default_factory=dict)
     """Sent with each request, and hidden like keys. `${NAME}` is filled in from the environment."""
+    agent: Literal["claude", "codex", "gemini"] | None = None
+    """For `acp`: Claude Code, Codex or Gemini CLI."""
     command: list[str] | str | None = None
-    """For `acp`: the agent to start."""
+    """For `acp`: what starts any other agent, or a named one that is not on the `PATH`."""
     script: str | None = None
     """For `scripted`: the file that holds the replies."""
     options: dict[str, Any] = Field(default_factory=dict)

@@ -22,6 +22,8 @@ SERVER = "mailcrew"
 
 
 class Borrower(Protocol):
+    has_listed_tools: bool
+
     @property
     def tools(self) -> Sequence[ToolSpec]: ...
 
@@ -66,9 +68,11 @@ class Lending:
         return self._borrowers[context.request.headers["authorization"]]
 
     async def _list(self, context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
+        borrower = self._borrower(context)
+        borrower.has_listed_tools = True
         tools = [
             types.Tool(name=spec.name, description=spec.description, input_schema=spec.parameters)
-            for spec in self._borrower(context).tools
+            for spec in borrower.tools
         ]
         return types.ListToolsResult(tools=tools)
 

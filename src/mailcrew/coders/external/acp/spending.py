@@ -9,14 +9,18 @@ _COUNTS = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens
 
 
 class Spending:
-    """One conversation's account. `exact`: the agent is known to report running totals of every call."""
+    """One conversation's account.
 
-    def __init__(self, *, exact: bool) -> None:
+    `exact`: the agent is known to report every call. `running_totals`: its tokens cover the whole
+    conversation, and not only the last prompt.
+    """
+
+    def __init__(self, *, exact: bool, running_totals: bool) -> None:
         self.usd = 0.0
         """The agent's running total."""
         self.context = 0
         """The size of the conversation in tokens, if the agent has said."""
-        self._exact = exact
+        self._exact, self._running_totals = exact, running_totals
         self._characters = 0
         self._seen = Usage()
         self._reported = Usage()
@@ -29,9 +33,12 @@ class Spending:
     def sent(self, text: str) -> None:
         self._characters += len(text)
 
-    def received(self, text: str) -> None:
+    def received(self, text: str, *, continues: bool = False) -> None:
+        """`continues`: it is more of the last reply."""
         read, written = (size // CHARACTERS_PER_TOKEN for size in (self._characters, len(text)))
-        self._seen += Usage(requests=1, input_tokens=max(read, self.context), output_tokens=written)
+        self._seen += Usage(output_tokens=written)
+        if not continues:
+            self._seen += Usage(requests=1, input_tokens=max(read, self.context))
         self._characters += len(text)
 
     def loaded(self) -> None:
@@ -39,12 +46,12 @@ class Spending:
         self._reported.usd = self.usd
 
     def settle(self, report: schema.Usage | None) -> Usage:
-        """The growth of the agent's totals, but no less than the text that we saw go by."""
+        """What the agent has reported since the last time, but no less than the text that we saw go by."""
         seen, before = self._seen, self._reported
         total = _read(report) if report else before.model_copy()
         total.usd = self.usd
         self._seen, self._reported = Usage(), total
-        if total.tokens < before.tokens:
+        if total.tokens < before.tokens or (report and not self._running_totals):
             before = Usage(usd=before.usd)
         grown = Usage(**{name: max(0, getattr(total, name) - getattr(before, name)) for name in _COUNTS})
         usage = grown if (self._exact and report) or grown.tokens >= seen.tokens else seen

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,8 @@ from mailcrew.records.work import Output
 
 # Each agent has its own way to put a server's name on a tool's.
 _LENT = re.compile(rf"(?:mcp[_.]{{1,2}})?{SERVER}[-_./]{{1,2}}([\w-]+)|([\w-]+) \({SERVER} MCP Server\)")
+# Gemini's title is a command or the arguments, but its id starts with the tool's name.
+_LENT_ID = re.compile(rf"mcp_{SERVER}_([\w-]+?)(?:__|-\d+-)")
 _PATH_KEYS = ("path", "file_path", "filePath", "filepath", "fileName")
 
 
@@ -32,15 +34,21 @@ class Use:
     paths: list[str] = field(default_factory=list)
     text: str = ""
     exit_code: int | None = None
+    wrapped: bool = False
+    """Codex shows a call to any MCP server as a command, with the server's name beside the arguments."""
     asked: bool = False
+    arrived: bool = False
+    """It has reached our server."""
+    late: bool = False
+    """It outlasted the agent's turn, so its result is ours to report."""
 
     def update(self, news: ToolCall | ToolCallUpdate, ours: Collection[str]) -> None:
+        self.kind = "other" if self.wrapped else news.kind or self.kind
+        given = loose.mapping(news.raw_input)
         if not self.title:
             self.title = news.name or news.title or ""
-            match = _LENT.fullmatch(self.title)
-            self.lent = next((name for name in match.groups() if name in ours), None) if match else None
-        self.kind = news.kind or self.kind
-        self.arguments = loose.mapping(news.raw_input) or self.arguments
+            self._recognise(news, ours)
+        self.arguments = (loose.mapping(given.get("arguments")) if self.wrapped else given) or self.arguments
         parts = [part.model_dump() for part in news.content or ()]
         named = [*(place.path for place in news.locations or ()), *(part.get("path") for part in parts)]
         named += map(self.arguments.get, _PATH_KEYS)
@@ -52,6 +60,16 @@ class Use:
         places = [output, loose.mapping(output.get("metadata")), *loose.mappings(output.get("contents"))]
         codes = (place.get(key) for place in places for key in ("exit_code", "exitCode", "exit"))
         self.exit_code = next((code for code in codes if isinstance(code, int)), self.exit_code)
+
+    def _recognise(self, news: ToolCall | ToolCallUpdate, ours: Collection[str]) -> None:
+        names: Sequence[object] = ()
+        if (news.field_meta or {}).get("is_mcp_tool_call"):
+            self.kind, self.wrapped = "other", True
+            given = loose.mapping(news.raw_input)
+            names = [given.get("tool")] if given.get("server") == SERVER else ()
+        elif match := _LENT_ID.match(self.id) or _LENT.fullmatch(self.title):
+            names = match.groups()
+        self.lent = next((name for name in ours if name in names), None)
 
     @property
     def name(self) -> str:
