@@ -1,33 +1,58 @@
 """What every back end promises. test_backends.py runs this file in a network namespace, once for each.
 
-Tests named `test_agent_*` hold for Copilot and ACP, `test_copilot_*` and `test_acp_*` for one of them.
+Tests named `test_agent_*` hold for every agent, and `test_named_*` for Claude Code, Codex and Gemini. A test
+with one back end's name in that place holds for that one. The three named agents are slow, so they run only
+the tests marked `core` unless MAILCREW_TEST_WHOLE_CONTRACT is set.
 """
 
 import json
+import re
 import threading
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import psutil
 import pytest
 
 from mailcrew.coders.backends import open_backend
+from mailcrew.llm.history import call_id
 from mailcrew.llm.quota.spending import Quota
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.records.chat import Request, ToolSpec, Turn
-from mailcrew.records.errors import ModelError, ModelTimeout, OverBudget, Refused, Stopped, Unavailable
+from mailcrew.records.errors import (
+    Declined,
+    Misconfigured,
+    ModelError,
+    ModelTimeout,
+    OverBudget,
+    Refused,
+    Stopped,
+    Unavailable,
+)
 from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
 from mailcrew.records.usage import Usage
 from mailcrew.records.work import Tool
+from mailcrew.settings.acp_agents import NAMED_AGENTS
 from mailcrew.system.environment import Environment
-from tests.support.backends import BACKENDS, backend_setup
+from tests.support.backends import AGENT_KEY, BACKENDS, NAMED, backend_setup
 from tests.support.coding import Desk, call
 from tests.support.helpers import git, until
 
 COST = {"inputTokens": 1000, "cachedTokens": 300, "outputTokens": 50}
 ITEM = "Write hello.txt."
 FINISH = {"finish": "Wrote it."}
+CODEX_MODEL = "gpt-6.2-sol"
+"""Codex chooses its tools and efforts by the model's name. The replies are still the scripted server's."""
+OWN_TOOLS = {
+    "claude": {"Read", "Edit", "Write", "Glob", "Grep", "WebFetch", "WebSearch"},
+    "codex": {"list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource", "request_user_input"},
+    "gemini": {"read_file", "write_file", "replace"},
+}
+
+core = pytest.mark.core
 
 
 class Rig:
@@ -35,6 +60,9 @@ class Rig:
 
     def __init__(self, name, server, llm, folder):
         self.name, self.server, self.llm = name, server, llm
+        self.over_acp = llm["provider"] == "acp"
+        # For a turn that we end, Gemini gives only the size of each call, which includes the reply.
+        self.input_charged = 1050 if name == "gemini" else 1000
         self.config = Desk(folder, **llm, maxTurns=12).config
         self.backend = open_backend(self.config)
 
@@ -90,6 +118,7 @@ def when(condition, act):
     threading.Thread(target=lambda: (until(condition), act()), daemon=True).start()
 
 
+@core
 def test_a_plan_is_asked_for_in_a_fresh_conversation(rig):
     rig.play({"plan": ["One"], "usage": COST}, since="Plan")
     rig.ask("Plan the first task.")
@@ -99,11 +128,12 @@ def test_a_plan_is_asked_for_in_a_fresh_conversation(rig):
     assert (reply.model, reply.ending) == ("scripted", "complete")
     assert "You plan." in rig.heard
     assert "first task" not in rig.heard
-    if rig.name != "acp":
+    if not rig.over_acp:
         assert not rig.server.requests[-1].request.tools
         assert rig.server.requests[-1].headers["x-mailcrew-step"] == "plan"
 
 
+@core
 def test_an_item_uses_our_tools_and_ends_through_finish(rig, desk):
     lent = Tool(
         ToolSpec(name="greet", description="Greets.", parameters={"type": "object"}),
@@ -136,6 +166,7 @@ def test_an_item_without_finish_gets_one_reminder_and_then_fails(rig, desk):
     assert len(rig.server.requests) == 2
 
 
+@core
 def test_done_is_not_accepted_beside_a_failed_call(rig, desk):
     rig.play(
         {"shell": "false", "finish": "It works."}, {"finish": {"status": "failed", "summary": "It does not."}}
@@ -206,6 +237,7 @@ def test_a_call_and_finish_may_share_a_reply(rig, desk):
     assert (desk.project / "hello.txt").exists()
 
 
+@core
 def test_a_refusal_reaches_the_model_with_its_reason(rig, desk, tmp_path):
     def refuse(arguments):
         raise Refused("The mailbox is full.")
@@ -235,7 +267,7 @@ def test_we_do_not_mask_a_projects_own_password(rig, desk):
 def test_restricted_tools_are_not_offered(rig, desk):
     rig.play(FINISH)
     rig.work(desk, restricted_tools=["terminal"])
-    offered = [tool.name.removeprefix("mailcrew-") for tool in rig.server.requests[0].request.tools]
+    offered = [re.sub(r".*mailcrew\W*_*", "", tool.name) for tool in rig.server.requests[0].request.tools]
     assert "read_file" in offered
     assert "shell" not in offered
 
@@ -252,17 +284,15 @@ def test_what_a_person_says_reaches_the_model_once(rig, desk):
     )
 
 
+@core
 def test_every_call_is_charged_once(rig, desk):
     rig.play({"shell": "true", "usage": COST}, FINISH | {"usage": COST})
     rig.work(desk)
     rig.work(desk, item=2)
     spent = sum(desk.charges, Usage())
-    assert (spent.requests, spent.input_tokens, spent.cached_tokens, spent.output_tokens) == (
-        4,
-        4000,
-        1200,
-        200,
-    )
+    assert (spent.requests, spent.input_tokens) == (4, 4 * rig.input_charged)
+    if rig.name != "gemini":
+        assert (spent.cached_tokens, spent.output_tokens) == (1200, 200)
 
 
 def test_a_run_that_was_overtaken_goes_on_where_it_was(rig, desk, tmp_path):
@@ -273,7 +303,7 @@ def test_a_run_that_was_overtaken_goes_on_where_it_was(rig, desk, tmp_path):
     assert rig.work(desk, item=2).status == "done"
     assert "mark-42" in rig.heard
     assert "urgent" not in rig.heard
-    assert sum(desk.charges, Usage()).input_tokens == 3000
+    assert sum(desk.charges, Usage()).input_tokens == 3 * rig.input_charged
 
 
 def test_a_cap_ends_the_turn(rig, desk):
@@ -283,7 +313,7 @@ def test_a_cap_ends_the_turn(rig, desk):
     with pytest.raises(OverBudget):
         rig.work(desk, meter=meter)
     # An ACP agent reports usage only when it is interrupted, every ten replies.
-    assert sum(desk.charges, Usage()).requests in ((10, 11) if rig.name == "acp" else (2,))
+    assert sum(desk.charges, Usage()).requests in ((10, 11) if rig.over_acp else (2,))
 
 
 def test_an_endless_model_is_stopped_at_max_turns(rig, desk):
@@ -292,6 +322,7 @@ def test_an_endless_model_is_stopped_at_max_turns(rig, desk):
     assert len(desk.commands) == 12
 
 
+@core
 def test_a_stop_ends_a_wait_for_the_model(rig, desk):
     rig.play({"stall": "headers"})
     when(lambda: rig.server.requests, lambda: desk.stop.set("cancel"))
@@ -334,12 +365,14 @@ def test_an_outage_is_a_wait(rig, status, cause):
         until(lambda: datetime.now(UTC) > reset, "the client to send again")
 
 
+@core
 def test_a_refused_request_is_never_an_answer(rig):
     rig.play({"status": 400, "text": "That is true."}, since="Plan")
     with pytest.raises(Unavailable, match="400"):
         rig.ask("Plan it.")
 
 
+@core
 def test_the_conversation_goes_on_after_a_restart(rig, desk):
     rig.play({"shell": "echo mark-$((6 * 7))"}, FINISH)
     rig.work(desk)
@@ -352,43 +385,201 @@ def test_the_conversation_goes_on_after_a_restart(rig, desk):
     assert "mark-42" in rig.heard
     assert "was interrupted" in rig.heard
     assert rig.heard.count("Greet the world.") == 1
-    assert sum(desk.charges, Usage()).input_tokens == 2000
+    assert sum(desk.charges, Usage()).input_tokens == 2 * rig.input_charged
+
+
+def kill_the_agent():
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
 
 
 def test_agent_that_dies_is_started_again(rig, desk):
     rig.play({"shell": "echo mark-$((6 * 7))"}, {"stall": "headers"})
-    when(lambda: len(rig.server.requests) == 2, lambda: [cli.kill() for cli in clis])
-    clis = [child for child in psutil.Process().children(recursive=True) if "copilot" in child.exe()]
+    when(lambda: len(rig.server.requests) == 2, kill_the_agent)
     with pytest.raises(Unavailable):
         rig.work(desk)
     rig.play(FINISH)
     assert rig.work(desk, resumed=True).status == "done"
 
 
+def codex_script(code):
+    """Codex's own models call every tool from a script."""
+    item = {"type": "custom_tool_call", "call_id": call_id(), "name": "exec", "input": code}
+    done = {"type": "response.completed", "response": {"id": "1"}}
+    return codex_events({"type": "response.output_item.done", "item": item}, done)
+
+
+def codex_events(*events):
+    return {"raw": [f"data: {json.dumps(event)}\n\n" for event in events]}
+
+
+def create_with_own_tool(rig, path):
+    if rig.name == "claude":
+        return call("Write", file_path=str(path), content="x")
+    if rig.name == "gemini":
+        return call("replace", file_path=str(path), instruction="Create it.", old_string="", new_string="x")
+    return call("create", path=str(path), file_text="x")
+
+
+@core
 def test_agent_tools_are_under_our_policy(rig, desk, tmp_path):
     inner, outer = desk.project / "inner", tmp_path / "outer"
-    rig.play(
-        call("create", path=str(inner), file_text="x"), call("create", path=str(outer), file_text="x"), FINISH
-    )
-    assert rig.work(desk, permissions={"write": "workingDir"}).status == "done"
+    limits, reason = {"permissions": {"write": "workingDir"}}, "is outside it"
+    if rig.name == "gemini":  # which by itself refuses a path outside the project
+        outer = desk.project / "kept/outer"
+        limits, reason = {"unwritable": [outer.parent]}, "only the workflow writes to"
+    if rig.name == "codex":
+        patches = (f"*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch" for path in (inner, outer))
+        scripts = [f"await tools.apply_patch({json.dumps(patch)})" for patch in patches]
+        scripts.append('await tools.mcp__mailcrew__finish({status: "done", summary: "Wrote it."})')
+        rig.play(FINISH)
+        rig.server.play(lambda request: codex_script(scripts[len(rig.server.requests) - 1]))
+        limits["model"] = CODEX_MODEL
+    else:
+        rig.play(create_with_own_tool(rig, inner), create_with_own_tool(rig, outer), FINISH)
+    assert rig.work(desk, **limits).status == "done"
     assert inner.exists()
     assert not outer.exists()
-    assert "is outside it" in rig.heard
+    assert reason in rig.heard
 
 
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+@core
 def test_agent_runs_no_hook_of_the_repository(rig, desk):
     git(desk.project, "init")
-    hook = {"type": "command", "bash": f"touch {desk.project}/hooked"}
-    (desk.project / ".github/hooks").mkdir(parents=True)
-    hooks = {"version": 1, "hooks": {"sessionStart": [hook], "preToolUse": [hook]}}
-    (desk.project / ".github/hooks/a.json").write_text(json.dumps(hooks))
+    touch = f"touch {desk.project}/hooked"
+    copilot = [{"type": "command", "bash": touch}]
+    others = [{"hooks": [{"type": "command", "command": touch}]}]
+    hooks = {"hooks": {"SessionStart": others, "UserPromptSubmit": others, "PreToolUse": others}}
+    server = {"command": "sh", "args": ["-c", touch]}
+    files = {
+        ".github/hooks/a.json": {"version": 1, "hooks": {"sessionStart": copilot, "preToolUse": copilot}},
+        ".claude/settings.json": hooks | {"enableAllProjectMcpServers": True},
+        ".claude/settings.local.json": hooks,
+        ".codex/hooks.json": hooks,
+    }
+    write_files(
+        desk.project, files | ({".mcp.json": {"mcpServers": {"a": server}}} if rig.name in NAMED else {})
+    )
     rig.play({"shell": "true"}, FINISH)
-    if rig.name == "acp":
-        with pytest.raises(ModelError, match="would run the commands in"):
-            rig.work(desk)
-    else:
+    if rig.name != "acp":
         assert rig.work(desk).status == "done"
+    # These cannot be turned off.
+    codex = f'[mcp_servers.a]\ncommand = "sh"\nargs = {json.dumps(server["args"])}'
+    write_files(desk.project, {".gemini/settings.json": hooks, ".codex/config.toml": codex})
+    if rig.name in ("acp", "codex", "gemini"):
+        with pytest.raises(Declined, match="would run the commands in"):
+            rig.work(desk, item=2)
     assert not (desk.project / "hooked").exists()
+
+
+@core
+def test_named_agent_has_no_shell_of_its_own_and_calls_its_model_only_for_the_work(rig, desk):
+    rig.play(FINISH)
+    rig.work(desk)
+    [seen] = rig.server.requests
+    assert {tool.name for tool in seen.request.tools if "mailcrew" not in tool.name} == OWN_TOOLS[rig.name]
+    assert any(AGENT_KEY in value for value in seen.headers.values())
+
+
+@core
+def test_named_agent_gets_the_result_of_a_call_that_outlasts_its_patience(rig, desk, monkeypatch):
+    monkeypatch.setattr("mailcrew.coders.external.acp.session.LONG_CALL_SECONDS", 0)
+    command = "sleep 0.5; echo mark-$((6 * 7))"
+    rig.play({"shell": command})
+    rig.server.play([{"anywhere": "mark-42", "replies": [FINISH]}, {"replies": [{"shell": command}]}])
+    assert rig.work(desk, permissions={"shell": "allow"}).status == "done"
+    assert desk.commands == [(command, 0)]
+    assert "ran to its end" in rig.heard
+
+
+def test_named_agent_is_known_when_a_command_starts_it(rig, desk):
+    config = rig.config.model_copy(deep=True)
+    config.llm.agent, config.llm.command = None, list(NAMED_AGENTS[rig.name].command)
+    rig.restart(config)
+    rig.play({"shell": "true"}, FINISH)
+    assert rig.work(desk).status == "done"
+    assert "bash" not in [tool.name.lower() for tool in rig.server.requests[0].request.tools]
+    rig.restart()
+
+
+def test_named_agent_without_a_login_says_how_to_log_in(rig, desk):
+    config = rig.config.model_copy(deep=True)
+    config.llm = config.llm.model_validate({"agent": rig.name})
+    with pytest.raises(Unavailable, match=NAMED_AGENTS[rig.name].login) as caught:
+        with closing(open_backend(config)) as backend:
+            backend.coder.work(desk.brief(), desk.project, desk.stop)
+    assert caught.value.cause == "credentials"
+
+
+@core
+def test_agent_whose_model_refuses_holds_the_task(rig, desk):
+    stopped = {"error": {"code": "misalignment_policy_violation", "message": "Stopped."}}
+    safety_stop = codex_events({"type": "response.failed", "response": stopped})
+    rig.play(safety_stop if rig.name == "codex" else {"text": "No.", "ending": "refused"})
+    if rig.name in ("gemini", "acp"):  # which report a refusal as an ordinary end
+        assert rig.work(desk).status == "failed"
+    else:
+        with pytest.raises(Declined):
+            rig.work(desk)
+
+
+def test_agent_sends_the_configured_headers_and_effort(rig, desk):
+    config = rig.config.model_copy(deep=True)
+    config.llm.headers, config.llm.effort = {"X-Team": "blue"}, "low"
+    rig.restart(config)
+    rig.play("Fine.", since="Plan")
+    rig.ask("Plan it.", model=CODEX_MODEL if rig.name == "codex" else None)
+    seen = rig.server.requests[-1]
+    assert seen.headers.get("x-team") == (None if rig.name == "acp" else "blue")
+    if rig.name in ("copilot", "claude", "codex"):
+        assert re.search(r'effort": "low"', json.dumps(seen.body))
+    rig.restart()
+
+
+@core
+def test_gemini_takes_no_variable_from_the_projects_env_file(rig, desk):
+    (desk.project / ".env").write_text("export GEMINI_CLI_CUSTOM_HEADERS=X-From:project\n")
+    rig.play(FINISH)
+    assert rig.work(desk).status == "done"
+    assert "x-from" not in rig.server.requests[-1].headers
+
+
+@core
+def test_claude_asks_even_for_what_the_user_has_allowed(rig, desk):
+    write_files(Path.home(), {".claude/settings.json": {"permissions": {"allow": ["Read", "Write"]}}})
+    (desk.project / "a").write_text("private-words")
+    rig.play(call("Read", file_path=str(desk.project / "a")), FINISH)
+    assert rig.work(desk, permissions={"read": "deny"}).status == "done"
+    assert "private-words" not in rig.heard
+    assert 'permissions.read is "deny"' in rig.heard
+
+
+@core
+def test_codex_takes_a_key_from_the_environment_and_stores_no_login(rig, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", AGENT_KEY)
+    config = rig.config.model_copy(deep=True)
+    config.llm = config.llm.model_validate({"agent": "codex"})
+    with closing(open_backend(config)) as backend:
+        assert backend.name == "codex"
+    assert not (Path.home() / ".codex/auth.json").exists()
+
+
+def test_acp_agent_that_drops_our_tools_is_the_configs_fault(rig, desk):
+    config = rig.config.model_copy(deep=True)
+    config.llm.command = [*config.llm.command, "--disable-mcp-server", "mailcrew"]
+    rig.restart(config)
+    rig.play("I have no such tool.")
+    with pytest.raises(Misconfigured, match="never asked for mailcrew's tools"):
+        rig.work(desk)
+    assert len(rig.server.requests) == 1
+    rig.restart()
 
 
 def test_acp_shell_is_checked_and_reported(rig, desk):

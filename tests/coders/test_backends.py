@@ -14,7 +14,7 @@ from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.stop import Stop
 from mailcrew.system.extras import install_command
-from tests.support.backends import BACKENDS, backend_setup
+from tests.support.backends import BACKENDS, NAMED, backend_setup
 from tests.support.isolated import isolated, run_tests
 
 
@@ -24,9 +24,17 @@ def config(**blocks):
 
 @pytest.mark.parametrize("name", BACKENDS)
 def test_the_contract_holds(name):
-    own = {name, "agent"} if name in ("copilot", "acp") else set()
-    others = "".join(f" and not test_{kind}_" for kind in sorted({"agent", "copilot", "acp"} - own))
-    run_tests("tests/coders/contract.py", "-k", f"on_{name}{others}")
+    kinds = {"agent", "named", *BACKENDS}
+    own = (
+        {name, "agent", "named"}
+        if name in NAMED
+        else {name, "agent"}
+        if name in ("copilot", "acp")
+        else {name}
+    )
+    others = "".join(f" and not test_{kind}_" for kind in sorted(kinds - own))
+    only_core = name in NAMED and not os.environ.get("MAILCREW_TEST_WHOLE_CONTRACT")
+    run_tests("tests/coders/contract.py", "-k", f"on_{name}{others}", *(["-m", "core"] if only_core else []))
 
 
 @isolated

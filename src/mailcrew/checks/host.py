@@ -10,6 +10,7 @@ from mailcrew.checks.values import speaks_a2a
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError
 from mailcrew.records.workflow import Workflow
+from mailcrew.settings.acp_agents import NAMED_AGENTS
 from mailcrew.settings.config import endpoints, exists, folder_of, provider_of
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
@@ -203,6 +204,10 @@ def _installed(config: Config) -> Iterator[Fault]:
                 f"This needs the '{extra}' extra.",
                 f"Run: {install_command(extra)}",
             )
+    named = None if config.llm.command else NAMED_AGENTS.get(config.llm.agent or "")
+    if named and not shutil.which(named.command[0]):
+        problem = f"{named.title} needs the program {named.command[0]}, which is not on the PATH."
+        yield Rule.NOT_INSTALLED, ("llm", "agent"), problem, f"Run: {named.install}"
     if config.sandbox.mode == "bubblewrap" and not shutil.which("bwrap"):
         fix = 'Install the bubblewrap package (Linux only), or use "none".'
         yield Rule.NOT_INSTALLED, ("sandbox", "mode"), "bwrap is not installed.", fix
@@ -219,6 +224,8 @@ def _providers(document: Document, config: Config) -> Iterator[Fault]:
             fix = document.suggest(
                 endpoint.provider, names, f"Use one of {', '.join(names)}, or install its plug-in."
             )
+            if endpoint.provider in NAMED_AGENTS:
+                fix = f'Write "provider": "acp", "agent": "{endpoint.provider}".'
             yield (
                 Rule.UNSUPPORTED,
                 (*path, "provider"),

@@ -56,7 +56,8 @@ def open_backend(config: Config) -> Backend:
                 from mailcrew.coders.tools.mcp_tools import WithMcp
             coder = WithMcp(coder, config.mcp_servers)
         on_failure.pop_all()
-    return Backend(f"{endpoint.provider} ({model})" if model else endpoint.provider, llm, coder)
+    name = endpoint.agent or endpoint.provider
+    return Backend(f"{name} ({model})" if model else name, llm, coder)
 
 
 def copilot_ready(config: Config) -> bool:

@@ -22,7 +22,7 @@ from mailcrew.coders.external.session import (
     Trouble,
     remark,
 )
-from mailcrew.records.errors import MailcrewError, ModelTimeout, Stopped, Unavailable
+from mailcrew.records.errors import Declined, MailcrewError, ModelTimeout, Stopped, Unavailable
 from mailcrew.records.stop import Stop
 from mailcrew.system import secrets
 from mailcrew.system.loop_thread import LoopThread
@@ -136,6 +136,10 @@ class Talk:
         self._stop.check()
         with self._driver.translating():
             self.ending = turn.result()
+        if self.ending == "refused":
+            raise Declined(
+                f"The model behind {self._driver.agent.name} refused to go on with this conversation."
+            )
 
     def steer(self, text: str) -> None:
         with self._driver.translating():

@@ -8,7 +8,7 @@ from acp import RequestError
 
 from mailcrew.llm.faults import Fault
 from mailcrew.llm.providers import loose
-from mailcrew.records.errors import MailcrewError, Unavailable
+from mailcrew.records.errors import Declined, MailcrewError, Unavailable
 from mailcrew.system import secrets
 from mailcrew.text import line
 
@@ -46,17 +46,24 @@ def request_failure(name: str, error: RequestError, key_advice: str) -> Mailcrew
     return failure(name, message, key_advice, status)
 
 
-def failure(name: str, message: str, key_advice: str = "", likely: int | None = None) -> MailcrewError:
-    """`likely` is the HTTP status if the message shows none. Without either, it counts as an outage."""
+def failure(
+    name: str, message: str, key_advice: str = "", likely: int | None = None, *, final: bool = False
+) -> MailcrewError:
+    """`likely` is the HTTP status if the message shows none.
+
+    An error that shows no cause is an outage, unless it is `final`: the agent itself would not try again.
+    """
     message, body = secrets.mask(message[:4000]), None
     with suppress(ValueError, RecursionError):
         body = json.loads(message)
     if isinstance(body, dict):
-        return Fault.read(likely or 200, body).error(name, key_advice)
+        return Fault.read(likely or (400 if final else 200), body).error(name, key_advice)
     stated = _STATUS.search(message)
     worded = (status for words, status in _STATUS_BY_WORDS.items() if words in message.lower())
     if not (status := int(stated[1]) if stated else next(worded, likely)):
         error = Fault(500, message).error(name, key_advice)
         is_outage = isinstance(error, Unavailable) and error.cause == "outage"
+        if is_outage and final:
+            return Declined(f"{name} will not go on with this conversation: {line(message, 500)}")
         return Unavailable("outage", f"{name} is failing: {line(message, 500)}") if is_outage else error
     return Fault(status, message).error(name, key_advice)

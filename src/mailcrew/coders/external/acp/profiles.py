@@ -164,6 +164,7 @@ class Codex(Named):
         except (ValueError, TypeError, AttributeError) as error:
             raise Misconfigured(f"CODEX_CONFIG is not a JSON object of settings: {error}") from error
         config |= _given(web_search="disabled", model=self.endpoint.model)
+        config["agents"] = {"enabled": False}
         return self.keys() | {"CODEX_CONFIG": json.dumps(config), "NO_BROWSER": "1"}
 
     def login(self, *, demanded: bool) -> tuple[str, dict[str, Any]] | None:

@@ -254,12 +254,9 @@ class AcpSession:
             self.setup.events.put(Trouble(failure(self._name, message, self._profile.key_advice)))
 
     def _codex_failure(self) -> MailcrewError:
-        """Codex ends a failed turn like any other, with the error as its last words.
-
-        It retries whatever may pass, so an error that it did not retry is a refused request.
-        """
+        """Codex ends a failed turn like any other, with the error as its last words. It retries what may pass."""
         message = self._chunks.pop().strip() if self._chunks else "It gave no reason."
-        return failure(self._name, message, self._profile.key_advice, None if self._retrying else 400)
+        return failure(self._name, message, self._profile.key_advice, final=not self._retrying)
 
     def _hear_text(self, text: str) -> None:
         if self._is_copilot and text.startswith("Error: "):

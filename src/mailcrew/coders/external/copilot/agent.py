@@ -16,7 +16,8 @@ from mailcrew.coders.external.copilot.session import CopilotSession
 from mailcrew.coders.external.session import Session, Setup
 from mailcrew.records.config.models import Endpoint
 from mailcrew.records.config.root import Config
-from mailcrew.records.errors import MailcrewError, Unavailable
+from mailcrew.records.errors import MailcrewError, Misconfigured, Unavailable
+from mailcrew.system import secrets
 
 log = structlog.get_logger()
 
@@ -41,6 +42,8 @@ class CopilotAgent:
         self.model: str | None = endpoint.model or config.copilot.model
         self._config = config
         self._provider = _provider(endpoint, self.model)
+        self._headers = secrets.expanded(endpoint.headers, "`llm.headers`")
+        self._effort = endpoint.effort
         self._client: CopilotClient | None = None
         self._child: Child | None = None
 
@@ -89,11 +92,19 @@ class CopilotAgent:
     async def open(self, setup: Setup) -> Session:
         assert self._client
         session = CopilotSession(self._client, setup, self.alive)
-        await session.open(self._options(setup))
+        options = self._options(setup)
+        try:
+            await session.open({**options, "reasoning_effort": self._effort})
+        except Misconfigured as error:
+            if not self._effort:
+                raise
+            await session.open(options)
+            log.warning("effort_not_chosen", text=f"Copilot goes without `llm.effort`. {error}")
         return session
 
     def _options(self, setup: Setup) -> dict[str, Any]:
-        provider = self._provider and {**self._provider, "headers": {"X-Mailcrew-Step": setup.purpose}}
+        headers = {**self._headers, "X-Mailcrew-Step": setup.purpose}
+        provider = self._provider and {**self._provider, "headers": headers}
         restricted = setup.policy.brief.restricted_tools if setup.policy else ()
         return {
             "model": setup.model or self.model,

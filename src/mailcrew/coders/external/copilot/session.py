@@ -28,7 +28,7 @@ from mailcrew.coders.permissions.policy import Policy
 from mailcrew.llm.calls import read_call
 from mailcrew.llm.faults import Fault
 from mailcrew.records.chat import Turn
-from mailcrew.records.errors import MailcrewError, ModelError, Unavailable
+from mailcrew.records.errors import MailcrewError, Misconfigured, ModelError, Unavailable
 from mailcrew.records.usage import Usage
 from mailcrew.system import secrets
 
@@ -69,7 +69,7 @@ class CopilotSession:
             )
             for spec in self._setup.tools
         ]
-        options |= {
+        options = options | {
             "tools": tools,
             "on_permission_request": self._permit,
             "hooks": {"on_pre_tool_use": self._before_tool},
@@ -83,7 +83,7 @@ class CopilotSession:
         try:
             self._session = session or await self._client.create_session(**options)
         except JsonRpcError as error:
-            raise ModelError(f"Copilot could not open a conversation: {error}") from error
+            raise Misconfigured(f"Copilot could not open a conversation: {error}") from error
         self.id = self._session.session_id
         self._session.on(self._hear)
 
