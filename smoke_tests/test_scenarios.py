@@ -1,6 +1,7 @@
 """Every scenario on the scripted model, the basic one on every back end, and `--live`."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 
 from mailcrew.llm.scripted_server import ScriptedServer
 from smoke_tests import harness, scenario
-from tests.support.backends import backend_setup
+from tests.support.backends import NAMED, backend_setup
 from tests.support.helpers import ROOT
 from tests.support.isolated import isolated
 
@@ -37,6 +38,12 @@ def test_the_basic_scenario_passes_on_anthropic(tmp_path):
 def test_the_basic_scenario_passes_through_the_copilot_cli(backend, tmp_path):
     requests = basic_passes_on(backend, tmp_path)
     assert any("x-mailcrew-step" not in seen.headers or "copilot" in seen.text.lower() for seen in requests)
+
+
+@pytest.mark.parametrize("agent", NAMED if os.environ.get("MAILCREW_TEST_WHOLE_CONTRACT") else ["codex"])
+@isolated
+def test_the_basic_scenario_passes_through_a_named_agent(agent, tmp_path):
+    assert all("x-mailcrew-step" not in seen.headers for seen in basic_passes_on(agent, tmp_path))
 
 
 def test_live_uses_the_configured_model_and_prints_the_pass_rate_tokens_and_cost(tmp_path):

@@ -198,6 +198,19 @@ def test_a_sandbox_around_an_acp_agent_is_refused_as_it_is_at_start(tmp_path, pr
     assert "cannot confine" in assert_breaks(config_file(tmp_path, changes), "C03")[0].problem
 
 
+@pytest.mark.parametrize(
+    ("llm", "code", "fix"),
+    [
+        ({"provider": "acp", "agent": "codex"}, "C14", "npm install -g @agentclientprotocol/codex-acp"),
+        ({"agent": "gemini"}, "C14", "npm install -g @google/gemini-cli"),
+        ({"provider": "openai", "agent": "claude", "command": "sh"}, "C03", 'Set "provider" to "acp"'),
+    ],
+)
+def test_a_named_agent_needs_its_program_and_its_provider(tmp_path, monkeypatch, llm, code, fix):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert fix in assert_breaks(config_file(tmp_path, {"llm": llm}), code)[0].fix
+
+
 def test_a_sandbox_needs_its_program(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "bubblewrap" in assert_breaks(config_file(tmp_path, {"sandbox.mode": "bubblewrap"}), "C14")[0].fix

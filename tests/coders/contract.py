@@ -44,6 +44,8 @@ from tests.support.helpers import git, until
 COST = {"inputTokens": 1000, "cachedTokens": 300, "outputTokens": 50}
 ITEM = "Write hello.txt."
 FINISH = {"finish": "Wrote it."}
+ENDLESS = [{"shell": f"true {number}", "usage": COST} for number in range(30)]
+"""No two are alike, because Gemini stops a model that repeats itself."""
 CODEX_MODEL = "gpt-6.2-sol"
 """Codex chooses its tools and efforts by the model's name. The replies are still the scripted server's."""
 OWN_TOOLS = {
@@ -124,7 +126,8 @@ def test_a_plan_is_asked_for_in_a_fresh_conversation(rig):
     rig.ask("Plan the first task.")
     reply = rig.ask("Plan the second task.")
     assert json.loads(reply.turn.text) == {"items": [{"title": "One", "content": "One"}]}
-    assert reply.usage == Usage(requests=1, **Usage.model_validate(COST).model_dump(exclude={"requests"}))
+    dollars = reply.usage.usd if rig.name == "claude" else 0  # which prices its calls by itself
+    assert reply.usage == Usage.model_validate(COST | {"requests": 1, "usd": dollars})
     assert (reply.model, reply.ending) == ("scripted", "complete")
     assert "You plan." in rig.heard
     assert "first task" not in rig.heard
@@ -176,7 +179,8 @@ def test_done_is_not_accepted_beside_a_failed_call(rig, desk):
 
 def finish_arguments(rig):
     tools = rig.server.requests[0].request.tools
-    return set(next(tool for tool in tools if tool.name.endswith("finish")).parameters["properties"])
+    names = set(next(tool for tool in tools if tool.name.endswith("finish")).parameters["properties"])
+    return names - {"wait_for_previous"}  # Gemini adds it to every tool
 
 
 def test_a_review_needs_a_verdict_and_may_reject_beside_a_failed_call(rig, desk):
@@ -309,7 +313,7 @@ def test_a_run_that_was_overtaken_goes_on_where_it_was(rig, desk, tmp_path):
 def test_a_cap_ends_the_turn(rig, desk):
     desk.config.quota.per_task.tokens = 2000
     meter = Quota(desk.config).meter("task", "NORMAL", Usage(), desk.charges.append)
-    rig.play({"shell": "true", "usage": COST})
+    rig.play(*ENDLESS)
     with pytest.raises(OverBudget):
         rig.work(desk, meter=meter)
     # An ACP agent reports usage only when it is interrupted, every ten replies.
@@ -317,7 +321,7 @@ def test_a_cap_ends_the_turn(rig, desk):
 
 
 def test_an_endless_model_is_stopped_at_max_turns(rig, desk):
-    rig.play({"shell": "true"})
+    rig.play(*ENDLESS)
     assert "12 model turns" in rig.work(desk).summary
     assert len(desk.commands) == 12
 
@@ -512,9 +516,9 @@ def test_named_agent_is_known_when_a_command_starts_it(rig, desk):
 def test_named_agent_without_a_login_says_how_to_log_in(rig, desk):
     config = rig.config.model_copy(deep=True)
     config.llm = config.llm.model_validate({"agent": rig.name})
-    with pytest.raises(Unavailable, match=NAMED_AGENTS[rig.name].login) as caught:
-        with closing(open_backend(config)) as backend:
-            backend.coder.work(desk.brief(), desk.project, desk.stop)
+    advice = NAMED_AGENTS[rig.name].login
+    with pytest.raises(Unavailable, match=advice) as caught, closing(open_backend(config)) as backend:
+        backend.coder.work(desk.brief(), desk.project, desk.stop)
     assert caught.value.cause == "credentials"
 
 

@@ -52,6 +52,7 @@ def test_no_login_is_reported_at_the_start(monkeypatch):
     ("blocks", "message"),
     [
         ({"llm": {"provider": "acp"}}, "Set `llm.command`"),
+        ({"llm": {"agent": "codex", "command": "no-such-agent"}}, "not found.*npm install -g .*codex-acp"),
         ({"llm": {"command": "'open"}}, "cannot be read"),
         ({"llm": {"command": "no-such-agent --acp"}}, "no-such-agent was not found"),
         ({"llm": {"command": "sh -c 'echo out of tea >&2'"}}, "did not start as an ACP agent.*out of tea"),

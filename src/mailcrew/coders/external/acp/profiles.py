@@ -111,7 +111,6 @@ class Claude(Named):
     name = "claude"
     greeting = "@agentclientprotocol/claude-agent-acp"
     asking_mode = "default"
-    needs_title = True
     OWN_TOOLS = ("Read", "Edit", "Write", "Glob", "Grep", "WebFetch", "WebSearch")
 
     def variables(self) -> Variables:
@@ -123,6 +122,7 @@ class Claude(Named):
             ANTHROPIC_MODEL=self.endpoint.model,
             ANTHROPIC_CUSTOM_HEADERS="\n".join(f"{name}: {value}" for name, value in headers.items()),
             ENABLE_TOOL_SEARCH="false",
+            CLAUDE_CODE_DISABLE_TERMINAL_TITLE="1",
             # Its retries are silent, so many of them would look like a stalled model.
             CLAUDE_CODE_MAX_RETRIES=os.environ.get("CLAUDE_CODE_MAX_RETRIES", "2"),
         )
@@ -135,6 +135,7 @@ class Claude(Named):
             "strictMcpConfig": True,
             "allowDangerouslySkipPermissions": False,
             "promptSuggestions": False,
+            "title": f"mailcrew: {setup.purpose}",
             # A rule to ask wins over the user's rules to allow.
             "settings": {
                 "disableAllHooks": True,

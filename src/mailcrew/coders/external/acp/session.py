@@ -254,7 +254,7 @@ class AcpSession:
             self.setup.events.put(Trouble(failure(self._name, message, self._profile.key_advice)))
 
     def _codex_failure(self) -> MailcrewError:
-        """Codex ends a failed turn like any other, with the error as its last words. It retries what may pass."""
+        """Codex ends a failed turn like any other, with the error as its last words."""
         message = self._chunks.pop().strip() if self._chunks else "It gave no reason."
         return failure(self._name, message, self._profile.key_advice, final=not self._retrying)
 
