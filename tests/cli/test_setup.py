@@ -5,6 +5,7 @@ import pytest
 import typer.main
 
 from mailcrew.cli.main import COMMANDS, application
+from mailcrew.settings import jsonc
 from tests.support.agents import AGENT
 from tests.support.helpers import git
 
@@ -49,6 +50,21 @@ def test_init_with_a_repository_ends_a_dropped_task_as_a_tested_branch(crew, tmp
     assert "not overwritten" in agent(folder, "init", "--repo", "../other.git").stderr
     assert (folder / "workspace/verification").is_dir()
     assert agent(folder, "reset", "--yes").returncode == 0 and not (folder / "workspace").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "written"),
+    [
+        (["init"], "config.json"),
+        (["team", "init", "--workflow", "hello-world"], "team/developer/config.json"),
+    ],
+)
+def test_an_agents_name_is_all_that_init_needs(tmp_path, monkeypatch, command, written):
+    (tmp_path / "codex-acp").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    done = agent(tmp_path, *command, "--provider", "codex")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert jsonc.loads((tmp_path / written).read_text())["llm"] == {"provider": "acp", "agent": "codex"}
 
 
 @pytest.mark.parametrize(

@@ -370,10 +370,22 @@ def test_an_outage_is_a_wait(rig, status, cause):
 
 
 @core
-def test_a_refused_request_is_never_an_answer(rig):
-    rig.play({"status": 400, "text": "That is true."}, since="Plan")
-    with pytest.raises(Unavailable, match="400"):
+def test_a_refused_request_is_never_an_answer_and_is_the_configs_if_all_are_refused(rig):
+    rig.server.play([{"replies": [{"status": 400, "text": "That is true."}]}])
+    with pytest.raises(Misconfigured, match="400"):
         rig.ask("Plan it.")
+
+
+def test_a_refusal_of_one_conversation_holds_only_its_task(rig, desk):
+    rig.play({"status": 400, "text": "Not this one."})
+    with pytest.raises(Declined, match="Not this one"):
+        rig.work(desk)
+
+
+def test_a_wrong_model_name_is_the_configs_fault(rig, desk):
+    rig.play({"status": 404, "text": "No such model."})
+    with pytest.raises(Misconfigured, match="llm.model"):
+        rig.work(desk)
 
 
 @core

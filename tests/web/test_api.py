@@ -287,6 +287,14 @@ def test_the_wizard_proposes_a_set_up_that_was_left_blank(crew):
     assert (settings.values["setupCommand"], settings.config.workspace.inherit_venv) == ("cargo fetch", False)
 
 
+def test_the_wizard_takes_an_agents_name(tmp_path):
+    (tmp_path / "gemini").touch(0o755)
+    with dashboard(tmp_path, env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}) as ui:
+        ui.ok("POST", "/team", json={"workflow": "hello-world", "llm": {"provider": "gemini"}})
+    config = jsonc.loads((tmp_path / "team/developer/config.json").read_text())
+    assert config["llm"] == {"provider": "acp", "agent": "gemini"}
+
+
 def test_it_starts_in_an_empty_folder_with_api_key_and_stops_with_a_stream_open(tmp_path):
     with dashboard(tmp_path, env=os.environ | {"API_KEY": "made-up-key-4714"}) as ui:
         assert "made-up" not in ui.said and ui.read("/team")["configured"] is False

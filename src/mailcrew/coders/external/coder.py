@@ -9,9 +9,10 @@ from mailcrew.coders import prompting
 from mailcrew.coders.attempt import Attempt, command_failed, missed_twice, out_of_turns
 from mailcrew.coders.conversation import Conversation, Marks
 from mailcrew.coders.external.driver import Driver, Talk
+from mailcrew.coders.external.llm import AgentLLM
 from mailcrew.coders.external.session import Ask, Call, Event, Ran, Result, Said, Setup, Spent
 from mailcrew.coders.prompting import Note, note
-from mailcrew.records.chat import ToolCall, Turn
+from mailcrew.records.chat import Request, ToolCall, Turn
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
@@ -29,8 +30,16 @@ class AgentCoder:
 
     def work(self, brief: Brief, cwd: Path, stop: Stop) -> Finish:
         loop = _Loop(brief, cwd, stop, self._max_turns)
+        trial = Request(
+            purpose="work",
+            turns=[],
+            model=brief.model,
+            timeout_ms=brief.timeout_ms,
+            charge=brief.meter.charge,
+        )
         try:
-            return loop.run(self._driver)
+            with AgentLLM(self._driver).sorting_refusals(trial, stop):
+                return loop.run(self._driver)
         finally:
             loop.save()
 

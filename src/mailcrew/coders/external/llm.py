@@ -2,14 +2,16 @@
 
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mailcrew.coders.external.driver import Driver
 from mailcrew.coders.external.session import Ask, Ending, Event, Said, Setup, Spent
+from mailcrew.llm.faults import Unexplained
 from mailcrew.llm.history import estimate_usage
 from mailcrew.records.chat import Reply, Request, Turn
-from mailcrew.records.errors import MailcrewError, ModelError, Stopped
+from mailcrew.records.errors import Declined, MailcrewError, ModelError, Stopped
 from mailcrew.records.stop import Stop
 from mailcrew.records.usage import Usage
 from mailcrew.system.resources import render
@@ -23,6 +25,26 @@ class AgentLLM:
         self._driver = driver
 
     def complete(self, request: Request, stop: Stop) -> Reply:
+        with self.sorting_refusals(request, stop):
+            return self._complete(request, stop)
+
+    @contextmanager
+    def sorting_refusals(self, like: Request, stop: Stop) -> Iterator[None]:
+        """Where an error does not say whose it is, a request with another conversation finds out."""
+        try:
+            yield
+        except Unexplained as error:
+            trial = like.model_copy(
+                update={"turns": [Turn(role="user", text="Say OK.")], "answer_schema": None}
+            )
+            reply = self._complete(trial, stop)
+            like.charge(reply.model, reply.usage)
+            name = self._driver.agent.name
+            raise Declined(
+                f"{name} answers other requests, but refused this conversation ({error.said})."
+            ) from None
+
+    def _complete(self, request: Request, stop: Stop) -> Reply:
         spent: list[Spent] = []
         replies: list[Turn] = []
 

@@ -220,8 +220,8 @@ def configured(endpoint: Endpoint) -> Profile:
 
 def recognised(endpoint: Endpoint, greeting: str) -> Profile | None:
     """For an agent that `llm.command` started."""
-    kinds = (kind for kind in (Copilot, *_NAMED.values()) if kind.greeting == greeting)
-    return next((kind(endpoint) for kind in kinds), None)
+    kinds: list[type[Profile]] = [Copilot, *_NAMED.values()]
+    return next((kind(endpoint) for kind in kinds if kind.greeting == greeting), None)
 
 
 def _given(**values: str | None) -> Variables:

@@ -142,7 +142,7 @@ class AcpSession:
             return Result(remark("over"), failed=True)
         use = self._arrival(name, arguments)
         self._report_reply()
-        running = asyncio.ensure_future(self.setup.events.call(name, arguments, use and use.id))
+        running = asyncio.ensure_future(self.setup.events.call(name, arguments, use.id if use else None))
         done, _ = await asyncio.wait([running], timeout=LONG_CALL_SECONDS if use else None)
         if use and not done and not self._rested.is_set():
             use.late = self._again = True
@@ -211,7 +211,7 @@ class AcpSession:
 
     async def _unless_aborted(self, answer: asyncio.Future[T]) -> T | None:
         """An agent that waits for an answer cannot end its turn, so an abort ends the wait."""
-        aborted = asyncio.ensure_future(self._aborted.wait())
+        aborted: asyncio.Future[Any] = asyncio.ensure_future(self._aborted.wait())
         try:
             await asyncio.wait([answer, aborted], return_when=asyncio.FIRST_COMPLETED)
             return answer.result() if answer.done() else None
