@@ -384,7 +384,7 @@ def test_a_refusal_of_one_conversation_holds_only_its_task(rig, desk):
 
 def test_a_wrong_model_name_is_the_configs_fault(rig, desk):
     rig.play({"status": 404, "text": "No such model."})
-    with pytest.raises(Misconfigured, match="llm.model"):
+    with pytest.raises(Misconfigured, match=r"llm\.model"):
         rig.work(desk)
 
 
@@ -458,6 +458,8 @@ def test_agent_tools_are_under_our_policy(rig, desk, tmp_path):
     assert inner.exists()
     assert not outer.exists()
     assert reason in rig.heard
+    if rig.name == "codex":
+        assert not re.search(r'### `exec_command|"spawn_agent"', json.dumps(rig.server.requests[-1].body))
 
 
 def write_files(folder, files):

@@ -92,8 +92,7 @@ class AcpAgent:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env={name: value for name, value in variables.items() if value is not None},
-            # A named agent would read settings from the folder that it starts in.
-            cwd=child.empty_folder() if self._endpoint.agent and not self._endpoint.command else None,
+            cwd=child.empty_folder() if profile.reads_start_folder else None,
             limit=DEFAULT_STDIO_BUFFER_LIMIT_BYTES,
         )
         self._connection = acp.connect_to_agent(

@@ -40,6 +40,8 @@ class Profile:
     """The usage that it reports covers every call."""
     marks_replies: ClassVar[bool] = False
     """It gives the conversation's size once for each reply, which tells one reply from the next."""
+    reads_start_folder: ClassVar[bool] = False
+    """It obeys the settings in the folder that it starts in, so it is started in an empty one."""
     needs_title: ClassVar[bool] = False
     """It would pay a model to write a title for each conversation that has none."""
     model_variable: ClassVar[str | None] = None
@@ -190,6 +192,7 @@ class Gemini(Named):
     asking_mode = "default"
     # It takes our server only in a trusted folder, and then it also obeys these.
     unsafe_files = (".gemini/settings.json", ".gemini/.env")
+    reads_start_folder = True
     model_variable = "GEMINI_MODEL"
 
     def variables(self) -> Variables:
