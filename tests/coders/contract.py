@@ -192,7 +192,8 @@ def test_a_review_needs_a_verdict_and_may_reject_beside_a_failed_call(rig, desk)
     finish = rig.work(desk, review=True)
     assert (finish.status, finish.verdict, finish.summary) == ("done", "reject", "The test fails.")
     assert finish_arguments(rig) == {"status", "summary", "outputs", "verdict"}
-    assert "a review needs a verdict" in rig.heard
+    # Gemini checks the arguments against the schema by itself.
+    assert ("verdict must be" if rig.name == "gemini" else "a review needs a verdict") in rig.heard
     assert "only if you saw it work" not in rig.heard
 
 
@@ -383,7 +384,7 @@ def test_a_refusal_of_one_conversation_holds_only_its_task(rig, desk):
 
 
 def test_a_wrong_model_name_is_the_configs_fault(rig, desk):
-    rig.play({"status": 404, "text": "No such model."})
+    rig.play({"status": 404, "text": "models/scripted is not found for API version v1beta."})
     with pytest.raises(Misconfigured, match=r"llm\.model"):
         rig.work(desk)
 

@@ -20,8 +20,8 @@ from tests.support.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^ *```([^\n]*)\n(.*?)^ *```$", re.M | re.S)
-# An example names files and repositories that only its reader has.
-ELSEWHERE = re.compile(r"does not exist|not (in|inside) a git|is not a git", re.I)
+# An example names files, programs and repositories that only its reader has.
+ELSEWHERE = re.compile(r"does not exist|not (in|inside) a git|is not a git|not on the PATH", re.I)
 
 
 def examples(*kinds):

@@ -31,7 +31,7 @@ class AgentCoder:
     def work(self, brief: Brief, cwd: Path, stop: Stop) -> Finish:
         loop = _Loop(brief, cwd, stop, self._max_turns)
         trial = Request(
-            purpose="work",
+            purpose="summarize",
             turns=[],
             model=brief.model,
             timeout_ms=brief.timeout_ms,

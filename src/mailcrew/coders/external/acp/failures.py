@@ -22,6 +22,8 @@ _STATUS_BY_WORDS = {
     "authentication": 401,
     "at capacity": 503,
     "high demand": 503,
+    "is not found for api version": 404,
+    "requested entity was not found": 404,
 }
 # Claude Code's `errorKind` and Codex's `codexErrorInfo`.
 _STATUS_BY_KIND = {
