@@ -537,6 +537,13 @@ def test_named_agent_without_a_login_says_how_to_log_in(rig, desk):
     assert caught.value.cause == "credentials"
 
 
+def test_agent_may_think_in_silence_for_longer_than_the_timeout(rig, desk, tmp_path):
+    rig.play({**FINISH, "stall": "headers", "until": str(tmp_path / "thought")})
+    thinking = threading.Timer(6, (tmp_path / "thought").touch)
+    thinking.start()
+    assert rig.work(desk, timeout_ms=4000).status == "done"
+
+
 @core
 def test_agent_whose_model_refuses_holds_the_task(rig, desk):
     stopped = {"error": {"code": "misalignment_policy_violation", "message": "Stopped."}}

@@ -22,6 +22,7 @@ from mailcrew.coders.external.session import (
     Trouble,
     remark,
 )
+from mailcrew.llm.providers.exchange import THINKING_STRETCH
 from mailcrew.records.errors import Declined, MailcrewError, ModelTimeout, Stopped, Unavailable
 from mailcrew.records.stop import Stop
 from mailcrew.system import secrets
@@ -117,13 +118,15 @@ class Talk:
         self._turn = turn = self._driver.loop.submit(self._session.prompt(text))
         turn.add_done_callback(lambda _: self._events.put(None))
         trouble: MailcrewError | None = None
-        deadline = time.monotonic() + self._timeout_ms / 1000
+        heard = time.monotonic()
         while not (turn.done() and self._events.empty()):
+            # An agent gives no sign while its model thinks, so any silence without an error may be that.
+            allowed_ms = self._timeout_ms * (1 if trouble else THINKING_STRETCH)
             try:
                 with self._stop.interrupting(lambda: self._events.put(None)):
-                    event = self._events.get(timeout=max(0, deadline - time.monotonic()))
+                    event = self._events.get(timeout=max(0, heard + allowed_ms / 1000 - time.monotonic()))
             except Empty:
-                silence = f"{self._driver.agent.name} made no progress for {self._timeout_ms:,} ms."
+                silence = f"{self._driver.agent.name} made no progress for {allowed_ms:,} ms."
                 raise trouble or ModelTimeout(silence) from None
             if isinstance(event, Trouble):
                 trouble = event.error if isinstance(event.error, Unavailable) else None
@@ -132,7 +135,7 @@ class Talk:
                 self._stop.check()
                 if not isinstance(event, Progress):
                     yield event
-                trouble, deadline = None, time.monotonic() + self._timeout_ms / 1000
+                trouble, heard = None, time.monotonic()
         self._stop.check()
         with self._driver.translating():
             self.ending = turn.result()
