@@ -7,8 +7,12 @@ from typing import Annotated
 
 import typer
 
+from mailcrew.checks.workflow import check_workflow_text
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
-from mailcrew.records.errors import Invalid, MailcrewError
+from mailcrew.records.errors import MailcrewError
+from mailcrew.settings.document import stop_at_errors
+from mailcrew.system import durable
+from mailcrew.system.terminal import printable
 
 
 def import_awp(
@@ -22,17 +26,13 @@ def import_awp(
 ) -> None:
     """Convert an Agent Workflow Protocol package into a workflow, and list what is left out."""
     from mailcrew.awp.importer import import_package
-    from mailcrew.checks.workflow import check_workflow_text
-    from mailcrew.settings.document import has_errors
-    from mailcrew.system.terminal import printable
 
     if not role.strip():
         raise MailcrewError("--role is empty. Name the role that is to run the workflow, such as developer.")
     imported = import_package(folder, role)
     text = json.dumps(imported.workflow, indent=2) + "\n"
     findings = imported.warnings + check_workflow_text(text, str(output or "the imported workflow"))
-    if has_errors(findings):
-        raise Invalid(findings)
+    stop_at_errors(findings)
     if output:
         _write(output, text)
     if as_json:
@@ -44,8 +44,6 @@ def import_awp(
 
 
 def _write(output: Path, text: str) -> None:
-    from mailcrew.system import durable
-
     try:
         # It may have been edited since an earlier import.
         if output.exists() and not (output.is_file() and output.read_bytes() == text.encode()):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, answer
 from mailcrew.ops import control, discovery
 from mailcrew.ops.views import Receipt
 from mailcrew.records.errors import Refused
@@ -30,7 +30,8 @@ def _switch(order: Callable[..., list[Receipt]], summary: str) -> Callable[..., 
         team: TeamOption = False, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
     ) -> None:
         settings, whole = located(config)
-        _show(order(settings, team=team or whole), as_json)
+        receipts = order(settings, team=team or whole)
+        answer(as_json, receipts, *(receipt.text for receipt in receipts))
 
     command.__doc__ = summary
     return command
@@ -74,7 +75,8 @@ def revise(
 ) -> None:
     """Reopen a task that has ended: on its branch if that is unmerged, else from the target."""
     settings, whole = located(config)
-    _show(control.revise(settings, task, text, team=whole), as_json)
+    receipt = control.revise(settings, task, text, team=whole)
+    answer(as_json, receipt, receipt.text)
 
 
 def retry(
@@ -101,12 +103,5 @@ def _steer(
     decision: control.Decision | None = None,
 ) -> None:
     settings, whole = located(config)
-    _show(control.steer(settings, action, task, text, decision, team=whole), as_json)
-
-
-def _show(result: Receipt | list[Receipt], as_json: bool) -> None:
-    if as_json:
-        print_json(result)
-        return
-    for receipt in result if isinstance(result, list) else [result]:
-        say(receipt.text)
+    receipt = control.steer(settings, action, task, text, decision, team=whole)
+    answer(as_json, receipt, receipt.text)

@@ -86,10 +86,7 @@ class Page:
         """Prose to the right of labels, each in a column of the given width."""
         first, indent = len(self._lines), sum(width + 2 for _, width in labels)
         self.prose(text or "-", indent, style)
-        cells = ((*_split(label), width) for label, width in labels)
-        head = "".join(
-            self._styled(word, tone) + " " * (width + 2 - len(word)) for word, tone, width in cells
-        )
+        head = "".join(self._padded(*_split(label), width + 2) for label, width in labels)
         self._lines[first] = head + self._lines[first][indent:]
 
     def verbatim(self, text: str, indent: int = 0, style: str = "") -> None:
@@ -114,15 +111,13 @@ class Page:
         if widths:
             widths[-1] = max(24, self._width - indent - sum(width + 2 for width in widths[:-1] if width))
         for row in cells:
-            fitted = [
-                (_fit(text, room), style, room) for (text, style), room in zip(row, widths, strict=True)
-            ]
-            parts = (
-                self._styled(text, style) + " " * (room - cell_len(text))
-                for text, style, room in fitted
-                if room
-            )
+            parts = (self._padded(*cell, room) for cell, room in zip(row, widths, strict=True) if room)
             self._lines.append((" " * indent + "  ".join(parts)).rstrip())
+
+    def _padded(self, text: str, style: str, width: int) -> str:
+        """Cut or filled to the width."""
+        text = text if cell_len(text) <= width else set_cell_size(text, width - 3).rstrip() + "..."
+        return self._styled(text, style) + " " * (width - cell_len(text))
 
     def _styled(self, text: str, style: str) -> str:
         return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and text and self._coloured else text
@@ -134,7 +129,3 @@ def _split(cell: Cell) -> tuple[str, str]:
 
 def _flat(text: str) -> str:
     return " ".join(printable(text).split())
-
-
-def _fit(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else set_cell_size(text, width - 3).rstrip() + "..."

@@ -1,9 +1,11 @@
 """`agent status`, `list-tasks`, `check-mailbox`, `show` and `report`."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -18,6 +20,7 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
 
 _REFRESH_S = 1.0
+_View = TypeVar("_View")
 
 
 def status(
@@ -55,14 +58,8 @@ def list_tasks(
     """List the tasks that are under way or queued."""
     settings, whole = located(config)
     found = tasks.list_tasks(settings, team=team or whole, ended=limit if archived else 0)
-    if as_json:
-        print_json(found)
-        return
-    page = _page(settings, config, whole)
-    screens.tasks(page, found, agents=team or whole)
-    if not found:
-        page.line("No tasks." if archived else "No open tasks. --archived lists those that have ended.")
-    page.show()
+    draw = partial(screens.task_list, agents=team or whole, archived=archived)
+    _print(_page(settings, config, whole), draw, found, as_json)
 
 
 def check_mailbox(
@@ -74,13 +71,7 @@ def check_mailbox(
     settings, whole = located(config)
     if agent:
         mailbox.check_address(settings, agent)
-    view = mailbox.check_mailbox(settings, agent)
-    if as_json:
-        print_json(view)
-        return
-    page = _page(settings, config, whole)
-    screens.mailbox(page, view)
-    page.show()
+    _print(_page(settings, config, whole), screens.mailbox, mailbox.check_mailbox(settings, agent), as_json)
 
 
 def show(
@@ -95,20 +86,12 @@ def show(
         raise Refused("Give only one of --transcript and --diff.")
     settings, whole = located(config)
     page = _page(settings, config, whole)
-    view: object
     if transcript:
-        view = conversations = detail.transcript(settings, task, team=whole)
-        task_view.transcript(page, conversations)
+        _print(page, task_view.transcript, detail.transcript(settings, task, team=whole), as_json)
     elif diff:
-        view = patches = detail.diff(settings, task, team=whole)
-        task_view.diff(page, patches)
+        _print(page, task_view.diff, detail.diff(settings, task, team=whole), as_json)
     else:
-        view = found = detail.show(settings, task, team=whole)
-        task_view.task(page, found)
-    if as_json:
-        print_json(view)
-        return
-    page.show()
+        _print(page, task_view.task, detail.show(settings, task, team=whole), as_json)
 
 
 def report(
@@ -123,15 +106,18 @@ def report(
     start = reporting.parse_since(since)
     settings, whole = located(config)
     view = reporting.report(settings, start)
-    if as_json:
-        print_json(view)
-        return
     if markdown:
         say(reporting.markdown(view).rstrip())
-        return
-    page = _page(settings, config, whole)
-    screens.report(page, view)
-    page.show()
+    else:
+        _print(_page(settings, config, whole), screens.report, view, as_json)
+
+
+def _print(page: Page, draw: Callable[[Page, _View], None], view: _View, as_json: bool) -> None:
+    if as_json:
+        print_json(view)
+    else:
+        draw(page, view)
+        page.show()
 
 
 def _page(settings: Settings, config: Path, whole: bool) -> Page:

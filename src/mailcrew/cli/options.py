@@ -7,6 +7,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic_core import to_json
+
+from mailcrew.records.errors import Refused
+from mailcrew.system.terminal import printable
 
 DEFAULT_CONFIG = Path("config.json")
 
@@ -35,8 +39,6 @@ def configs_meant(config: Path) -> list[Path]:
 
 def one_config(config: Path, argument: Path | None = None, *, for_team: str = "") -> Path:
     """For a command that acts on one agent. `for_team` says what to run for a whole team."""
-    from mailcrew.records.errors import Refused
-
     if argument:
         argument = config_in(argument)
         if config not in (DEFAULT_CONFIG, argument):
@@ -50,16 +52,20 @@ def one_config(config: Path, argument: Path | None = None, *, for_team: str = ""
 
 def print_json(data: object) -> None:
     """Records, and lists and dicts of them, with camelCase keys."""
-    from pydantic_core import to_json
-
     sys.stdout.write(to_json(data, indent=2, by_alias=True, ensure_ascii=True).decode() + "\n")
 
 
 def say(text: str = "") -> None:
     """Print text that may come from mail or a tool."""
-    from mailcrew.system.terminal import printable
-
     sys.stdout.write(printable(text) + "\n")
+
+
+def answer(as_json: bool, data: object, *lines: str) -> None:
+    """Print a command's result: the data with --json, and otherwise the lines."""
+    if as_json:
+        print_json(data)
+    else:
+        sys.stdout.writelines(f"{printable(text)}\n" for text in lines)
 
 
 def pairs(values: list[str] | None, option: str) -> dict[str, str]:

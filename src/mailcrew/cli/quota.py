@@ -1,15 +1,15 @@
 """`agent quota-status`: what has been spent, against which limits, and on what."""
 
 import shlex
-from typing import TYPE_CHECKING
 
-from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, answer
+from mailcrew.llm.quota.rules import Gauge, amount
+from mailcrew.llm.quota.spending import Quota, Summary
+from mailcrew.ops import discovery
 from mailcrew.records.errors import Refused
-
-if TYPE_CHECKING:
-    from mailcrew.llm.quota.rules import Gauge
-    from mailcrew.llm.quota.spending import Summary
-    from mailcrew.records.usage import Usage
+from mailcrew.records.usage import Usage
+from mailcrew.settings.load import load_config
+from mailcrew.text import count, line
 
 BAR_WIDTH = 20
 TASKS_SHOWN = 10
@@ -17,25 +17,16 @@ TASKS_SHOWN = 10
 
 def quota_status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Show what the model has cost, the limits, and the costliest tasks."""
-    from mailcrew.llm.quota.spending import Quota
-    from mailcrew.ops import discovery
-    from mailcrew.settings.load import load_config
-
     if team := discovery.team_meant(config):
         raise Refused(
             f"Each agent has a quota of its own. Name one, as in -c {shlex.quote(str(team[0]))}, "
             "or see what the team has spent with `agent report`."
         )
     summary = Quota(load_config(config)).summary()
-    if as_json:
-        print_json(summary)
-    else:
-        say("\n\n".join("\n".join(section) for section in _sections(summary) if section))
+    answer(as_json, summary, "\n\n".join("\n".join(section) for section in _sections(summary) if section))
 
 
-def _sections(summary: "Summary") -> list[list[str]]:
-    from mailcrew.llm.quota.rules import amount
-
+def _sections(summary: Summary) -> list[list[str]]:
     limits = [_bar(gauge) for gauge in summary.limits]
     if summary.per_task.tokens is not None:
         limits.append(f"  Each task: {amount(summary.per_task.tokens, 'tokens')} (quota.perTask.tokens)")
@@ -51,16 +42,14 @@ def _sections(summary: "Summary") -> list[list[str]]:
     ]
 
 
-def _bar(gauge: "Gauge") -> str:
+def _bar(gauge: Gauge) -> str:
     filled = int(min(gauge.share, 1) * BAR_WIDTH)
     resets = f", resets {gauge.resets:%Y-%m-%d %H:%M} UTC" if gauge.share >= 1 else ""
     bar = "#" * filled + "-" * (BAR_WIDTH - filled)
     return f"  {gauge.period.title():5} [{bar}] {int(gauge.share * 100):3}%  {gauge.text}{resets}"
 
 
-def _table(heading: str, rows: dict[str, "Usage"]) -> list[str]:
-    from mailcrew.text import count, line
-
+def _table(heading: str, rows: dict[str, Usage]) -> list[str]:
     cells = [
         (line(name, 60), count(usage.requests, "request"), count(usage.tokens, "token"), usage.cost)
         for name, usage in rows.items()

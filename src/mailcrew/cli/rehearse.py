@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mailcrew.checks.workflow import check_workflow
 from mailcrew.cli.options import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -16,8 +17,14 @@ from mailcrew.cli.options import (
     print_json,
     say,
 )
+from mailcrew.ops.rehearsal import Rehearsal
 from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
+from mailcrew.settings.document import raise_errors
+from mailcrew.settings.load import load
+from mailcrew.settings.workflows import load_workflow
+from mailcrew.system import logs
+from mailcrew.workflow.reports import task_report
 
 
 def test_workflow(
@@ -43,14 +50,6 @@ def test_workflow(
     as_json: JsonOption = False,
 ) -> None:
     """Rehearse a workflow with all its roles in a scratch folder, and print the path taken."""
-    from mailcrew.checks.workflow import check_workflow
-    from mailcrew.ops.rehearsal import Rehearsal
-    from mailcrew.settings.document import raise_errors
-    from mailcrew.settings.load import load
-    from mailcrew.settings.workflows import load_workflow
-    from mailcrew.system import logs
-    from mailcrew.workflow.reports import task_report
-
     raise_errors(check_workflow(file))
     logs.configure(None, console=verbose)
     flow = load_workflow(file)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mailcrew.cli.format import Cell, Page, dim, toned, when
 from mailcrew.ops.report import headline
-from mailcrew.ops.views import Agent, Mailbox, Need, Report, Status, Task
+from mailcrew.ops.views import Agent, Mail, Mailbox, Need, Report, Status, Task
 from mailcrew.records.usage import Usage
 from mailcrew.text import count
 
@@ -21,6 +21,12 @@ def status(page: Page, view: Status) -> None:
         tasks(page, view.tasks[:_MOST_TASKS], agents=len(view.agents) > 1, indent=2)
     if len(view.tasks) > _MOST_TASKS:
         page.line(dim("and more: agent list-tasks"), indent=2)
+
+
+def task_list(page: Page, listed: Sequence[Task], *, agents: bool, archived: bool) -> None:
+    tasks(page, listed, agents=agents)
+    if not listed:
+        page.line("No tasks." if archived else "No open tasks. --archived lists those that have ended.")
 
 
 def report(page: Page, view: Report) -> None:
@@ -52,32 +58,23 @@ def progress(of: Agent | Task) -> str:
 
 
 def agents(page: Page, listed: Sequence[Agent], indent: int = 0) -> None:
-    rows: list[list[Cell]] = []
-    for agent in listed:
-        spent = cost(agent.spent_today)
-        rows.append(
-            [
-                (agent.id, "bold"),
-                toned(agent.activity),
-                dim(f"{agent.queued:,} queued" if agent.queued else ""),
-                dim(spent and f"{spent} today"),
-                _doing(agent),
-            ]
-        )
-    page.table(rows, indent)
+    page.table([_agent(agent) for agent in listed], indent)
     for agent in listed:
         if agent.orders:
             said = ", ".join(f"{order.action} {order.task or ''}".strip() for order in agent.orders[:5])
             page.line(dim(f"{agent.id} has yet to take: {said}"), indent=indent)
 
 
+def _agent(agent: Agent) -> list[Cell]:
+    queued, spent = f"{agent.queued:,} queued" if agent.queued else "", cost(agent.spent_today)
+    today = spent and f"{spent} today"
+    return [(agent.id, "bold"), toned(agent.activity), dim(queued), dim(today), _doing(agent)]
+
+
 def _doing(agent: Agent) -> str:
     if agent.activity in ("stopped", "dead", "unresponsive"):
-        seen = (
-            f"{'since' if agent.activity == 'stopped' else 'last seen'} {when(agent.seen_at)}"
-            if agent.seen_at
-            else ""
-        )
+        label = "since" if agent.activity == "stopped" else "last seen"
+        seen = f"{label} {when(agent.seen_at)}" if agent.seen_at else ""
         return ", ".join(filter(None, [seen, "and paused" if agent.paused else ""]))
     task = " ".join(filter(None, [agent.task, agent.state, progress(agent)]))
     detail = f"until {when(agent.until)}, {agent.detail}" if agent.until else agent.detail
@@ -98,20 +95,12 @@ def needs(page: Page, listed: Sequence[Need]) -> None:
 
 
 def tasks(page: Page, listed: Sequence[Task], *, agents: bool, indent: int = 0) -> None:
-    rows: list[list[Cell]] = [
-        [
-            task.id,
-            toned(task.status),
-            dim(task.agent if agents else ""),
-            task.state or "",
-            progress(task),
-            dim(when(task.since)),
-            dim(cost(task.spent)),
-            _news(task),
-        ]
-        for task in listed
-    ]
-    page.table(rows, indent)
+    page.table([_task(task, task.agent if agents else "") for task in listed], indent)
+
+
+def _task(task: Task, agent: str) -> list[Cell]:
+    figures = [progress(task), dim(when(task.since)), dim(cost(task.spent))]
+    return [task.id, toned(task.status), dim(agent), task.state or "", *figures, _news(task)]
 
 
 def _news(task: Task) -> str:
@@ -121,25 +110,16 @@ def _news(task: Task) -> str:
     return "; ".join(filter(None, facts))
 
 
+def _mail(mail: Mail) -> list[Cell]:
+    unreadable = mail.name.endswith(mail.subject) and not mail.body
+    kind = "unreadable" if unreadable else "notice" if mail.notice else "task"
+    priority = mail.priority, "yellow" if mail.priority == "HIGH" else "dim"
+    return [dim(when(mail.date)), priority, mail.sender or "", dim(kind), mail.subject]
+
+
 def mailbox(page: Page, view: Mailbox) -> None:
     page.heading(view.agent, f"{count(len(view.waiting), 'message')} waiting")
-    rows: list[list[Cell]] = [
-        [
-            dim(when(mail.date)),
-            (mail.priority, "yellow" if mail.priority == "HIGH" else "dim"),
-            mail.sender or "",
-            dim(
-                "unreadable"
-                if mail.name.endswith(mail.subject) and not mail.body
-                else "notice"
-                if mail.notice
-                else "task"
-            ),
-            mail.subject,
-        ]
-        for mail in view.waiting
-    ]
-    page.table(rows, 2)
+    page.table([_mail(mail) for mail in view.waiting], 2)
     if view.set_aside:
         page.heading("Not read")
     for mail in view.set_aside:

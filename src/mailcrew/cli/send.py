@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, pairs, print_json, say
+from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, answer, pairs
 from mailcrew.ops import discovery, sending
 from mailcrew.records.base import RANK
 from mailcrew.records.errors import Refused
@@ -63,14 +63,9 @@ def send(
         to_anyone=new,
     )
     message, unsent = sending.send(settings, task)
-    if as_json:
-        print_json(
-            {"messageId": message.id, "to": message.to, "taskId": task_id_for(message), "unsent": unsent}
-        )
-        return
-    say(f"Sent to {message.to}: {message.subject}")
-    if unsent:
-        say(f"It is stored, and leaves this machine when it can: {unsent}")
+    sent = {"messageId": message.id, "to": message.to, "taskId": task_id_for(message), "unsent": unsent}
+    delay = [f"It is stored, and leaves this machine when it can: {unsent}"] if unsent else []
+    answer(as_json, sent, f"Sent to {message.to}: {message.subject}", *delay)
 
 
 def _standard_input() -> str:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,17 +15,16 @@ from mailcrew.cli.options import (
     ConfigArgument,
     ConfigOption,
     JsonOption,
+    answer,
     config_in,
     configs_meant,
     one_config,
     print_json,
-    say,
 )
 from mailcrew.records.errors import MailcrewError
+from mailcrew.records.finding import Finding
+from mailcrew.settings.rules import Rule
 from mailcrew.text import count, line
-
-if TYPE_CHECKING:
-    from mailcrew.records.finding import Finding
 
 
 class Format(StrEnum):
@@ -153,14 +152,9 @@ def generate_instructions(
     settings = load(one_config(config, path))
     project = settings.config.workspace.project
     written = write_instructions(settings, project)
-    if as_json:
-        print_json({"path": written, "instructions": settings.instructions, "findings": settings.warnings})
-        return
-    for warning in settings.warnings:
-        say(str(warning))
-    say(f"Wrote {written}")
-    if written != project / TARGET:
-        say(f"{project / TARGET} is left to the project.")
+    data = {"path": written, "instructions": settings.instructions, "findings": settings.warnings}
+    untouched = [f"{project / TARGET} is left to the project."] if written != project / TARGET else []
+    answer(as_json, data, *map(str, settings.warnings), f"Wrote {written}", *untouched)
 
 
 def _configured_workflow(config: Path) -> Path:
@@ -183,7 +177,7 @@ def _meant_by(path: Path) -> list[Path]:
     return _workflows_in(path) or [path]
 
 
-def _check_path(path: Path) -> "list[Finding]":
+def _check_path(path: Path) -> list[Finding]:
     if os.path.isdir(path):  # noqa: PTH112
         from mailcrew.awp.rules import check_package
 
@@ -195,7 +189,6 @@ def _check_path(path: Path) -> "list[Finding]":
 
 def _explain(code: str, style: Format) -> None:
     from mailcrew.awp.rules import RULES
-    from mailcrew.settings.rules import Rule
 
     explanations = {
         rule.code: f"{rule.explanation} This is {'an' if rule.severity == 'error' else 'a'} {rule.severity}."
@@ -205,15 +198,11 @@ def _explain(code: str, style: Format) -> None:
     code = spellings.get(re.sub(r"(?<=\D)0", "", code.upper()), code.upper())
     if code not in explanations:
         raise MailcrewError(f"There is no rule {code}. A code is one of F, C, T, W, M or R, and a number.")
-    if style is Format.JSON:
-        print_json({"code": code, "explanation": explanations[code]})
-    else:
-        say(f"{code}: {explanations[code]}")
+    text = explanations[code]
+    answer(style is Format.JSON, {"code": code, "explanation": text}, f"{code}: {text}")
 
 
-def _report(files: Sequence[Path], findings: "list[Finding]", style: Format, strict: bool) -> None:
-    from mailcrew.settings.rules import Rule
-
+def _report(files: Sequence[Path], findings: list[Finding], style: Format, strict: bool) -> None:
     for finding in findings:
         finding.file = _nearby(finding.file)
     # Configs share workflows, and a manifest may be named as well as found.
@@ -222,14 +211,12 @@ def _report(files: Sequence[Path], findings: "list[Finding]", style: Format, str
     warnings = len(findings) - errors
     # Even with --strict, an unchanged file must not start to fail because a newer workflow ships.
     valid = not errors and not (strict and any(each.code != Rule.OUTDATED_COPY.code for each in findings))
-    if style is Format.JSON:
-        print_json({"valid": valid, "errors": errors, "warnings": warnings, "findings": findings})
-    else:
-        for finding in findings:
-            say(_annotation(finding) if style is Format.GITHUB else " ".join(str(finding).splitlines()))
-        subject = str(files[0]) if len(files) == 1 else count(len(files), "file")
-        tally = f" ({count(errors, 'error')}, {count(warnings, 'warning')})" if findings else ""
-        say(f"{subject}: {'valid' if valid else 'invalid'}{tally}")
+    github = style is Format.GITHUB
+    lines = (_annotation(each) if github else " ".join(str(each).splitlines()) for each in findings)
+    subject = str(files[0]) if len(files) == 1 else count(len(files), "file")
+    tally = f" ({count(errors, 'error')}, {count(warnings, 'warning')})" if findings else ""
+    data = {"valid": valid, "errors": errors, "warnings": warnings, "findings": findings}
+    answer(style is Format.JSON, data, *lines, f"{subject}: {'valid' if valid else 'invalid'}{tally}")
     if not valid:
         raise typer.Exit(1)
 
@@ -240,7 +227,7 @@ def _nearby(file: str) -> str:
     return str(path.relative_to(here)) if path.is_relative_to(here) else file
 
 
-def _annotation(finding: "Finding") -> str:
+def _annotation(finding: Finding) -> str:
     def escaped(text: object, letters: str = "%\r\n:,") -> str:
         return str(text).translate({ord(letter): f"%{ord(letter):02X}" for letter in letters})
 

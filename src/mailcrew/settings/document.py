@@ -122,6 +122,12 @@ def raise_errors(findings: Iterable[Finding]) -> None:
         raise Invalid(errors)
 
 
+def stop_at_errors(findings: list[Finding]) -> None:
+    """Like `raise_errors`, but the warnings are raised with them."""
+    if has_errors(findings):
+        raise Invalid(findings)
+
+
 def valid_or_raise(value: T | None, *documents: Document) -> T:
     findings = findings_of(*documents)
     if value is None or has_errors(findings):

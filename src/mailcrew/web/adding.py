@@ -9,6 +9,7 @@ from mailcrew.records.errors import Refused
 from mailcrew.records.settings import Settings
 from mailcrew.records.team import agent_id
 from mailcrew.settings import jsonc
+from mailcrew.settings.document import stop_at_errors
 from mailcrew.system import durable
 from mailcrew.text import line
 from mailcrew.web import drafts, editable, hiding
@@ -44,7 +45,7 @@ def add(team: Team, wanted: NewAgent) -> Created:
         name = f"{path.parent.name}/{path.name}"
         new = Editable(Listed(id="new", kind="config", name=name, used_by=[]), path)
         findings = drafts.examine(new, saved, text).findings
-        editable.stop_at_errors(findings)
+        stop_at_errors(findings)
         # It may hold the same secrets, so it is as private as the file that it copies.
         durable.write(path, hiding.restore(text, saved.text), source.path.stat().st_mode & 0o777)
         address = agent_id(hostname, role)

@@ -19,7 +19,7 @@ from mailcrew.records.roles import CustomInstructions
 from mailcrew.records.team import Roster
 from mailcrew.settings import jsonc
 from mailcrew.settings.config import read_config
-from mailcrew.settings.document import Document, findings_of, has_errors
+from mailcrew.settings.document import Document, findings_of, has_errors, stop_at_errors
 from mailcrew.settings.instructions import render_instructions
 from mailcrew.settings.rules import Rule
 from mailcrew.settings.shapes import build, report_extras
@@ -83,7 +83,7 @@ def save(file: Editable, version: str, edited: str) -> EditorText:
     saved = editable.unchanged(file, version)
     draft = examine(file, saved, edited)
     # A fault in another file must not keep this one from being mended.
-    editable.stop_at_errors([finding for finding in draft.findings if finding.file == file.listed.name])
+    stop_at_errors([finding for finding in draft.findings if finding.file == file.listed.name])
     if draft.needs_stop:
         raise Conflict(f"Not saved. Stop {file.listed.used_by[0]} before changing {draft.needs_stop[0]}.")
     editable.write(file, saved, hiding.restore(edited, saved.text))

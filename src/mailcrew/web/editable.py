@@ -12,9 +12,7 @@ from typing import Literal
 
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Invalid, Refused
-from mailcrew.records.finding import Finding
 from mailcrew.settings.config import read_config
-from mailcrew.settings.document import has_errors
 from mailcrew.settings.load import Files, load, open_config
 from mailcrew.settings.reading import MAX_BYTES
 from mailcrew.system import durable, secrets
@@ -140,11 +138,6 @@ def write(file: Editable, saved: Saved, text: str) -> None:
     with saving:
         unchanged(file, saved.version)
         durable.write(target, data, stat.S_IMODE(target.stat().st_mode) if target.exists() else None)
-
-
-def stop_at_errors(findings: list[Finding]) -> None:
-    if has_errors(findings):
-        raise Invalid(findings)
 
 
 def _digest(data: bytes) -> str:

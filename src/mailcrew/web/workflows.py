@@ -9,6 +9,7 @@ from mailcrew.records.base import Record
 from mailcrew.records.errors import Refused
 from mailcrew.records.finding import Finding
 from mailcrew.settings import jsonc
+from mailcrew.settings.document import stop_at_errors
 from mailcrew.settings.workflows import load_workflow, shipped_workflows
 from mailcrew.system import durable
 from mailcrew.text import line
@@ -79,7 +80,7 @@ def adopt(team: Team, workflow: Editable) -> list[Finding]:
             changes.append((file, saved, hiding.restore(text, saved.text)))
             findings += drafts.examine(file, saved, text).findings
         findings = list({finding.problem: finding for finding in findings}.values())
-        editable.stop_at_errors(findings)
+        stop_at_errors(findings)
         for change in changes:
             editable.write(*change)
     return findings
