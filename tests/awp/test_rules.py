@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from mailcrew.awp.rules import RULES, check_package
+from mailcrew.awp.explanations import RULES
+from mailcrew.awp.rules import check_package
 from tests.support.awp import MANIFEST, PROGRAM, SCHEMA, SETTINGS, delegation, evaluation, write_package
 
 SCOUT = "orchestration.graph.1"

@@ -62,12 +62,8 @@ def _schema(agent: AgentFolder) -> None:
     required, confidence = schema.get("required"), agent.fields.get("confidence")
     if not isinstance(required, list) or "confidence" not in required:
         report("R17", ("required",), "The schema does not require confidence.", "Add it to required.")
-    given = (
-        [confidence.get(key) for key in ("type", "minimum", "maximum")]
-        if isinstance(confidence, dict)
-        else []
-    )
-    if given != ["number", 0, 1]:
+    declared = confidence if isinstance(confidence, dict) else {}
+    if [declared.get(key) for key in ("type", "minimum", "maximum")] != ["number", 0, 1]:
         fix = 'Declare it as {"type": "number", "minimum": 0, "maximum": 1}.'
         report("R17", ("properties", "confidence"), "confidence is not a number from 0 to 1.", fix)
 

@@ -1,6 +1,5 @@
 """Turn an AWP package into a workflow that one agent can run."""
 
-import heapq
 import json
 import math
 from collections.abc import Container
@@ -54,16 +53,17 @@ class _Conversion:
         self._size = 0
 
     def workflow(self) -> Json:
-        manifest = self._package.manifest
-        nodes = [] if self._package.delegation else self._ordered()
+        manifest, loop = self._package.manifest, self._package.delegation
+        nodes = [] if loop else self._ordered()
         rewriter = Rewriter({node.id for node in nodes}, nodes[-1].id if nodes else "")
         evaluation = manifest.observability.evaluation
         gate = eval_gate(evaluation, rewriter, self.left_out) if evaluation.enabled else None
-        loop = self._package.delegation
         states = self._loop(loop) if loop else self._chain(nodes, rewriter.mentioned)
         if gate:
             next(reversed(states.values())).setdefault("completionGates", {})["eval"] = gate
         ends = {_DONE: "Every agent has finished.", ESCALATED: "An agent has failed for good."}
+        for name, text in ends.items():
+            states[name] = {"name": name.title(), "description": text, "role": self._role}
         return {
             "id": slug(manifest.workflow.name, "-", 80) or "imported",
             "name": manifest.workflow.name,
@@ -72,11 +72,7 @@ class _Conversion:
             "initialState": next(iter(states)),
             "terminalStates": list(ends),
             "globalContext": self._defaults,
-            "states": states
-            | {
-                name: {"name": name.title(), "description": text, "role": self._role}
-                for name, text in ends.items()
-            },
+            "states": states,
         }
 
     def _ordered(self) -> list[GraphNode]:
@@ -88,9 +84,8 @@ class _Conversion:
         ready: list[int] = []
         ordered = []
         while sorter.is_active():
-            for index in sorter.get_ready():
-                heapq.heappush(ready, index)
-            ordered.append(graph[index := heapq.heappop(ready)])
+            ready = sorted([*ready, *sorter.get_ready()])
+            ordered.append(graph[index := ready.pop(0)])
             sorter.done(index)
         if not (enabled := [node for node in ordered if node.enabled]):
             raise MailcrewError(f"{self._package.source.path}: every agent is disabled. Enable one.")

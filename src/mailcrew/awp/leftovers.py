@@ -39,11 +39,9 @@ def of_manifest(package: Package) -> Iterator[str]:
         elif not node.enabled:
             yield f"{node.id}: it is disabled"
         else:
-            if node.enabled is not True:
-                yield f"{node.id}: the condition {quoted(node.enabled)}; the agent always runs"
-            for dependency in node.depends_on:
-                for condition in (dependency.model_extra or {}).values():
-                    yield f"{node.id}: the condition {quoted(condition)}; the agent always runs"
+            conditions = [] if node.enabled is True else [node.enabled]
+            conditions += [each for needed in node.depends_on for each in (needed.model_extra or {}).values()]
+            yield from (f"{node.id}: the condition {quoted(c)}; the agent always runs" for c in conditions)
     if manifest.orchestration.delegation_loop and not package.delegation:
         yield "orchestration.delegation_loop: the engine is dag"
     if manifest.dynamic_tools.enabled:
@@ -79,11 +77,8 @@ def _unread(shape: object, prefix: str) -> Iterator[str]:
             yield from _unread(entry, f"{prefix[:-1]}[{index}].")
     elif isinstance(shape, Shape) and not isinstance(shape, Dependency):
         for key, value in (shape.model_extra or {}).items():
-            inner = (
-                [f"{key}.{part}" for part in value]
-                if key in ("prompt", "output") and isinstance(value, dict)
-                else [key]
-            )
+            split = key in ("prompt", "output") and isinstance(value, dict)
+            inner = [f"{key}.{part}" for part in value] if split else [key]
             yield from (prefix + name for name in inner if prefix + name not in _DESCRIPTIVE)
         for key in type(shape).model_fields:
             yield from _unread(getattr(shape, key), f"{prefix}{key}.")

@@ -59,7 +59,5 @@ def _last_name(node: ast.expr | None) -> str:
 def _constants(body: list[ast.stmt]) -> Iterator[tuple[str, object]]:
     for node in body:
         if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Constant):
-            yield (
-                _last_name(node.targets[0] if isinstance(node, ast.Assign) else node.target),
-                node.value.value,
-            )
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            yield _last_name(target), node.value.value

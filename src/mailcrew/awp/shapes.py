@@ -13,7 +13,8 @@ def _named(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
 
 
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+_listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[list[str], _listed]
 
 
 class Shape(BaseModel):
@@ -57,10 +58,7 @@ class GraphNode(Shape):
     agent: str = ""
     description: str = ""
     enabled: Any = True
-    depends_on: Annotated[
-        list[Annotated[Dependency, _named("agent")]],
-        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    ] = []
+    depends_on: Annotated[list[Annotated[Dependency, _named("agent")]], _listed] = []
     share_output: Names = []
     share_input: Annotated[dict[str, Names], _named("*")] = {}
     on_failure: str | None = None

@@ -22,6 +22,7 @@ from mailcrew.text import line
 Model = TypeVar("Model", bound=BaseModel)
 Severity = Literal["error", "warning"]
 _MOST_SHAPE_FINDINGS = 50
+_NO_MAPPING = "This should be a mapping of keys"
 
 
 @dataclass
@@ -38,17 +39,8 @@ class Source:
     ) -> None:
         """`where` is a key's path, or a line."""
         at, key = (where, "") if isinstance(where, int) else (self.line_of(where), dotted(where))
-        self.findings.append(
-            Finding(
-                code=code,
-                severity=severity,
-                file=str(self.path),
-                line=at,
-                where=key,
-                problem=problem,
-                fix=fix,
-            )
-        )
+        found = Finding(code=code, severity=severity, problem=problem, fix=fix)
+        self.findings.append(found.at(self.path, at, key))
 
     def as_yaml(self, model: type[Model]) -> Model | None:
         if self.text is None:
@@ -69,9 +61,7 @@ class Source:
                 if fault["type"] == "missing":
                     self.report(Rule.MISSING_KEY.code, fault["loc"], "This key is missing.", "Add it.")
                 else:
-                    problem = (
-                        "Input should be a mapping of keys" if fault["type"] == "model_type" else fault["msg"]
-                    )
+                    problem = _NO_MAPPING if fault["type"] == "model_type" else fault["msg"]
                     self.report(Rule.BAD_VALUE.code, fault["loc"], f"{problem.replace('Input', 'This')}.")
             return None
 

@@ -62,12 +62,8 @@ def _syntax(listed: list[_ShellCommand]) -> Iterator[Fault]:
     for command in listed:
         if command.script in errors:
             problem = f"/bin/sh cannot read this: {line(errors[command.script]).rstrip('.') or 'it gave up'}."
-            yield (
-                Rule.SHELL_SYNTAX,
-                command.path,
-                problem,
-                "Check its quotes and keywords, and use no bash syntax.",
-            )
+            fix = "Check its quotes and keywords, and use no bash syntax."
+            yield Rule.SHELL_SYNTAX, command.path, problem, fix
 
 
 def _refused(scripts: list[str]) -> Iterator[tuple[str, str | None]]:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from mailcrew.awp.rules import RULES as AWP_RULES
+from mailcrew.awp.explanations import RULES as AWP_RULES
 from mailcrew.checks.schemas import MODELS, describe, schema_text
 from mailcrew.checks.values import NO_EFFECT
 from mailcrew.records.config.root import Config

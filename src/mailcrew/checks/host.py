@@ -122,13 +122,8 @@ def _files(config: Config) -> Iterator[Fault]:
 def _copied_files(document: Document, config: Config) -> Iterator[Fault]:
     for index, name in enumerate(config.workspace.copy_files):
         if not _is_file(file := folder_of(document.path) / os.path.expanduser(name)):  # noqa: PTH111
-            path = ("workspace", "copyFiles", index)
-            yield (
-                Rule.MISSING_COPY,
-                path,
-                f"There is no file {file}.",
-                "Put it there, or take it off the list.",
-            )
+            fix = "Put it there, or take it off the list."
+            yield Rule.MISSING_COPY, ("workspace", "copyFiles", index), f"There is no file {file}.", fix
 
 
 def check_project(document: Document, config: Config, flow: Workflow) -> None:
@@ -200,12 +195,8 @@ def _installed(config: Config) -> Iterator[Fault]:
     needed |= {extra: path for extra, path, used in blocks if used}
     for extra, path in needed.items():
         if not find_spec(_MODULES[extra]):
-            yield (
-                Rule.NOT_INSTALLED,
-                path,
-                f"This needs the '{extra}' extra.",
-                f"Run: {install_command(extra)}",
-            )
+            fix = f"Run: {install_command(extra)}"
+            yield Rule.NOT_INSTALLED, path, f"This needs the '{extra}' extra.", fix
     if config.sandbox.mode == "bubblewrap" and not shutil.which("bwrap"):
         fix = 'Install the bubblewrap package (Linux only), or use "none".'
         yield Rule.NOT_INSTALLED, ("sandbox", "mode"), "bwrap is not installed.", fix
@@ -218,31 +209,17 @@ def _providers(document: Document, config: Config) -> Iterator[Fault]:
             continue
         from mailcrew.llm.providers.choose import provider_names
 
-        if endpoint.provider not in (names := provider_names()):
-            fix = document.suggest(
-                endpoint.provider, names, f"Use one of {', '.join(names)}, or install its plug-in."
-            )
-            yield (
-                Rule.UNSUPPORTED,
-                (*path, "provider"),
-                f"There is no provider {quoted(endpoint.provider)}.",
-                fix,
-            )
+        if (name := endpoint.provider) not in (names := provider_names()):
+            fix = document.suggest(name, names, f"Use one of {', '.join(names)}, or install its plug-in.")
+            yield Rule.UNSUPPORTED, (*path, "provider"), f"There is no provider {quoted(name)}.", fix
 
 
 def _quota(document: Document, config: Config) -> Iterator[Fault]:
-    quota = config.quota
+    quota, written = config.quota, config.quota.model_fields_set
     if not quota.enabled:
-        if (
-            "enabled" not in quota.model_fields_set
-            and {"preset", "presets_file", "overrides"} & quota.model_fields_set
-        ):
-            yield (
-                Rule.NO_EFFECT,
-                ("quota",),
-                "The preset is not applied, as quota is off by default.",
-                'Add "enabled": true.',
-            )
+        if "enabled" not in written and written & {"preset", "presets_file", "overrides"}:
+            problem = "The preset is not applied, as quota is off by default."
+            yield Rule.NO_EFFECT, ("quota",), problem, 'Add "enabled": true.'
         return
     if quota.presets_file and not _is_file(quota.presets_file):
         return
@@ -257,10 +234,5 @@ def _quota(document: Document, config: Config) -> Iterator[Fault]:
         problem, _, fix = str(error).rpartition(". ")
         yield Rule.BAD_PRESET, ("quota", "preset"), f"{problem}." if problem else fix, fix if problem else ""
         return
-    for key in idle:
-        yield (
-            Rule.NO_EFFECT,
-            tuple(key.split(".")),
-            "This key has no effect.",
-            "Check its spelling, or remove it.",
-        )
+    for path in (tuple(key.split(".")) for key in idle):
+        yield Rule.NO_EFFECT, path, "This key has no effect.", "Check its spelling, or remove it."

@@ -10,7 +10,7 @@ from mailcrew.checks.variables import FROM_MAIL, commands_of, uses
 from mailcrew.coders.permissions.policy import KNOWN_TOOLS
 from mailcrew.records.errors import Refused
 from mailcrew.records.gates import Expression, JsonSchema, TextScorer
-from mailcrew.records.workflow import State, Workflow
+from mailcrew.records.workflow import ExitEvaluation, State, Workflow
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Fault, Rule
@@ -19,18 +19,9 @@ from mailcrew.workflow.verdicts import contracts
 
 _ACTIONS = {"set_context": ("key", "value"), "log": ("message",), "send_to_role": ("role",)}
 _FOR_THE_MODEL = ("tasks", "decomposition_prompt", "restricted_tools", "permissions", "reflexion")
-_FOR_A_RUN = (
-    *_FOR_THE_MODEL,
-    *(
-        "on_entry_commands",
-        "on_exit_commands",
-        "exit_actions",
-        "required_outputs",
-        "exit_evaluation",
-        "model",
-    ),
-    *("expect", "completion_gates", "score", "approval", "review"),
-)
+_GATES = ("expect", "completion_gates", "score", "approval", "review")
+_COMMANDS = ("on_entry_commands", "on_exit_commands", "exit_actions")
+_FOR_A_RUN = (*_FOR_THE_MODEL, *_COMMANDS, "required_outputs", "exit_evaluation", "model", *_GATES)
 _FAR_REFERENCE = re.compile(r'"\$ref": "(?!#|https?://json-schema\.org/)([^"]{1,200})"')
 _BOOLEANS = {"yes": "true", "no": "false"}
 
@@ -61,10 +52,7 @@ def _outputs(state: State) -> Iterator[Fault]:
                 yield Rule.IMPOSSIBLE_OUTPUT, (*path, index), problem, 'Add "captureAs" to a command.'
 
 
-def _evaluation(state: State) -> Iterator[Fault]:
-    if not (evaluation := state.exit_evaluation):
-        return
-    path = ("exitEvaluation", "mapping")
+def _mapping(evaluation: ExitEvaluation) -> Iterator[tuple[KeyPath, str, str]]:
     boolean = evaluation.response_format == "boolean"
 
     def same(answer: str) -> str:
@@ -73,35 +61,28 @@ def _evaluation(state: State) -> Iterator[Fault]:
 
     answers = ["true", "false"] if boolean else evaluation.choices
     if len(answers) < 2:
-        yield Rule.BAD_MAPPING, ("exitEvaluation", "choices"), "An enum needs two choices.", "Add them."
+        yield ("choices",), "An enum needs two choices.", "Add them."
     mapped, possible = set(map(same, evaluation.mapping)), set(map(same, answers))
-    for answer in answers:
-        if same(answer) not in mapped:
-            problem = (
-                f"The answer {quoted(answer)} is not mapped, so it counts as {evaluation.default_outcome}."
-            )
-            yield Rule.BAD_MAPPING, path, problem, 'Map it to "success" or "failure".'
+    for answer in (answer for answer in answers if same(answer) not in mapped):
+        problem = f"The answer {quoted(answer)} is not mapped, so it counts as {evaluation.default_outcome}."
+        yield ("mapping",), problem, 'Map it to "success" or "failure".'
     for answer, outcome in evaluation.mapping.items():
         if same(answer) not in possible:
-            yield (
-                Rule.BAD_MAPPING,
-                (*path, answer),
-                "This answer is never given.",
-                "Remove it, or add the choice.",
-            )
+            yield ("mapping", answer), "This answer is never given.", "Remove it, or add the choice."
         elif outcome not in ("success", "failure"):
-            yield (
-                Rule.BAD_MAPPING,
-                (*path, answer),
-                f"{quoted(outcome)} is no outcome.",
-                'Use "success" or "failure".',
-            )
+            yield ("mapping", answer), f"{quoted(outcome)} is no outcome.", 'Use "success" or "failure".'
     if evaluation.mapping and "success" not in evaluation.mapping.values():
-        yield Rule.BAD_MAPPING, path, "No answer leads to success.", 'Map one to "success".'
-    if boolean and evaluation.choices:
-        yield _nothing(
-            ("exitEvaluation", "choices"), "with a boolean answer", 'Set "responseFormat" to "enum".'
-        )
+        yield ("mapping",), "No answer leads to success.", 'Map one to "success".'
+
+
+def _evaluation(state: State) -> Iterator[Fault]:
+    if not (evaluation := state.exit_evaluation):
+        return
+    for path, problem, fix in _mapping(evaluation):
+        yield Rule.BAD_MAPPING, ("exitEvaluation", *path), problem, fix
+    if evaluation.response_format == "boolean" and evaluation.choices:
+        fix = 'Set "responseFormat" to "enum".'
+        yield _nothing(("exitEvaluation", "choices"), "with a boolean answer", fix)
 
 
 def _tools(document: Document, state: State) -> Iterator[Fault]:
@@ -123,12 +104,8 @@ def _actions(document: Document, state: State) -> Iterator[Fault]:
                 yield Rule.BAD_ACTION, (key, index, "type"), f"There is no action {quoted(action.type)}.", fix
             for parameter in _ACTIONS.get(action.type, ()):
                 if parameter not in action.params:
-                    yield (
-                        Rule.BAD_ACTION,
-                        (key, index, "params"),
-                        f"{quoted(parameter)} is missing.",
-                        "Add it.",
-                    )
+                    problem = f"{quoted(parameter)} is missing."
+                    yield Rule.BAD_ACTION, (key, index, "params"), problem, "Add it."
 
 
 def _gates(state: State) -> Iterator[Fault]:
@@ -190,11 +167,8 @@ def _idle(name: str, state: State) -> Iterator[Fault]:
     if state.mechanical:
         for path in _filled(state, _FOR_THE_MODEL):
             yield _nothing(path, "with a blank prompt, since no model works", "Remove it, or write a prompt.")
-        if (
-            state.score
-            and not state.score.target
-            and any(isinstance(s, TextScorer) for s in state.score.scorers)
-        ):
+        score = state.score
+        if score and not score.target and any(isinstance(each, TextScorer) for each in score.scorers):
             problem = "With a blank prompt there is no summary to score, so the gate always fails."
             yield Rule.IMPOSSIBLE_OUTPUT, ("score",), problem, 'Give it a "target".'
     if state.approval and not state.idempotent:
@@ -203,11 +177,8 @@ def _idle(name: str, state: State) -> Iterator[Fault]:
         problem = "{{reflexion}} is filled only in a state with reflexion."
         yield Rule.UNSET_VARIABLE, ("prompt",), problem, 'Add "reflexion": true.'
     if state.idempotent:
-        marked = [
-            path
-            for path, c in commands_of(state)
-            if c.idempotent and c.on_interrupt == "rerun" and not c.uses
-        ]
+        shell = ((path, each) for path, each in commands_of(state) if each.idempotent and not each.uses)
+        marked = [path for path, each in shell if each.on_interrupt == "rerun"]
         for path in [*([()] if state.on_interrupt == "rerun" else []), *marked]:
             yield _nothing((*path, "onInterrupt"), 'without "idempotent": false')
         leaves = state.transitions.on_failure not in (None, "", name)

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from mailcrew.diagram.edges import edges
@@ -141,18 +142,15 @@ def check_variables(
                     continue
                 if variable in everywhere or variable in local or known & bit:
                     continue
+                problem = f"Nothing sets {{{{{variable}}}}}."
                 if bit:
                     problem = f"On some path, {{{{{variable}}}}} is used before anything sets it."
                     fix = 'Set it on every path, or give it a default in "globalContext".'
                 elif variable in BUILD_COMMANDS:
-                    problem = f"Nothing sets {{{{{variable}}}}}."
                     fix = 'Set it under "buildSystem" in custom_instructions.json, or in "globalContext".'
                 else:
-                    problem = f"Nothing sets {{{{{variable}}}}}."
                     advice = 'Add it to "globalContext", or capture it with "captureAs".'
-                    fix = document.suggest(
-                        variable, (other for known in (everywhere, bits) for other in known), advice
-                    )
+                    fix = document.suggest(variable, chain(everywhere, bits), advice)
                 document.report(Rule.UNSET_VARIABLE, ("states", name, *use.path), problem, fix)
             known |= bits[use.sets] if use.sets else 0
 

@@ -67,12 +67,10 @@ def apply_manifest_rules(document: Document, manifest: Manifest, flow: Workflow 
         if not (exists(spec) and spec.is_file()):
             fix = "Write it, or correct the path, which starts from the manifest's folder."
             document.report(Rule.MISSING_SPEC, ("tasks", index, "spec"), f"There is no file {spec}.", fix)
+    parallel = [index for index, task in enumerate(manifest.tasks) if task.parallelizable is not None]
     if manifest.branch_strategy:
-        document.report(
-            Rule.IDLE_FIELD, ("branchStrategy",), "This has no effect.", "Remove it: commands make branches."
-        )
-    for index, task in enumerate(manifest.tasks):
-        if task.parallelizable is not None:
-            fix = 'Remove it: "dependsOn" and "wipLimit" decide what runs at once.'
-            document.report(Rule.IDLE_FIELD, ("tasks", index, "parallelizable"), "This has no effect.", fix)
-            break
+        fix = "Remove it: commands make branches."
+        document.report(Rule.IDLE_FIELD, ("branchStrategy",), "This has no effect.", fix)
+    if parallel:
+        fix = 'Remove it: "dependsOn" and "wipLimit" decide what runs at once.'
+        document.report(Rule.IDLE_FIELD, ("tasks", parallel[0], "parallelizable"), "This has no effect.", fix)

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from mailcrew.awp.explanations import RULES
 from mailcrew.cli.options import (
     DEFAULT_CONFIG,
     ConfigArgument,
@@ -188,8 +189,6 @@ def _check_path(path: Path) -> list[Finding]:
 
 
 def _explain(code: str, style: Format) -> None:
-    from mailcrew.awp.rules import RULES
-
     explanations = {
         rule.code: f"{rule.explanation} This is {'an' if rule.severity == 'error' else 'a'} {rule.severity}."
         for rule in Rule

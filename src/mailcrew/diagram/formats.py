@@ -12,7 +12,7 @@ from itertools import pairwise
 from unicodedata import east_asian_width
 
 from mailcrew.diagram.edges import Edge, edges
-from mailcrew.diagram.layout import Grid, arrange
+from mailcrew.diagram.layout import arrange
 from mailcrew.records.workflow import State, Workflow
 from mailcrew.text import line
 
@@ -56,20 +56,9 @@ def _entities(text: str) -> str:
 
 def svg(flow: Workflow, path: Sequence[str] = (), current: str | None = None) -> str:
     """`path` is the states that a task has been in, in order; the rest of the picture then fades."""
-    canvas = _Canvas(flow, arrange(flow))
-    steps, visited = set(pairwise(path)), {*path, current} if path else None
-    terminals = set(flow.terminal_states)
-    parts = [
-        *(canvas.edge(edge, (edge.source, edge.target) in steps, bool(path)) for edge in canvas.grid.edges),
-        canvas.start(),
-        *(
-            canvas.state(
-                name, name in terminals, None if visited is None else name in visited, name == current
-            )
-            for name in flow.states
-        ),
-        canvas.legend(),
-    ]
+    canvas = _Canvas(flow, path, current)
+    arrows, boxes = map(canvas.edge, canvas.grid.edges), map(canvas.state, flow.states)
+    parts = [*arrows, canvas.start(), *boxes, canvas.legend()]
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" class="workflow" role="img" width="{canvas.width:g}"'
         f' height="{canvas.height}" viewBox="0 0 {canvas.width:g} {canvas.height}" fill="currentColor"'
@@ -90,8 +79,10 @@ def _span(text: str) -> float:
 class _Canvas:
     """The grid in pixels."""
 
-    def __init__(self, flow: Workflow, grid: Grid) -> None:
-        self.flow, self.grid = flow, grid
+    def __init__(self, flow: Workflow, path: Sequence[str], current: str | None) -> None:
+        self.flow, self.current, self.terminals = flow, current, set(flow.terminal_states)
+        self.taken, self.visited = set(pairwise(path)), {*path, current} if path else set()
+        self.grid = grid = arrange(flow)
         widest = max(max(_span(name), 0.75 * _span(state.role)) for name, state in flow.states.items())
         self.box = 2 * round(max(120, widest + 32) / 2)
         with_states = set(grid.column.values())
@@ -128,23 +119,21 @@ class _Canvas:
             centre, keys = self._centre(name), sorted(side)
             # The first edge that runs straight keeps the middle, unless the start arrow has it.
             middle = sum(key[0] < centre for key in keys)
-            free = (
-                middle == len(keys)
-                or keys[middle][0] != centre
-                or (above and name == self.flow.initial_state)
-            )
+            straight = middle < len(keys) and keys[middle][0] == centre
+            free = not straight or (above and name == self.flow.initial_state)
             slots = [index - middle + (free and index >= middle) for index in range(len(keys))]
             step = min(22, (self.box / 2 - 24) / max(1, *map(abs, slots)))
             for key, slot in zip(keys, slots, strict=True):
                 ports |= {(edge, name): round(centre + slot * step, 1) for edge in side[key]}
         return ports
 
-    def edge(self, edge: Edge, taken: bool, tracing: bool) -> str:
+    def edge(self, edge: Edge) -> str:
+        taken = (edge.source, edge.target) in self.taken
         colour, dashes = _STROKES[edge.kind]
         course, head, (x, y) = self._loop(edge) if edge.source == edge.target else self._course(edge)
         label = f'<text x="{x:g}" y="{y:g}" font-size="11" fill="{colour}">{_text(edge.condition, 26)}</text>'
         title = f"{edge.source} to {edge.target}: {edge.condition or edge.kind}"
-        opacity = _FADED if tracing and not taken else 1
+        opacity = _FADED if self.visited and not taken else 1
         return (
             f'<g class="edge {edge.kind}{" taken" * taken}" opacity="{opacity}">'
             f'<title>{_text(title, 300)}</title><path d="{course}" fill="none" stroke="{colour}"'
@@ -179,16 +168,18 @@ class _Canvas:
             f'<path d="M{x - 0.75:g} {y - 28}v20h-3.25l4 8l4 -8h-3.25v-20z"/></g>'
         )
 
-    def state(self, name: str, terminal: bool, visited: bool | None, current: bool) -> str:
+    def state(self, name: str) -> str:
+        terminal, visited, current = name in self.terminals, name in self.visited, name == self.current
         state, x, y = self.flow.states[name], self._centre(name), self._top(self.grid.row[name])
         failing = name in self.flow.failing_terminals
         marks = {"terminal": terminal, "failing": failing, "visited": visited, "current": current}
         colour = _RED if failing else _GREEN if terminal and name == "DONE" else _BLUE if current else _GREY
         classes = " ".join(["state", *(mark for mark in marks if marks[mark])])
         steps = f" ({_steps(state)})" if _steps(state) else ""
+        opacity = _FADED if self.visited and not visited else 1
         role = f'<text class="role" x="{x:g}" y="{y + 37}" font-size="11" opacity="0.7">'
         return (
-            f'<g class="{classes}" text-anchor="middle" opacity="{_FADED if visited is False else 1}">'
+            f'<g class="{classes}" text-anchor="middle" opacity="{opacity}">'
             f"<title>{_text(state.description or name, 300)}{steps}</title>"
             f'<rect x="{x - self.box / 2:g}" y="{y}" width="{self.box}" height="{_HEIGHT}"'
             f' rx="{_HEIGHT // 2 if terminal else 8}" fill="{colour}" stroke="{colour}"'

@@ -1,6 +1,7 @@
 """One thing that validation found."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
 
 from mailcrew.records.base import Record
 
@@ -15,6 +16,9 @@ class Finding(Record):
     """The key's path, such as `agent.role`."""
     problem: str
     fix: str = ""
+
+    def at(self, file: Path, line: int | None, where: str) -> Self:
+        return self.model_copy(update={"file": str(file), "line": line, "where": where})
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file

@@ -50,17 +50,8 @@ class Document:
             fix = f"{fix} Further {rule.severity}s in this file are left out.".strip()
         if at is None and self._outline:
             at = bisect_left(self._line_ends, self._outline.descend(path)[0].key_start) + 1
-        self.findings.append(
-            Finding(
-                code=rule.code,
-                severity=rule.severity,
-                file=str(self.path),
-                line=at,
-                where=dotted(path),
-                problem=problem,
-                fix=fix,
-            )
-        )
+        found = Finding(code=rule.code, severity=rule.severity, problem=problem, fix=fix)
+        self.findings.append(found.at(self.path, at, dotted(path)))
 
     def suggest(self, word: str, choices: Iterable[str], otherwise: str = "") -> str:
         """A "Did you mean ...?" hint. Each compares every choice, so a file gets a limited number."""

@@ -154,10 +154,8 @@ def _explain(
     kind, value, context = error["type"], error["input"], error.get("ctx", {})
     if kind == "missing":
         below = [key for inner in _models_at(model, path) for key in _keys(inner, required=True)]
-        return (
-            "This key is required.",
-            f"Add it, with {', '.join(map(quoted, below))}." if below else "Add it.",
-        )
+        fix = f"Add it, with {', '.join(map(quoted, below))}." if below else "Add it."
+        return "This key is required.", fix
     if kind == "extra_forbidden":
         key = str(path[-1])
         known = [key for inner in _models_at(model, path[:-1]) for key in _keys(inner)]

@@ -17,16 +17,8 @@ WORKFLOW_SUFFIX = ".workflow.json"
 MANIFEST_SUFFIX = ".task-manifest.json"
 _GATES = {"score", "completionGates", "expect", "approval"}
 # The original runs a workflow whatever these hold, and the default is a safe reading of a bad value.
-_ADVISORY = {
-    "$schema",
-    "name",
-    "description",
-    "version",
-    "allowedTools",
-    "timeoutMs",
-    "maxCycleVisits",
-    "maxRetries",
-}
+_DESCRIPTIVE = {"$schema", "name", "description", "version"}
+_ADVISORY = _DESCRIPTIVE | {"allowedTools", "timeoutMs", "maxCycleVisits", "maxRetries"}
 
 
 def shipped_workflows() -> dict[str, Path]:
