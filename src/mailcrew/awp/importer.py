@@ -1,5 +1,6 @@
 """Turn an AWP package into a workflow that one agent can run."""
 
+import heapq
 import json
 import math
 from collections.abc import Container
@@ -84,8 +85,9 @@ class _Conversion:
         ready: list[int] = []
         ordered = []
         while sorter.is_active():
-            ready = sorted([*ready, *sorter.get_ready()])
-            ordered.append(graph[index := ready.pop(0)])
+            for index in sorter.get_ready():
+                heapq.heappush(ready, index)
+            ordered.append(graph[index := heapq.heappop(ready)])
             sorter.done(index)
         if not (enabled := [node for node in ordered if node.enabled]):
             raise MailcrewError(f"{self._package.source.path}: every agent is disabled. Enable one.")

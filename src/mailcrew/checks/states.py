@@ -9,8 +9,8 @@ from typing import Any
 from mailcrew.checks.variables import FROM_MAIL, commands_of, uses
 from mailcrew.coders.permissions.policy import KNOWN_TOOLS
 from mailcrew.records.errors import Refused
-from mailcrew.records.gates import Expression, JsonSchema, TextScorer
-from mailcrew.records.workflow import ExitEvaluation, State, Workflow
+from mailcrew.records.gates import ExitEvaluation, Expression, JsonSchema, TextScorer
+from mailcrew.records.workflow import State, Workflow
 from mailcrew.settings.document import Document, quoted
 from mailcrew.settings.jsonc import KeyPath
 from mailcrew.settings.rules import Fault, Rule

@@ -8,6 +8,7 @@ import typer
 
 from mailcrew.checks.diagnosis import Diagnosis
 from mailcrew.checks.doctor import examine
+from mailcrew.checks.trial import Trials
 from mailcrew.cli.format import Page, toned
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
 from mailcrew.ops import discovery
@@ -24,8 +25,6 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the config, paths, disk, git, the sandbox, the model and the project. Exit 1 on an error."""
-    from mailcrew.checks.trial import Trials
-
     logs.configure(None, console=False)
     # As after Ctrl-C, the project's command is ended and the scratch folder is removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

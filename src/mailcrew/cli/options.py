@@ -55,9 +55,9 @@ def print_json(data: object) -> None:
     sys.stdout.write(to_json(data, indent=2, by_alias=True, ensure_ascii=True).decode() + "\n")
 
 
-def say(text: str = "") -> None:
+def say(text: str = "", *, flush: bool = False) -> None:
     """Print text that may come from mail or a tool."""
-    sys.stdout.write(printable(text) + "\n")
+    print(printable(text), flush=flush)
 
 
 def answer(as_json: bool, data: object, *lines: str) -> None:

@@ -14,7 +14,6 @@ from mailcrew.records.message import MAX_MESSAGE_BYTES
 from mailcrew.system import logs
 from mailcrew.system.decoding import decode
 from mailcrew.transports.mail_format import check_size
-from mailcrew.workflow.admission import task_id_for
 
 
 def send(
@@ -44,10 +43,10 @@ def send(
     as_json: JsonOption = False,
 ) -> None:
     """Send a task."""
-    logs.configure(None, console=False)
     level = next((level for level in RANK if level == priority.upper()), None)
     if level is None:
         raise Refused(f"The priority is HIGH, NORMAL or LOW, not {priority!r}.")
+    logs.configure(None, console=False)
     settings, _ = discovery.locate(config)
     task = sending.NewTask(
         to=to,
@@ -62,9 +61,8 @@ def send(
         context=pairs(values, "--set"),
         to_anyone=new,
     )
-    message, unsent = sending.send(settings, task)
-    sent = {"messageId": message.id, "to": message.to, "taskId": task_id_for(message), "unsent": unsent}
-    delay = [f"It is stored, and leaves this machine when it can: {unsent}"] if unsent else []
+    message, sent = sending.send(settings, task)
+    delay = [f"It is stored, and leaves this machine when it can: {sent.unsent}"] if sent.unsent else []
     answer(as_json, sent, f"Sent to {message.to}: {message.subject}", *delay)
 
 

@@ -1,6 +1,7 @@
 """`agent service`."""
 
 import sys
+from itertools import chain
 from typing import Annotated
 
 import typer
@@ -40,7 +41,6 @@ def service(
         services.install(each)
         say(f"Wrote {each.path}")
     say(f"\nPut your keys in {secrets.keys_file()} (NAME=value, one a line, mode 600). Then run:\n")
-    for command in dict.fromkeys(
-        command for step in zip(*(each.commands for each in described), strict=True) for command in step
-    ):
+    steps = zip(*(each.commands for each in described), strict=True)
+    for command in dict.fromkeys(chain.from_iterable(steps)):
         say(f"  {command}")

@@ -3,7 +3,6 @@
 import os
 import shlex
 import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -82,12 +81,7 @@ def start(
         raise Refused(f"The team has no agent {unknown[0]!r}. Choose from: {', '.join(found)}.")
     chosen = {name: found[name] for name in only or found}
     width = max(map(len, chosen))
-
-    def show(name: str, text: str) -> None:
-        say(f"{name:<{width}} | {text}")
-        sys.stdout.flush()
-
-    supervisor = Supervisor(chosen, show)
+    supervisor = Supervisor(chosen, lambda name, text: say(f"{name:<{width}} | {text}", flush=True))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGTERM:
             signal.signal(number, lambda number, frame: supervisor.stop())

@@ -1,10 +1,13 @@
 """`agent ui`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from mailcrew.cli.options import DEFAULT_CONFIG, ConfigOption, say
+from mailcrew.system import logs
+from mailcrew.system.extras import needing
 
 
 def ui(
@@ -15,15 +18,8 @@ def ui(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Set up, watch and steer a team in a browser."""
-    from mailcrew.system import logs
-    from mailcrew.system.extras import needing
-
     with needing("ui"):
         from mailcrew.web.server import serve
 
-    def announce(text: str) -> None:
-        say(text)
-        print(end="", flush=True)
-
     logs.configure(None, console=False)
-    serve(config, host, port, announce)
+    serve(config, host, port, partial(say, flush=True))

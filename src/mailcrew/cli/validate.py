@@ -4,9 +4,8 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -27,18 +26,7 @@ from mailcrew.records.finding import Finding
 from mailcrew.settings.rules import Rule
 from mailcrew.text import count, line
 
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    GITHUB = "github"
-
-
-class Drawing(StrEnum):
-    MERMAID = "mermaid"
-    SVG = "svg"
-
-
+Format = Literal["text", "json", "github"]
 StrictOption = Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How findings are printed.")]
 ExplainOption = Annotated[
@@ -52,7 +40,7 @@ def validate_config(
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     strict: StrictOption = False,
-    style: FormatOption = Format.TEXT,
+    style: FormatOption = "text",
     as_json: JsonOption = False,
     explain: ExplainOption = None,
     team: Annotated[bool, typer.Option(help="Check several configs against each other.")] = True,
@@ -60,7 +48,7 @@ def validate_config(
     """Check configs and the files that they name. What passes starts."""
     from mailcrew.checks.config import examine
 
-    style = Format.JSON if as_json else style
+    style = "json" if as_json else style
     if explain:
         return _explain(explain, style)
     named = [*paths, config] if paths and config != DEFAULT_CONFIG else paths or [config]
@@ -86,12 +74,12 @@ def validate_workflow(
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     strict: StrictOption = False,
-    style: FormatOption = Format.TEXT,
+    style: FormatOption = "text",
     as_json: JsonOption = False,
     explain: ExplainOption = None,
 ) -> None:
     """Check workflows against the numbered rules."""
-    style = Format.JSON if as_json else style
+    style = "json" if as_json else style
     if explain:
         return _explain(explain, style)
     files = [file for path in paths or [_configured_workflow(config)] for file in _meant_by(path)]
@@ -103,7 +91,7 @@ def diagram(
         list[Path] | None, typer.Argument(metavar="WORKFLOW", help="Default: the config's.")
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
-    style: Annotated[Drawing, typer.Option("--format", help="What to print.")] = Drawing.MERMAID,
+    style: Annotated[Literal["mermaid", "svg"], typer.Option("--format", help="What to print.")] = "mermaid",
     every: Annotated[bool, typer.Option("--all", help="Every workflow in ./workflows.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -115,13 +103,13 @@ def diagram(
     if every and not found:
         raise MailcrewError("There is no workflows/*.workflow.json here. Name the files.")
     files = [*(paths or []), *found] or [_configured_workflow(config)]
-    if len(files) > 1 and style is Drawing.SVG:
+    if len(files) > 1 and style == "svg":
         raise MailcrewError("An SVG shows one workflow. Name one file.")
-    drawings = [(svg if style is Drawing.SVG else mermaid)(load_workflow(path)) for path in files]
+    drawings = [(svg if style == "svg" else mermaid)(load_workflow(path)) for path in files]
     if len(files) > 1:
         drawings = [f"%% {line(str(path))}\n{each}" for path, each in zip(files, drawings, strict=True)]
     if as_json:
-        print_json({"format": style.value, "diagram": "\n".join(drawings)})
+        print_json({"format": style, "diagram": "\n".join(drawings)})
     else:
         sys.stdout.write("\n".join(drawings))
 
@@ -198,7 +186,7 @@ def _explain(code: str, style: Format) -> None:
     if code not in explanations:
         raise MailcrewError(f"There is no rule {code}. A code is one of F, C, T, W, M or R, and a number.")
     text = explanations[code]
-    answer(style is Format.JSON, {"code": code, "explanation": text}, f"{code}: {text}")
+    answer(style == "json", {"code": code, "explanation": text}, f"{code}: {text}")
 
 
 def _report(files: Sequence[Path], findings: list[Finding], style: Format, strict: bool) -> None:
@@ -210,12 +198,12 @@ def _report(files: Sequence[Path], findings: list[Finding], style: Format, stric
     warnings = len(findings) - errors
     # Even with --strict, an unchanged file must not start to fail because a newer workflow ships.
     valid = not errors and not (strict and any(each.code != Rule.OUTDATED_COPY.code for each in findings))
-    github = style is Format.GITHUB
+    github = style == "github"
     lines = (_annotation(each) if github else " ".join(str(each).splitlines()) for each in findings)
     subject = str(files[0]) if len(files) == 1 else count(len(files), "file")
     tally = f" ({count(errors, 'error')}, {count(warnings, 'warning')})" if findings else ""
     data = {"valid": valid, "errors": errors, "warnings": warnings, "findings": findings}
-    answer(style is Format.JSON, data, *lines, f"{subject}: {'valid' if valid else 'invalid'}{tally}")
+    answer(style == "json", data, *lines, f"{subject}: {'valid' if valid else 'invalid'}{tally}")
     if not valid:
         raise typer.Exit(1)
 

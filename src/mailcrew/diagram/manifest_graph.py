@@ -41,7 +41,11 @@ def backlogs(agents: list[Settings]) -> list[Backlog]:
             depths[name] = max((depths[other] + 1 for other in needs[name]), default=0)
         tasks = [
             BacklogTask(
-                **dict(task), id=task.task_id, status=statuses[task.task_id], depth=depths[task.task_id]
+                id=task.task_id,
+                description=task.description,
+                depends_on=task.depends_on,
+                status=statuses[task.task_id],
+                depth=depths[task.task_id],
             )
             for task in manifest.tasks
         ]

@@ -84,17 +84,12 @@ class Rehearsal:
         for daemon in daemons:
             daemon.run(once=True)
             live, store = daemon.live, daemon.store
-            for live_run in live:
-                if live_run.run.phase == "approval":
-                    refuses = _take(left, live_run.run.state)
-                    self.say(
-                        f"{live_run.run.state}: {'rejected' if refuses else 'approved'} by the rehearsal"
-                    )
-                    action = "reject" if refuses else "approve"
-                    live.apply(
-                        live_run,
-                        Order(id=uuid.uuid4().hex, action=action, by="the rehearsal", at=clock.now()),
-                    )
+            for asking in (each for each in live if each.run.phase == "approval"):
+                refuses = _take(left, asking.run.state)
+                self.say(f"{asking.run.state}: {'rejected' if refuses else 'approved'} by the rehearsal")
+                action = "reject" if refuses else "approve"
+                order = Order(id=uuid.uuid4().hex, action=action, by="the rehearsal", at=clock.now())
+                live.apply(asking, order)
             runs += [store.run(summary.id) for summary in store.history.runs()] + live.runs
         return sorted(runs, key=lambda run: len(run.task.history))
 
@@ -112,17 +107,8 @@ class Rehearsal:
         if step.command and step.command.command == _FORCED.command:
             return Output(exit_code=int(_take(left, run.state)))
         skipped = self.dry_run or (step.side_effect and not self.side_effects)
-        if step.command and step.command.uses and skipped:
-            options = step.command.options.model_dump_json(exclude_unset=True).removeprefix("{}")
-            shown = f"{step.command.uses} {options}".strip()
-            self.say(
-                f"{run.state}: {'would run the step' if self.dry_run else 'skipped side effect'}: {shown}"
-            )
-            return GitStepEnded(run.change, run.editing)
         if step.command and skipped:
-            shown = given.fill(step.command.command)
-            self.say(f"{run.state}: {'would run' if self.dry_run else 'skipped side effect'}: {shown}")
-            return Output(exit_code=0, stdout=f"<{step.command.capture_as}>")
+            return self._skip(run, step.command, given.fill(step.command.command))
         stand_in = self.dry_run or self.model is None
         if step.kind == "plan" and stand_in:
             if self.dry_run:
@@ -149,6 +135,17 @@ class Rehearsal:
                 [Verdict(gate=_GATES[step.kind], passed=True, score=1, reasons=["assumed, not checked"])]
             )
         return really(flow, run, step, to)
+
+    def _skip(self, run: Run, command: Command, shown: str) -> Ending:
+        """Say what would have run, and end as if it had succeeded."""
+        verb = "would run the step" if command.uses else "would run"
+        if command.uses:
+            options = command.options.model_dump_json(exclude_unset=True).removeprefix("{}")
+            shown = f"{command.uses} {options}".strip()
+        self.say(f"{run.state}: {verb if self.dry_run else 'skipped side effect'}: {shown}")
+        if command.uses:
+            return GitStepEnded(run.change, run.editing)
+        return Output(exit_code=0, stdout=f"<{command.capture_as}>")
 
     def _adapted(self) -> Workflow:
         """The workflow with the --fail states rigged, and no proof of tests if the model is scripted."""

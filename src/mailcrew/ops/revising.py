@@ -144,15 +144,8 @@ def _prompt(task: Task, runs: _Runs, change: Change | None, asked: Asked, words:
 
 def _as_plain(message: Message, agent: str, asked: Asked) -> Message:
     """Out-of-band mail is a plain task also for an agent that has a workflow."""
-    carried = OutOfBand.model_validate(
-        {
-            "type": "oob",
-            "priority": message.priority,
-            "reason": "A follow-up.",
-            "content": message.body,
-            _ASKED: asked.model_dump_json(),
-        }
-    )
+    carried = OutOfBand(type="oob", priority=message.priority, reason="A follow-up.", content=message.body)
+    carried = carried.model_copy(update={_ASKED: asked.model_dump_json()})
     body = carried.model_dump_json(indent=2, exclude_none=True)
     return message.model_copy(update={"to": agent, "kind": "oob", "body": body})
 
@@ -186,19 +179,16 @@ def _recipient(survey: Survey, flow: Workflow, runs: _Runs, change: Change | Non
     """The way that it came before: through its manager, or to the agent that began it."""
     role, config = flow.states[flow.initial_state].role, survey.settings.config
     hops = runs[-1][1].task.hops if runs else []
-    before = [hop.agent for hop in hops if hop.role == role] + [
-        s.id for s, r in runs if r.policy.role == role
-    ]
+    before = [hop.agent for hop in hops if hop.role == role]
+    before += [site.id for site, run in runs if run.policy.role == role]
     unpushed = change and change.commit != change.pushed  # only its author's clone has the commit
     if runs and runs[0][1].forward and not (unpushed and before):
         return runs[0][0].id
-    if known := next(
-        (agent for agent in reversed(before) if agent and survey.roles.get(agent) == role), None
-    ):
-        return known
+    for agent in reversed(before):
+        if agent and survey.roles.get(agent) == role:
+            return agent
     if role == config.agent.role:
         return config.agent_id
-    seats = survey.router.seats([role])[role]
-    if to := seats.pool or next(iter(seats.agents), None):
+    if to := survey.router.seats([role])[role].first:
         return to
     raise Refused(f"Nobody in the team has the role '{role}', which {flow.initial_state} needs.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from mailcrew.ops import tasks
 from mailcrew.ops.discovery import mailbox_away
 from mailcrew.ops.survey import GLANCE, surveying
-from mailcrew.records.base import Priority
+from mailcrew.records.base import Priority, Record
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import EVERYONE, Message
 from mailcrew.records.settings import Settings
@@ -37,15 +37,23 @@ class NewTask:
     """Allow an address that nobody is known to read."""
 
 
-def send(settings: Settings, task: NewTask) -> tuple[Message, str | None]:
-    """Returns what was sent, and why it has not left this machine yet, if it has not."""
+class Sent(Record):
+    message_id: str | None
+    to: str | None
+    task_id: str
+    unsent: str | None
+    """Why it has not left this machine yet."""
+
+
+def send(settings: Settings, task: NewTask) -> tuple[Message, Sent]:
     secrets.learn(settings.config)
     if away := mailbox_away(settings):
         raise Refused(f"Nothing was sent. {away}")
     with closing(Router(settings)) as router:
         message = compose(router, task)
         router.send(message)
-    return message, router.unsent()
+    task_id = admission.task_id_for(message)
+    return message, Sent(message_id=message.id, to=message.to, task_id=task_id, unsent=router.unsent())
 
 
 def compose(router: Router, task: NewTask) -> Message:
@@ -80,12 +88,10 @@ def _starting(router: Router, flow: Workflow, message: Message, task: NewTask) -
         raise Refused(f"A task cannot start in {line(state)!r}. Choose from: {choices}.")
     role, config = flow.states[state].role, router.settings.config
     to = None if message.to == EVERYONE else message.to  # a task is done once, by its state's role
-    if to is None and role != config.agent.role:
-        seats = router.seats([role])[role]
-        if (to := seats.pool or next(iter(seats.agents), None)) is None:
-            raise Refused(
-                f"Nobody in the team has the role '{role}', which {state} needs. Name an agent with --to."
-            )
+    if to is None and role != config.agent.role and not (to := router.seats([role])[role].first):
+        raise Refused(
+            f"Nobody in the team has the role '{role}', which {state} needs. Name an agent with --to."
+        )
     task_id = task.task_id or _fresh_id(router.settings, admission.task_id_for(message))
     started = admission.starting(flow, task_id, message, state, task.context)
     return started.model_copy(update={"to": to})

@@ -88,7 +88,8 @@ def _systemd(name: str, argv: list[str], config: Path, search: str) -> Service:
         f"systemctl --user enable --now {unit}",
         "loginctl enable-linger",
     ]
-    return Service(_config_home() / "systemd" / "user" / unit, text, commands, words[-1])
+    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return Service(home / "systemd" / "user" / unit, text, commands, words[-1])
 
 
 def _launchd(name: str, argv: list[str], config: Path, search: str) -> Service:
@@ -109,7 +110,3 @@ def _launchd(name: str, argv: list[str], config: Path, search: str) -> Service:
     path = Path.home() / "Library" / "LaunchAgents" / f"{label}.plist"
     command = f"launchctl bootstrap gui/{os.getuid()} {shlex.quote(str(path))}"
     return Service(path, plistlib.dumps(job).decode(), [command], f">{escape(str(config))}<")
-
-
-def _config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")

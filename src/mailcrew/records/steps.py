@@ -110,6 +110,10 @@ class Seats:
     """The least loaded first."""
     pool: str | None = None
 
+    @property
+    def first(self) -> str | None:
+        return self.pool or next(iter(self.agents), None)
+
 
 @dataclass(frozen=True)
 class Surveyed:

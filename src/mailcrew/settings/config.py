@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from pydantic import BaseModel
+from pydantic.alias_generators import to_camel
 
 from mailcrew.records.config.agent import AUTO_DETECT, AgentConfig
 from mailcrew.records.config.models import Endpoint
@@ -111,11 +112,9 @@ def _resolve_paths(document: Document, config: Config) -> None:
         if endpoint.provider == "local" and endpoint.model and _is_model_path(endpoint.model, folder):
             endpoint.model = str(place(endpoint.model, *where, "model"))
     if a2a := config.communication.a2a:
-        for key in ("cert", "key", "ca"):
-            if written := getattr(a2a.tls, f"{key}_path"):
-                setattr(
-                    a2a.tls, f"{key}_path", str(place(written, "communication", "a2a", "tls", f"{key}Path"))
-                )
+        for name in ("cert_path", "key_path", "ca_path"):
+            if written := getattr(a2a.tls, name):
+                setattr(a2a.tls, name, str(place(written, "communication", "a2a", "tls", to_camel(name))))
     if (repo := config.workspace.project_repo) and (repo.startswith((".", "~")) or exists(folder / repo)):
         config.workspace.project_repo = str(place(repo, "workspace", "projectRepo"))
 

@@ -111,6 +111,7 @@ class Files:
         agent = self.config.agent
         folder = agent.role_definitions_file.parent if agent.role_definitions_file else self.folder
         default = folder / "custom_instructions.json"
+        self.instructions_path = agent.custom_instructions_file or default
         document = self._open(agent.custom_instructions_file, "customInstructionsFile", default)
         if document and (custom := build(document, CustomInstructions)):
             report_extras(document, custom, typos_only=True)
@@ -119,7 +120,7 @@ class Files:
 
     def _roster(self) -> Roster | None:
         mailbox = self.config.mailbox
-        path = mailbox.team_roster_file or mailbox.repo_path / "mailbox" / "team.json"
+        self.roster_path = path = mailbox.team_roster_file or mailbox.repo_path / "mailbox" / "team.json"
         self.sources.append(path)
         if not exists(path):
             if mailbox.team_roster_file:

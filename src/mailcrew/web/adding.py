@@ -81,13 +81,12 @@ def _copied(text: str, like: Settings, hostname: str, role: str) -> str:
     values: dict[tuple[str, ...], object] = {("agent", "hostname"): hostname, ("agent", "role"): role}
     values["workspace", "inheritVenv"] = False
     beside = agent.role_definitions_file.parent if agent.role_definitions_file else home
+    instructions = agent.custom_instructions_file or beside / "custom_instructions.json"
     shared = {
         ("agent", "workflowFile"): agent.workflow_file,
         ("agent", "roleDefinitionsFile"): agent.role_definitions_file or home / "roles.json",
         ("agent", "customRolesFile"): agent.custom_roles_file,
-        ("agent", "customInstructionsFile"): (
-            agent.custom_instructions_file or beside / "custom_instructions.json"
-        ),
+        ("agent", "customInstructionsFile"): instructions,
         ("mailbox", "repoPath"): config.mailbox.repo_path,
         ("mailbox", "teamRosterFile"): config.mailbox.team_roster_file,
         ("quota", "presetsFile"): config.quota.presets_file,

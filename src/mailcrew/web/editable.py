@@ -76,12 +76,10 @@ def editables(team: Team) -> dict[str, Editable]:
         add("config", Path(os.path.realpath(path.parent), path.name), reader)
         if reader:
             secrets.learn(reader.config)
-            agent, mailbox = reader.config.agent, reader.config.mailbox
-            beside = agent.role_definitions_file.parent if agent.role_definitions_file else reader.folder
-            add("instructions", agent.custom_instructions_file or beside / "custom_instructions.json", reader)
-            add("roster", mailbox.team_roster_file or mailbox.repo_path / "mailbox" / "team.json", reader)
-            if agent.workflow_file:
-                add("workflow", agent.workflow_file, reader)
+            add("instructions", reader.instructions_path, reader)
+            add("roster", reader.roster_path, reader)
+            if workflow := reader.config.agent.workflow_file:
+                add("workflow", workflow, reader)
     for path in sorted(Path(os.path.realpath(team.folder)).glob(f"*{SUFFIX}")):
         add("workflow", path)
     configs = [file for file in found.values() if file.listed.kind == "config"]

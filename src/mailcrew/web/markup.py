@@ -12,23 +12,8 @@ from mailcrew.records.base import Record
 _LONGEST = 30_000
 _DEEPEST = 30
 _LINKS = ("http://", "https://", "mailto:")
-_TAGS = {
-    "p",
-    "a",
-    "em",
-    "strong",
-    "s",
-    "ul",
-    "ol",
-    "li",
-    "blockquote",
-    "table",
-    "thead",
-    "tbody",
-    "tr",
-    "th",
-    "td",
-}
+_TEXT_TAGS = {"p", "a", "em", "strong", "s", "ul", "ol", "li", "blockquote"}
+_TAGS = _TEXT_TAGS | {"table", "thead", "tbody", "tr", "th", "td"}
 # The page has headings of its own, which these must not outrank.
 _HEADINGS = {"h1": "h3", "h2": "h4", "h3": "h5", "h4": "h6", "h5": "h6", "h6": "h6"}
 _parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
@@ -89,8 +74,6 @@ def _leaf(token: Token) -> Element | str:
             return Element(tag="pre", children=[token.content])
         case "code_inline":
             return Element(tag="code", children=[token.content])
-        case "softbreak" | "hardbreak":
-            return Element(tag="br")
-        case "hr":
-            return Element(tag="hr")
+        case "softbreak" | "hardbreak" | "hr":
+            return Element(tag=token.tag)
     return token.content

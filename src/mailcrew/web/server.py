@@ -44,13 +44,9 @@ def serve(config: Path, host: str, port: int, say: Callable[[str], None]) -> Non
         bound, port = listener.getsockname()[:2]
         address = ipaddress.ip_address(bound)
         name = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host
-        link = f"http://{name}:{port}/"
         # API_KEY outlives this process, so it is not printed: the output often goes to a journal.
-        say(
-            f"Dashboard: {link} (sign in with API_KEY)"
-            if given
-            else f"Dashboard: {link}#token={quote(token)}"
-        )
+        entry = " (sign in with API_KEY)" if given else f"#token={quote(token)}"
+        say(f"Dashboard: http://{name}:{port}/{entry}")
         if not address.is_loopback:
             say("Other machines can reach it, and its traffic is not encrypted. Prefer an SSH tunnel.")
         server.run([listener])

@@ -33,7 +33,7 @@ def holder(draft: Draft, role: str, task: TaskState, team: Mapping[str, Seats]) 
         return draft.run.policy.agent
     seats = team.get(role, Seats())
     before = (hop.agent for hop in reversed(task.hops) if hop.agent in seats.agents)
-    return next(before, None) or seats.pool or next(iter(seats.agents), None)
+    return next(before, None) or seats.first
 
 
 def reader(draft: Draft, role: str, task: TaskState, team: Mapping[str, Seats]) -> str | None:

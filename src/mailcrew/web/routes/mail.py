@@ -17,7 +17,6 @@ from mailcrew.transports.router import Router
 from mailcrew.web.errors import NotFound
 from mailcrew.web.markup import Element, markdown
 from mailcrew.web.routes import TheTeam
-from mailcrew.workflow.admission import task_id_for
 
 router = APIRouter(tags=["mail"])
 
@@ -31,14 +30,6 @@ class Boxes(Record):
     """In the order in which it will be taken."""
     archive: list[Letter]
     set_aside: list[Letter]
-
-
-class Sent(Record):
-    message_id: str | None
-    to: str | None
-    task_id: str
-    unsent: str | None
-    """Why it has not left this machine yet."""
 
 
 @router.get("/mailboxes")
@@ -70,7 +61,7 @@ def send_mail(
     priority: Annotated[Priority, Form()] = "NORMAL",
     workflow: Annotated[str, Form(description="The id of a workflow to start.")] = "",
     attachments: Annotated[list[UploadFile] | None, File(max_length=20)] = None,
-) -> Sent:
+) -> sending.Sent:
     able = [
         each for each in team.agents() if not workflow or (each.workflow and each.workflow.id == workflow)
     ]
@@ -85,8 +76,7 @@ def send_mail(
             workflow=bool(workflow),
             attachments=[_stored(each, Path(folder, str(n))) for n, each in enumerate(attachments or ())],
         )
-        message, unsent = sending.send(able[0], task)
-    return masked(Sent(message_id=message.id, to=message.to, task_id=task_id_for(message), unsent=unsent))
+        return masked(sending.send(able[0], task)[1])
 
 
 def _rendered(found: list[Mail]) -> list[Letter]:
