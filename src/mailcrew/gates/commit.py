@@ -1,6 +1,5 @@
 """Which files the workflow's next commit will not hold, and so cannot count as delivered."""
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -10,7 +9,6 @@ from mailcrew.gates.changes import WorkChanges
 from mailcrew.gates.git_commands import commits_everything
 from mailcrew.project.unwanted import unwanted
 from mailcrew.step_job import StepJob
-from mailcrew.system.git import git_bytes
 
 
 class NextCommit:
@@ -48,9 +46,8 @@ class NextCommit:
             return {}
         states = [job.state] if job.state.uses("commit") else job.flow.states.values()
         steps = [command for state in states for command in state.commands if command.uses == "commit"]
-        return unwanted(
-            job.cwd, new, [job.values.fill(text) for step in steps for text in step.options.allow]
-        )
+        allow = [job.values.fill(text) for step in steps for text in step.options.allow]
+        return unwanted(job.cwd, new, allow)
 
     @cached_property
     def _is_made(self) -> bool:
@@ -60,7 +57,7 @@ class NextCommit:
     @cached_property
     def _unignored(self) -> set[str]:
         """The files that git sees now, and the submodules."""
-        return self._paths(self._work_changes.now.tree)
+        return set(self._job.checkout.repository().entries(self._work_changes.now.tree))
 
     @cached_property
     def _tracked(self) -> set[str]:
@@ -68,10 +65,5 @@ class NextCommit:
         run = self._job.run
         start = run.editing.start if run.editing else (run.baseline or self._work_changes.now).head
         base = run.change.base if run.editing and run.change else None
-        return {path for commit in {start, base} if commit for path in self._paths(commit)}
-
-    def _paths(self, tree: str) -> set[str]:
-        # A partial clone would fetch, by a command from its own config.
-        env = {"GIT_DIR": ".git", "GIT_ALLOW_PROTOCOL": "none"}
-        listed = git_bytes(self._job.cwd, "ls-tree", "-r", "-z", "--name-only", tree, env=env)
-        return set(map(os.fsdecode, listed.split(b"\0")[:-1]))
+        repository = self._job.checkout.repository()
+        return {path for commit in {start, base} if commit for path in repository.entries(commit)}

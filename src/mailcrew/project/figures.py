@@ -11,10 +11,7 @@ _MOST_FILES = 2000
 
 def describe(tree: Worktree, change: Change, commit: str, base: str) -> None:
     """Point the change at a commit. Its checks are kept if the commit has the same content."""
-    start = tree.merge_base(base, commit)
-    if start is None:
-        problem = f"The commit {short(commit)} has no history in common with {change.target}"
-        raise StepFailed("stop", f"{problem} of {change.repository}. Send the task again.")
+    start = shared_commit(tree, change, base, commit, "The commit")
     if (commit, start) == (change.commit, change.base):
         return
     files, content = files_between(tree, start, commit), tree.tree(commit)
@@ -25,14 +22,15 @@ def describe(tree: Worktree, change: Change, commit: str, base: str) -> None:
     for file in listed:
         file.path = readable(file.path)
         file.previous = file.previous and readable(file.previous)
-    change.files, change.unlisted = (
-        listed,
-        Unlisted(
-            files=len(rest),
-            added=sum(file.added for file in rest),
-            removed=sum(file.removed for file in rest),
-        ),
-    )
+    added, removed = sum(file.added for file in rest), sum(file.removed for file in rest)
+    change.files, change.unlisted = listed, Unlisted(files=len(rest), added=added, removed=removed)
+
+
+def shared_commit(tree: Worktree, change: Change, base: str, commit: str, called: str) -> str:
+    if shared := tree.merge_base(base, commit):
+        return shared
+    problem = f"{called} {short(commit)} has no history in common with {change.target}"
+    raise StepFailed("stop", f"{problem} of {change.repository}. Send the task again.")
 
 
 def files_between(tree: Worktree, base: str, commit: str) -> list[FileChange]:

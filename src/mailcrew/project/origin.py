@@ -9,6 +9,7 @@ from mailcrew.system import clock, durable, secrets
 from mailcrew.system.git import GitError, git
 
 _BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
+FETCH = ("fetch", "-q", "--prune", "--no-recurse-submodules", "origin", _BRANCHES)
 _PROBE = "refs/mailcrew/probe"
 _FETCH_MS = 600_000
 _CATCH_UP_MS = 60_000
@@ -35,10 +36,8 @@ def follow(checkout: Checkout, wanted: str, stop: Stop) -> Path | None:
     except GitError as error:
         problem = f"workspace.projectRepo ({secrets.mask(wanted)}) cannot be reached: {error.said}"
         raise Unavailable("outage", problem) from error
-    roots = ("rev-list", "--max-parents=0")
-    ours, theirs = (
-        set(git(folder, *roots, refs).split()) for refs in ("--remotes=origin", f"--glob={_PROBE}")
-    )
+    ours = set(git(folder, "rev-list", "--max-parents=0", "--remotes=origin").split())
+    theirs = set(git(folder, "rev-list", "--max-parents=0", f"--glob={_PROBE}").split())
     probes = git(folder, "for-each-ref", "--format=delete %(refname)", _PROBE)
     git(folder, "update-ref", "--stdin", stdin=f"{probes}\n".encode() if probes else b"")
     if ours and theirs and not ours & theirs:
@@ -61,8 +60,7 @@ def uncommitted(checkout: Checkout) -> list[str]:
 def catch_up(checkout: Checkout, stop: Stop) -> None:
     """Move a clean clone forward to what the remote has. Commits of its own stay. Raises `GitError`."""
     repository = checkout.repository()
-    fetch = ("fetch", "-q", "--prune", "--no-recurse-submodules", "origin", _BRANCHES)
-    git(checkout.folder, *fetch, timeout_ms=_CATCH_UP_MS, stop=stop)
+    git(checkout.folder, *FETCH, timeout_ms=_CATCH_UP_MS, stop=stop)
     head, branch = repository.head()
     default = repository.git("symbolic-ref", "-q", "refs/remotes/origin/HEAD", check=False)
     # After a workflow's task, the clone may be on a branch that has been merged and removed, or on none.

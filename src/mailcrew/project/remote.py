@@ -1,6 +1,8 @@
 """Fetches from and pushes to `origin`, outside the sandbox and with no hooks."""
 
-from mailcrew.project import lfs
+from dataclasses import dataclass
+
+from mailcrew.project import lfs, origin
 from mailcrew.project.problems import StepFailed
 from mailcrew.project.worktree import GIT_TIMEOUT_MS, Worktree
 from mailcrew.records.errors import Unavailable
@@ -10,26 +12,23 @@ from mailcrew.system.git import GitError, git
 _TRACKING = "refs/remotes/origin"
 
 
-class PushRefused(GitError):
-    """The remote answered, and did not take the push."""
-
-
+@dataclass
 class Remote:
-    def __init__(self, tree: Worktree, timeout_ms: int = GIT_TIMEOUT_MS) -> None:
-        self._tree = tree
-        self._timeout_ms = timeout_ms
+    tree: Worktree
+    timeout_ms: int = GIT_TIMEOUT_MS
+    stop: Stop | None = None
+    """In place of the tree's own."""
 
     def url(self) -> str:
-        return self._tree.git("config", "--get", "remote.origin.url", check=False)
+        return self.tree.git("config", "--get", "remote.origin.url", check=False)
 
     def fetch(self) -> None:
         """Raises `Unavailable`."""
-        branches = f"+refs/heads/*:{_TRACKING}/*"
-        self._reach("fetch", "-q", "--prune", "--no-recurse-submodules", "origin", branches)
+        self._reach(*origin.FETCH)
 
     def tip(self, branch: str) -> str | None:
         """As of the last fetch."""
-        return self._tree.commit_id(f"{_TRACKING}/{branch}")
+        return self.tree.commit_id(f"{_TRACKING}/{branch}")
 
     def target_tip(self, target: str) -> str:
         if tip := self.tip(target):
@@ -45,23 +44,17 @@ class Remote:
 
     def name_target(self, target: str) -> None:
         """Point `origin/HEAD` at the target, since models and people use that name for it."""
-        self._tree.git("symbolic-ref", f"{_TRACKING}/HEAD", f"{_TRACKING}/{target}")
+        self.tree.git("symbolic-ref", f"{_TRACKING}/HEAD", f"{_TRACKING}/{target}")
 
-    def push(self, commit: str, branch: str, stop: Stop | None = None) -> None:
-        """Never by force. Raises `PushRefused` or `Unavailable`."""
-        upload = [("lfs", "push", "origin", commit)] if lfs.is_configured(self._tree) else []
+    def push(self, commit: str, branch: str) -> str:
+        """Never by force. Returns git's words if the remote refuses it. Raises `Unavailable`."""
+        upload = [("lfs", "push", "origin", commit)] if lfs.is_configured(self.tree) else []
         for args in [*upload, ("push", "-q", "--no-follow-tags", "origin", f"{commit}:refs/heads/{branch}")]:
-            try:
-                self._git(*args, stop=stop)
-            except GitError:
-                # git fails alike for an outage and a refusal. It is a refusal if the remote answers and a
-                # second push fails too.
-                self._reach("ls-remote", "origin", "HEAD", stop=stop)
-                try:
-                    self._git(*args, stop=stop)
-                except GitError as error:
-                    self._reach("ls-remote", "origin", "HEAD", stop=stop)
-                    raise PushRefused(error.said) from error
+            # git fails alike for an outage and a refusal. It is a refusal if the remote answers and a
+            # second push fails too.
+            if self._refusal(*args) and (refusal := self._refusal(*args)):
+                return refusal
+        return ""
 
     def delete(self, branch: str, expected: str) -> None:
         """Only while the branch is at `expected`. Raises `GitError`."""
@@ -69,19 +62,26 @@ class Remote:
         self._git("push", "-q", f"--force-with-lease={ref}:{expected}", "origin", f":{ref}")
 
     def _lacks(self, what: str) -> StepFailed:
-        branches = self._tree.git("for-each-ref", "--count=10", "--format=%(refname:lstrip=3)", _TRACKING)
+        branches = self.tree.git("for-each-ref", "--count=10", "--format=%(refname:lstrip=3)", _TRACKING)
         if not (named := [name for name in branches.split() if name != "HEAD"]):
             return StepFailed("stop", f"The repository {self.url()} is empty. Push a first commit to it.")
         advice = f"Set targetBranch to one of its branches: {', '.join(named)}."
         return StepFailed("stop", f"The repository {self.url()} has {what}. {advice}")
 
-    def _reach(self, *args: str, stop: Stop | None = None) -> str:
+    def _refusal(self, *args: str) -> str:
         try:
-            return self._git(*args, stop=stop)
+            self._git(*args)
         except GitError as error:
-            raise Unavailable(
-                "outage", f"The repository {self.url()} cannot be reached: {error.said}"
-            ) from error
+            self._reach("ls-remote", "origin", "HEAD")
+            return error.said
+        return ""
 
-    def _git(self, *args: str, stop: Stop | None = None) -> str:
-        return git(self._tree.folder, *args, timeout_ms=self._timeout_ms, stop=stop or self._tree.stop)
+    def _reach(self, *args: str) -> str:
+        try:
+            return self._git(*args)
+        except GitError as error:
+            problem = f"The repository {self.url()} cannot be reached: {error.said}"
+            raise Unavailable("outage", problem) from error
+
+    def _git(self, *args: str) -> str:
+        return git(self.tree.folder, *args, timeout_ms=self.timeout_ms, stop=self.stop or self.tree.stop)

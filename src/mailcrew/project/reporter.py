@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from mailcrew.records.run import Run
-from mailcrew.records.steps import Result
+from mailcrew.records.steps import Ran, Result
 from mailcrew.records.stop import Stop
 from mailcrew.records.work import Output
 from mailcrew.system import secrets
@@ -30,3 +30,7 @@ def masked(output: Output) -> Output:
     return output.model_copy(
         update={"stdout": secrets.mask_known(output.stdout), "stderr": secrets.mask(output.stderr)}
     )
+
+
+def record_command(reporter: Reporter, command: str, output: Output) -> None:
+    reporter.commit(Ran(secrets.mask(command), masked(output)))

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from mailcrew.project.snapshots.repository import nul_separated
 from mailcrew.project.worktree import SUBMODULE, Worktree, below, is_real
 from mailcrew.system import durable
 
@@ -40,14 +39,7 @@ def make_way(tree: Worktree, commit: str, remove: Callable[[list[str]], None]) -
 
 def reveal_edits(tree: Worktree) -> set[str]:
     """Clear the marks that make git overlook an edit. Returns the tracked paths."""
-    rows = tree.paths("ls-files", "-z", "-v")
-    assumed = [row[2:] for row in rows if row[0].islower()]
-    # A sparse checkout marks the files that it leaves out in the same way.
-    skipped = [row[2:] for row in rows if row[0] in "Ss" and os.path.lexists(tree.folder / row[2:])]
-    for option, paths in (("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)):
-        if paths:
-            tree.repository.raw("update-index", option, "-z", "--stdin", stdin=nul_separated(paths))
-    return {row[2:] for row in rows}
+    return {path for _, path in tree.repository.list_revealing()}
 
 
 class SetAside:

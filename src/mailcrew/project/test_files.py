@@ -78,7 +78,8 @@ def parts_of(tree: Worktree, base: str, commit: str, test_paths: str, test_comma
     for file in files[:500]:
         inline = file.path.endswith((".rs", ".py")) and not parts.has_new_test
         if file.added and (file.path in testing or inline or file.path.endswith(".rs")):
-            added = _added_lines(tree, base, commit, file)
+            lines = tree.checkout.added_lines(base, commit, *filter(None, (file.previous, file.path)))
+            added = [line[:499] for line in lines]
             parts.skipping += [file.path] if any(map(_SKIP_MARK.search, added)) else []
             parts.has_new_test |= inline and any(map(_INLINE_TEST.search, added))
     return parts
@@ -100,14 +101,6 @@ def named_files(command: str, paths: Collection[str]) -> set[str]:
 def _loses_lines(file: FileChange) -> bool:
     is_binary = file.status == "modified" and not file.added
     return file.status in ("deleted", "renamed") or bool(file.removed) or is_binary
-
-
-def _added_lines(tree: Worktree, base: str, commit: str, file: FileChange) -> list[str]:
-    paths = [path for path in (file.previous, file.path) if path]
-    patch = tree.git(
-        "diff-tree", "-p", "-M", "-U0", "--no-ext-diff", "--no-textconv", base, commit, "--", *paths
-    )
-    return [row[1:500] for row in patch.split("\n") if row.startswith("+") and not row.startswith("+++ ")]
 
 
 def _test_settings_differ(tree: Worktree, base: str, commit: str, path: str) -> bool:

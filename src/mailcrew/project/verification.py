@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -81,20 +81,18 @@ class Verification:
     test_report: str = ""
     timeout_ms: int = 3_600_000
     forget_failures_before: datetime | None = None
-    _prepared: tuple[str, set[Stage]] = field(default_factory=lambda: ("", set()))
-    """The commit that is checked out, and the commands that have passed on it."""
+    _prepared: dict[str, set[Stage]] = field(default_factory=dict)
+    """For the one commit that is checked out untouched, the commands that have passed on it."""
 
     def __post_init__(self) -> None:
-        workspace, source = self.settings.config.workspace, self.source
+        workspace = self.settings.config.workspace
         self._outcomes = workspace.internal / "outcomes"
-        checkout = Checkout(workspace.verification, workspace.internal)
-        self.tree = Worktree(checkout, source.shell, source.stop, source.role)
+        self.tree = replace(self.source, checkout=Checkout(workspace.verification, workspace.internal))
 
     def key(self, stage: Stage, commit: str) -> str:
         commands = [self.commands[each] for each in self._up_to(stage)]
-        return _digest(
-            self.source.tree(commit), stage, commands, self.test_report if stage == "tests" else ""
-        )
+        report = self.test_report if stage == "tests" else ""
+        return _digest(self.source.tree(commit), stage, commands, report)
 
     def outcome(
         self,
@@ -113,20 +111,19 @@ class Verification:
         failed: list[Stage] = []
         while not (outcome := self._run_up_to(stage, commit, ran)).passed:
             # What the failed run wrote, such as a mended file or a snapshot, must not make the next one pass.
-            self.forget_checkout()
+            self._prepared.clear()
             failed.append(outcome.stage)
             if failed.count(outcome.stage) >= tries:
                 break
         outcome.flaky = outcome.passed and stage in failed
         # A linter that mends files must not leave the tests running on code that is in no commit.
         if stage == "lint" and self.tree.paths("ls-files", "-z", "--modified"):
-            self.forget_checkout()
+            self._prepared.clear()
         # A set-up result is not cached: it depends on the network, not only on the tree.
         if outcome.stage != "setup":
             durable.swap(file, outcome.model_dump_json())
-            for old in sorted(self._outcomes.iterdir(), key=lambda each: each.stat().st_mtime)[
-                :-_MOST_OUTCOMES
-            ]:
+            by_age = sorted(self._outcomes.iterdir(), key=lambda each: each.stat().st_mtime)
+            for old in by_age[:-_MOST_OUTCOMES]:
                 old.unlink()
         return outcome
 
@@ -138,20 +135,24 @@ class Verification:
 
     def check_out(self, commit: str) -> None:
         """Afterwards it holds the commit, what set-up has installed for it, and nothing else."""
-        self.forget_checkout()
+        self._prepared.clear()
         try:
             self._check_out(commit)
         except (GitError, OSError):
             # Tests can leave anything behind, and a kill can leave half a clone.
-            self._discard()
+            durable.remove_tree(self.tree.folder)
+            self.tree = replace(self.tree)  # without what it has cached
             self._check_out(commit)
-        self._prepared = (commit, set())
+        self._prepared[commit] = set()
 
-    def forget_checkout(self) -> None:
-        """The caller is about to change the folder."""
-        self._prepared = ("", set())
+    def lend(self, commit: str, other: str) -> Worktree:
+        """For a caller that changes the folder: it is at `commit`, and has `other` too."""
+        self.check_out(commit)
+        self._fetch(other)
+        self._prepared.clear()
+        return self.tree
 
-    def fetch(self, *commits: str) -> None:
+    def _fetch(self, *commits: str) -> None:
         """Tags come too, since many projects take their version from them."""
         refs = ("+refs/remotes/origin/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
         copy_commits(self.source, self.tree, *commits, *refs)
@@ -162,7 +163,7 @@ class Verification:
     def _check_out(self, commit: str) -> None:
         tree, remove = self.tree, partial(switching.delete, self.tree.folder)
         self._make()
-        self.fetch(commit)
+        self._fetch(commit)
         switching.switch(tree, commit, None, remove)
         entries = tree.entries(commit)
         scripts = named_files(self.commands["setup"], entries)
@@ -197,23 +198,19 @@ class Verification:
         if self.tree.git("config", "--get", "remote.origin.url", check=False) != url:
             self.tree.git("config", "remote.origin.url", url)
 
-    def _discard(self) -> None:
-        durable.remove_tree(self.tree.folder)
-        self.tree = Worktree(self.tree.checkout, self.source.shell, self.source.stop, self.source.role)
-
     def _up_to(self, stage: Stage) -> list[Stage]:
         first: list[Stage] = ["setup"] if stage in ("setup", "build") else ["setup", "build"]
         return [*(each for each in first if each != stage and self.commands[each]), stage]
 
     def _run_up_to(self, stage: Stage, commit: str, ran: Callable[[str, Output], object]) -> Outcome:
-        if self._prepared[0] != commit:
+        if commit not in self._prepared:
             self.check_out(commit)
         for each in self._up_to(stage):
-            if each == stage or each not in self._prepared[1]:
+            if each == stage or each not in self._prepared[commit]:
                 outcome = self._run(each, ran)
                 if not outcome.passed:
                     break
-                self._prepared[1].add(each)
+                self._prepared[commit].add(each)
         return outcome
 
     def _run(self, stage: Stage, ran: Callable[[str, Output], object]) -> Outcome:
@@ -225,14 +222,13 @@ class Verification:
         with recording_a_stop(command, ran):
             output = self._set_up() if stage == "setup" else self.tree.run(command, self.timeout_ms)
         ran(command, output)
+        reported = reports and not output.ok and not output.timed_out
         return Outcome(
             passed=output.ok,
             stage=stage,
             ending="timed out" if output.timed_out else f"exited {output.exit_code}",
             output="" if output.ok else secrets.mask(tail(output.text, OUTPUT_LIMIT)),
-            tests=junit.results(junit.report_files(folder, reports))
-            if reports and not output.ok and not output.timed_out
-            else None,
+            tests=junit.results(junit.report_files(folder, reports)) if reported else None,
             at=clock.now(),
         )
 

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from pydantic import Field
@@ -29,14 +29,6 @@ _BEGIN, _END = b"# mailcrew: set up, copied in or left out", b"# mailcrew: end"
 _VARIABLES = "GIT_EDITOR=true GIT_LITERAL_PATHSPECS=1 GIT_LFS_SKIP_SMUDGE=1 GIT_NO_REPLACE_OBJECTS=1"
 
 
-@dataclass(frozen=True)
-class TreeEntry:
-    """A file of a commit."""
-
-    mode: str
-    id: str
-
-
 class Memo(Record):
     """What we remember about a checkout between steps."""
 
@@ -56,13 +48,18 @@ class Memo(Record):
     """Digests of the files that configure the submodules, as our own git left them."""
 
 
+@dataclass
 class Worktree:
-    def __init__(self, checkout: Checkout, shell: SystemShell, stop: Stop, role: str) -> None:
-        """`role` is the author of commits where git knows no user."""
-        self.checkout, self.shell, self.stop, self.role = checkout, shell, stop, role
-        self.folder = checkout.folder
+    checkout: Checkout
+    shell: SystemShell
+    stop: Stop
+    role: str
+    """The author of commits where git knows no user."""
+
+    def __post_init__(self) -> None:
+        self.folder = self.checkout.folder
         self._repository: Repository | None = None
-        self._entries: dict[str, dict[str, TreeEntry]] = {}
+        self.entries = cache(lambda commit: self.repository.entries(commit))
 
     @property
     def repository(self) -> Repository:
@@ -106,15 +103,12 @@ class Worktree:
     def contains(self, tip: str, commit: str) -> bool:
         return self.merge_base(tip, commit) == commit
 
-    def entries(self, commit: str) -> dict[str, TreeEntry]:
-        if commit not in self._entries:
-            rows = (row.partition("\t") for row in self.paths("ls-tree", "-r", "-z", commit))
-            self._entries[commit] = {path: TreeEntry(facts[:6], facts.split()[2]) for facts, _, path in rows}
-        return self._entries[commit]
-
     def untracked(self, *options: str) -> list[str]:
         """With `--directory`, a folder that holds nothing tracked is one name, which ends in a slash."""
         return self.paths("ls-files", "-z", "--others", "--no-empty-directory", *options)
+
+    def ignored(self) -> list[str]:
+        return self.untracked("--directory", "--exclude-standard", "--ignored")
 
     def unmerged(self) -> list[str]:
         return self.repository.unmerged()

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import structlog
@@ -10,24 +11,13 @@ import structlog
 from mailcrew.llm.quota.spending import Quota
 from mailcrew.project import folders, origin
 from mailcrew.project.git_locks import clear_stale_locks
-from mailcrew.project.reporter import Reporter, masked
+from mailcrew.project.reporter import Reporter, masked, record_command
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.project.worktree import Worktree
 from mailcrew.records.errors import MailcrewError, ModelTimeout, OverBudget, Stopped, Unavailable
 from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
-from mailcrew.records.steps import (
-    Deferred,
-    Ending,
-    Errored,
-    Halted,
-    Interrupted,
-    Judged,
-    Ran,
-    Result,
-    Step,
-    Surveyed,
-)
+from mailcrew.records.steps import Deferred, Ending, Errored, Halted, Interrupted, Judged, Step, Surveyed
 from mailcrew.records.stop import Stop
 from mailcrew.records.workflow import Command, Workflow
 from mailcrew.step_job import StepJob
@@ -133,7 +123,7 @@ class Performer:
             llm=self.backend().llm,
             meter=self.quota.meter(run.task.task_id, run.priority, run.spent, reporter.report),
             transcript=self.store.transcript(run.id),
-            ran=lambda command, output: _commit_masked(reporter, Ran(command, output)),
+            ran=partial(record_command, reporter),
             remark=reporter.report,
         )
         return self._with_model(job, step, reporter)
@@ -146,19 +136,9 @@ class Performer:
 
         # Checked at each step, since a person ends a wait for the remote by correcting its address.
         folders.follow_project_repo(self.settings(), checkout, reporter)
-        job = GitJob(
-            settings=self.settings(),
-            flow=flow,
-            run=run,
-            command=command,
-            tree=Worktree(checkout, self._shell(flow), reporter.stop, run.policy.role),
-            set_aside=self.store.folder(run.id) / "set-aside",
-            tell=lambda result: _commit_masked(reporter, result),
-            note=reporter.report,
-            editing=run.editing,
-            known=run.change and run.change.model_copy(deep=True),
-        )
-        return perform(job)
+        tree = Worktree(checkout, self._shell(flow), reporter.stop, run.policy.role)
+        set_aside = self.store.folder(run.id) / "set-aside"
+        return perform(GitJob(self.settings(), flow, run, command, tree, set_aside, reporter))
 
     def _shell(self, flow: Workflow, *, confined: bool = True) -> SystemShell:
         """Set-up installs into the checkout, so its tools come first wherever a workflow runs set-up."""
@@ -188,12 +168,6 @@ class Performer:
                 from mailcrew.gates.score import score
 
                 return Judged([score(job)])
-
-
-def _commit_masked(reporter: Reporter, result: Result) -> None:
-    if isinstance(result, Ran):
-        result = Ran(secrets.mask(result.command), masked(result.output))
-    reporter.commit(result)
 
 
 def _for_model(shell: SystemShell, flow: Workflow, checkout: Checkout) -> SystemShell:

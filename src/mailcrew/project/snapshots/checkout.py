@@ -97,9 +97,10 @@ class Checkout:
         """A patch of at most about `limit` bytes, keeping its head and tail."""
         return self._compare(before_tree, after_tree, "-p", "-M", limit=max(limit, 1))
 
-    def added_lines(self, before_tree: str, after_tree: str, path: str) -> list[str]:
+    def added_lines(self, before_tree: str, after_tree: str, *paths: str) -> list[str]:
+        """A renamed file is given by both its names."""
         lines, in_hunk = [], False
-        for line in self._compare(before_tree, after_tree, "-p", "-U0", paths=[path]).split("\n"):
+        for line in self._compare(before_tree, after_tree, "-p", "-M", "-U0", paths=paths).split("\n"):
             in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
             if in_hunk and line.startswith("+"):
                 lines.append(line[1:].removesuffix("\r"))
@@ -139,9 +140,8 @@ class Checkout:
                 # Salvage does not know of this tree, whose files may take the place of ignored ones.
                 paths = self._status(repository).get("!!", [])
                 trees = [repository.tree_of(repository.head()[0]), snapshot.tree]
-                Ignored(repository, self.scratch / "restore", self._kept).keep(
-                    paths, (), trees, "restore", ""
-                )
+                ignored = Ignored(repository, self.scratch / "restore", self._kept)
+                ignored.keep(paths, (), trees, "restore", "")
             try:
                 restore(repository, snapshot, self._index.env, self.scratch / "spare")
             except Refused:
@@ -175,7 +175,9 @@ class Checkout:
     def layout(self, limit: int) -> str:
         """The files, in at most `limit` characters. Folders too deep to fit are given as counts."""
         with self._lock:
-            paths = self._index.paths(self.repository())
+            repository = self.repository()
+            files = repository.entries(self._index.tree(repository))
+        paths = [os.fsencode(path).decode(errors="replace").replace("\n", "\\n") for path in files]
         listing = ""
         for depth in range(min(max((path.count("/") for path in paths), default=0), 8), -1, -1):
             if len(listing := _listing(paths, depth)) <= limit:
@@ -204,12 +206,9 @@ class Checkout:
             ignored = [path for path in status.get("!!", []) if path not in _OURS]
             nested = [*(path for path in status.get("??", []) if path.endswith("/")), *submodules]
             trees = salvage.likely_trees(snapshot.head) if ignored else []
-            said = [
-                salvage.everything(snapshot, name, at, staged),
-                Ignored(repository, self.scratch, self._kept).keep(
-                    ignored, nested, trees, safe_name(name), at
-                ),
-            ]
+            said = [salvage.everything(snapshot, name, at, staged)]
+            keeper = Ignored(repository, self.scratch, self._kept)
+            said.append(keeper.keep(ignored, nested, trees, safe_name(name), at))
             for path, inner in submodules.items():
                 said += inner._keep_all(name, at + path)
             return said

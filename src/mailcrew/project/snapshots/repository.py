@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from mailcrew.records.change import FileChange, FileStatus
 from mailcrew.system import durable
@@ -32,6 +33,13 @@ _IDENTITY = {
     for who in ("AUTHOR", "COMMITTER")
     for what, value in (("NAME", "mailcrew"), ("EMAIL", "mailcrew@localhost"))
 }
+
+
+class TreeEntry(NamedTuple):
+    """A file of a commit."""
+
+    mode: str
+    id: str
 
 
 class Repository:
@@ -122,6 +130,28 @@ class Repository:
         """What a command with `-z` lists."""
         return os.fsdecode(self.raw(*args, env=env)).split("\0")[:-1]
 
+    def entries(self, commit: str) -> dict[str, TreeEntry]:
+        rows = (row.partition("\t") for row in self.names("ls-tree", "-r", "-z", commit))
+        return {path: TreeEntry(facts[:6], facts.split()[2]) for facts, _, path in rows}
+
+    def tips(self, prefix: str) -> dict[str, str]:
+        """The commits of the refs under `prefix`, by the rest of their names."""
+        rows = self.git("for-each-ref", "--format=%(refname) %(objectname)", prefix).split("\n")
+        return dict(row.removeprefix(prefix).split(" ") for row in rows if row)
+
+    def update_index(self, options: list[str], paths: Iterable[str], env: Mapping[str, str] | None) -> None:
+        if listed := nul_separated(paths):
+            self.raw("update-index", "-z", *options, "--stdin", env=env, stdin=listed)
+
+    def list_revealing(self, *options: str, env: Mapping[str, str] | None = None) -> list[tuple[str, str]]:
+        """The tags and paths of `git ls-files -v`. Clears the marks that make git overlook an edit."""
+        rows = [(row[0], row[2:]) for row in self.names("ls-files", "-z", "-v", *options, env=env)]
+        self.update_index(["--no-assume-unchanged"], (path for tag, path in rows if tag.islower()), env)
+        # A sparse checkout marks the files that it leaves out in the same way.
+        skipped = (path for tag, path in rows if tag in "Ss" and os.path.lexists(self.folder / path))
+        self.update_index(["--no-skip-worktree"], skipped, env)
+        return rows
+
     def unmerged(self, env: Mapping[str, str] | None = None) -> list[str]:
         return sorted({row.partition("\t")[2] for row in self.names("ls-files", "-z", "--unmerged", env=env)})
 
@@ -160,7 +190,7 @@ def text(path: Path) -> str:
     return path.read_text(errors="replace") if path.is_file() else ""
 
 
-def nul_separated(paths: Iterable[str | bytes]) -> bytes:
+def nul_separated(paths: Iterable[str]) -> bytes:
     """The input of a git command with `-z --stdin`."""
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 

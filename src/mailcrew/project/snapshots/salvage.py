@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from mailcrew.project.snapshots.repository import Repository, nul_separated, text
+from mailcrew.project.snapshots.repository import Repository, text
 from mailcrew.records.work import Snapshot
 from mailcrew.system import clock, durable
 
@@ -106,9 +106,8 @@ class Salvage:
             if all(moment < older_than and name not in keep for name, moment in users.items())
         ]
         if old:
-            self._repository.raw(
-                "update-ref", "--stdin", stdin="".join(f"delete {r}\n" for r in old).encode()
-            )
+            deletions = "".join(f"delete {ref}\n" for ref in old)
+            self._repository.raw("update-ref", "--stdin", stdin=deletions.encode())
         if ledger:
             self._write({ref: users for ref, users in ledger.items() if ref not in old})
         return len(old)
@@ -122,8 +121,7 @@ class Salvage:
         copy.with_suffix(".lock").unlink(missing_ok=True)
         shutil.copyfile(self._repository.path / "index", copy)
         env = {"GIT_INDEX_FILE": str(copy)}
-        if unmerged := nul_separated(self._repository.unmerged(env)):
-            self._repository.raw("update-index", "--force-remove", "-z", "--stdin", env=env, stdin=unmerged)
+        self._repository.update_index(["--force-remove"], self._repository.unmerged(env), env)
         return self._repository.git("write-tree", env=env)
 
     def _snapshot(self, snapshot: Snapshot, name: str, label: str = "uncommitted") -> str:

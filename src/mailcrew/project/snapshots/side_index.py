@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from mailcrew.project.snapshots.repository import Repository, nul_separated, text
+from mailcrew.project.snapshots.repository import Repository, text
 from mailcrew.system.git import GitError
 from mailcrew.system.stamps import stamps
 
@@ -39,41 +39,29 @@ class SideIndex:
             # Damaged, or its objects were collected, or a file went while it was being read.
             return self._update(repository, {})
 
-    def paths(self, repository: Repository) -> list[str]:
-        listed = repository.raw("ls-tree", "-r", "-z", "--name-only", self.tree(repository))
-        return [path.replace("\n", "\\n") for path in listed.decode(errors="replace").split("\0")[:-1]]
-
     def _update(self, repository: Repository, sources: dict[str, list[int]]) -> str:
         """With no `sources`, the index is made afresh."""
         fresh = not sources
         sources = sources or self._seed(repository)
         paths = self._changed(repository, repository.folder, self.env, fresh)
         # git never drops a file from an index because it has become ignored, so we watch for that.
-        folders = {folder for path in paths for folder in Path(os.fsdecode(path)).parents}
+        folders = {folder for path in paths for folder in Path(path).parents}
         rules = _versions(repository.folder / folder / ".gitignore" for folder in folders)
         if fresh or rules.keys() - sources.keys():
             self._sources.write_text(json.dumps(rules | sources))
-        if paths:
-            self._add(repository, paths)
+        stored = [path for path in paths if _storable(repository.folder / path, repository.folder)]
+        # Removals first: a file may have become a folder, or a folder a link.
+        repository.update_index(["--force-remove"], set(paths) - set(stored), self.env)
+        repository.update_index(["--add", "--remove", "--replace"], stored, self.env)
         state, tree = self._last
         if paths or state != self._state(repository, tree):
             tree = repository.git("write-tree", env=self.env)
             self._last = self._state(repository, tree), tree
         return tree
 
-    def _add(self, repository: Repository, paths: list[bytes]) -> None:
-        # Removals first: a file may have become a folder, or a folder a link.
-        places = {path: repository.folder / os.fsdecode(path) for path in paths}
-        kept = [path for path, place in places.items() if _storable(place, repository.folder)]
-        gone = places.keys() - set(kept)
-        for options, listed in ((["--force-remove"], gone), (["--add", "--remove", "--replace"], kept)):
-            if listed:
-                stdin = nul_separated(listed)
-                repository.raw("update-index", *options, "-z", "--stdin", env=self.env, stdin=stdin)
-
     def _changed(
         self, repository: Repository, folder: Path, env: dict[str, str], fresh: bool = False
-    ) -> list[bytes]:
+    ) -> list[str]:
         """Unlike `git add`, this never runs git under the config of a repository inside the folder.
 
         A `fresh` index has the user's conflicts, and the marks that keep git from looking at a file.
@@ -83,18 +71,14 @@ class SideIndex:
             options.append(f"--exclude-from={self._excludes}")
         if fresh:
             options.append("--cached")
-        listed = repository.raw("ls-files", "-z", "-v", "-o", "-m", "--exclude-standard", *options, env=env)
-        rows = [(row[:1], row[2:]) for row in listed.split(b"\0")[:-1] if not row.startswith(b"H")]
+        rows = repository.list_revealing("-o", "-m", "--exclude-standard", *options, env=env)
         # A sparse checkout marks files that are not there, and those have not been deleted.
-        rows = [(tag, p) for tag, p in rows if tag not in b"Ss" or os.path.lexists(folder / os.fsdecode(p))]
-        if marked := nul_separated(path for tag, path in rows if tag in b"hSs"):
-            for option in ("--no-assume-unchanged", "--no-skip-worktree"):
-                repository.raw("update-index", option, "-z", "--stdin", env=env, stdin=marked)
+        rows = [(tag, path) for tag, path in rows if tag not in "Ss" or os.path.lexists(folder / path)]
         paths = []
-        for path in dict.fromkeys(path for _, path in rows):
-            if path.endswith(b"/"):
+        for path in dict.fromkeys(path for tag, path in rows if tag != "H"):
+            if path.endswith("/"):
                 # A repository that is no submodule, as `cargo new` makes: its files are work too.
-                inner = folder / os.fsdecode(path)
+                inner = folder / path
                 inner_env = {"GIT_WORK_TREE": str(inner), "GIT_INDEX_FILE": f"{self._file}.none"}
                 paths += [path + name for name in self._changed(repository, inner, inner_env)]
             else:

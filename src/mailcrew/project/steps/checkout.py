@@ -4,13 +4,14 @@ import time
 from collections.abc import Sequence
 
 from mailcrew.project import lfs, setup, submodules, switching
+from mailcrew.project.figures import shared_commit
 from mailcrew.project.problems import StepFailed, names, short
 from mailcrew.project.snapshots.salvage import ref_name
 from mailcrew.project.steps.job import GitJob
+from mailcrew.project.switching import SetAside
 from mailcrew.project.unwanted import CACHE, unwanted
 from mailcrew.project.worktree import Worktree, below
 from mailcrew.records.run import Editing
-from mailcrew.records.steps import Ran
 from mailcrew.records.work import Output, recording_a_stop
 from mailcrew.system.git import GitError
 from mailcrew.text import fenced, line, tail
@@ -71,10 +72,7 @@ def base_with(job: GitJob, commit: str, tip: str) -> str:
     The old base is kept if the target already has some of the task's work, so the diff still shows it.
     """
     base = job.change.base
-    shared = job.tree.merge_base(commit, tip)
-    if shared is None:
-        problem = f"The task's commit {short(commit)} has no history in common with {job.change.target}"
-        raise StepFailed("stop", f"{problem} of {job.change.repository}. Send the task again.")
+    shared = shared_commit(job.tree, job.change, tip, commit, "The task's commit")
     return base if base and job.tree.commit_id(base) and not job.tree.contains(base, shared) else tip
 
 
@@ -85,7 +83,7 @@ def put(
 
     Salvage first. Returns the files that conflict.
     """
-    tree, remove = job.tree, switching.SetAside(job.tree.folder, job.set_aside)
+    tree, remove = job.tree, SetAside(job.tree.folder, job.set_aside)
     try:
         switching.switch(tree, commit, branch, remove)
         conflicts = _merge_in(tree, others, remove)
@@ -137,9 +135,7 @@ def _own_commit(job: GitJob) -> str | None:
         return None
 
 
-def _merge_in(
-    tree: Worktree, others: Sequence[tuple[str, str | None]], remove: switching.SetAside
-) -> list[str]:
+def _merge_in(tree: Worktree, others: Sequence[tuple[str, str | None]], remove: SetAside) -> list[str]:
     """Stops at the first conflict. A tip that is left over is merged at the next checkout."""
     for name, tip in others:
         if tip is None or tree.contains(tree.head() or tip, tip):
@@ -153,7 +149,7 @@ def _merge_in(
     return []
 
 
-def _set_up(job: GitJob, remove: switching.SetAside) -> None:
+def _set_up(job: GitJob, remove: SetAside) -> None:
     """Remember what set-up makes, so that it stays between tasks and out of their commits."""
     tree, memo, command = job.tree, job.tree.memo, job.setting("setupCommand")
     copied = list(setup.files_to_copy(job.settings))
@@ -162,9 +158,9 @@ def _set_up(job: GitJob, remove: switching.SetAside) -> None:
         before = set(tree.paths("ls-files", "-z", "--modified"))
         setup.copy_files(tree, job.settings, remove)
         if command:
-            with recording_a_stop(command, lambda text, ended: job.tell(Ran(text, ended))):
+            with recording_a_stop(command, job.ran):
                 output = setup.run_setup(tree, job.settings, command, job.command.timeout_ms)
-            job.tell(Ran(command, output))
+            job.ran(command, output)
         # By their own names, since the work may add files to a folder that was made for them.
         tree.hide([*memo.installed, *copied])
         made = _made_by_set_up(tree)
@@ -172,7 +168,7 @@ def _set_up(job: GitJob, remove: switching.SetAside) -> None:
         tree.hide(memo.installed)
         written = set(tree.paths("ls-files", "-z", "--modified")) - before
         memo.adjusted = {path: setup.digest(tree.folder / path) for path in written}
-    memo.ignored = tree.untracked("--directory", "--exclude-standard", "--ignored")
+    memo.ignored = tree.ignored()
     if memo.task != job.run.task.task_id:
         memo.task, memo.task_since_ns = job.run.task.task_id, time.time_ns()
     tree.save_memo()
@@ -194,11 +190,8 @@ def _made_by_set_up(tree: Worktree) -> list[str]:
     places, made = tree.untracked("--directory", "--exclude-standard"), []
     whole = unwanted(tree.folder, places)
     for place in places:
-        files = (
-            tree.untracked("--exclude-standard", "--", place)
-            if place[-1] == "/" and place not in whole
-            else []
-        )
+        may_split = place.endswith("/") and place not in whole
+        files = tree.untracked("--exclude-standard", "--", place) if may_split else []
         made += files if 0 < len(files) <= _SMALL_FOLDER else [place]
     return made
 
@@ -206,17 +199,11 @@ def _made_by_set_up(tree: Worktree) -> list[str]:
 def _pushed_task_branches(job: GitJob) -> list[str]:
     """Branches of earlier tasks that the remote has too. Left here, they would be salvaged for ever."""
     prefix = job.options("checkout").branch.partition("{{")[0]
-    rows = job.tree.git(
-        "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/remotes/origin"
-    )
-    tips = {ref: commit for ref, _, commit in (row.partition(" ") for row in rows.splitlines())}
-    local = (
-        ref.removeprefix("refs/heads/") for ref in tips if prefix and ref.startswith(f"refs/heads/{prefix}")
-    )
-    return [name for name in local if tips[f"refs/heads/{name}"] == tips.get(f"refs/remotes/origin/{name}")]
+    local, pushed = map(job.tree.repository.tips, ("refs/heads/", "refs/remotes/origin/"))
+    return [name for name in local if prefix and name.startswith(prefix) and local[name] == pushed.get(name)]
 
 
-def _name_what_moved(job: GitJob, remove: switching.SetAside) -> None:
+def _name_what_moved(job: GitJob, remove: SetAside) -> None:
     caches = {path for path, (_, why) in unwanted(remove.target, remove.moved).items() if why == CACHE}
     if moved := [path for path in remove.moved if path not in caches]:
         text = f"Not part of this task, and moved to {remove.target}: {names(moved)}"

@@ -8,7 +8,6 @@ from mailcrew.project import setup, submodules, switching
 from mailcrew.project.problems import StepFailed, names, readable, short
 from mailcrew.project.snapshots.repository import text
 from mailcrew.project.steps.checkout import base_with, salvage
-from mailcrew.project.steps.checks import verification_for
 from mailcrew.project.steps.job import GitJob
 from mailcrew.project.unwanted import CACHE, unwanted
 from mailcrew.project.worktree import SUBMODULE, Worktree, below, is_real
@@ -60,7 +59,7 @@ def commit(job: GitJob) -> None:
         raise StepFailed("no_change", problem)
     if job.run.answered_at:
         # The person may have mended a cause outside the repository, and a later state may do the checks.
-        verification_for(job).forget_failures(head)
+        job.verification.forget_failures(head)
     elif _would_come_back(job, head):
         last = job.run.task.hops[-1]
         sent_back = cut(job.run.task.context.get("rejectionReason", ""), 2500) if last.reason else ""
@@ -83,15 +82,10 @@ def _without_checkout(job: GitJob) -> Editing:
     tree, tip = job.tree, job.fetch()
     if start := job.candidate():
         began = job.run.baseline
-        if (
-            began
-            and began.head
-            and began.branch != job.change.branch
-            and not tree.contains(began.head, start)
-        ):
-            problem = (
-                f"The folder held {began.branch or short(began.head)}, and not this task's {short(start)}."
-            )
+        elsewhere = began and began.branch != job.change.branch
+        if began and began.head and elsewhere and not tree.contains(began.head, start):
+            held = began.branch or short(began.head)
+            problem = f"The folder held {held}, and not this task's {short(start)}."
             advice = f"{job.run.state} needs a checkout step, since other tasks use the folder too."
             raise StepFailed("stop", f"{problem} {advice}")
         base = base_with(job, start, tip)
@@ -133,10 +127,8 @@ def _may_stay(job: GitJob, editing: Editing, head: str, allow: list[str]) -> boo
     if not tree.contains(head, start):
         return False
     # A merge is shown by what differs from all its parents.
-    rows = tree.paths(
-        "log", "-z", "-c", "--raw", "--no-renames", "--format=", head, f"^{start}", f"^{editing.base}"
-    )
-    rows = [row.lstrip("\n") for row in rows if row.strip("\n")]
+    log = ("log", "-z", "-c", "--raw", "--no-renames", "--format=", head, f"^{start}", f"^{editing.base}")
+    rows = [row.lstrip("\n") for row in tree.paths(*log) if row.strip("\n")]
     touched = dict(zip(rows[1::2], rows[::2], strict=True))
     new = [path for path in touched if path not in tree.entries(start)]
     return not (
@@ -170,10 +162,9 @@ def _commit_through_hooks(job: GitJob, editing: Editing, allow: list[str]) -> di
         if committed:
             return left_out  # a hook that edits on every run has had its second turn
         committed = True
+    problem = "The commit was refused, by a hook of the project or by git."
     advice = "Mend what it names. If it is about the message, give a new commitMessage in finish."
-    raise StepFailed(
-        "rework", f"The commit was refused, by a hook of the project or by git. {advice}", tail(refusal)
-    )
+    raise StepFailed("rework", f"{problem} {advice}", tail(refusal))
 
 
 def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
@@ -205,8 +196,7 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
         if wanted := [path for path in dict.fromkeys(paths) if path not in omitted and path not in as_set_up]:
             tree.confined("add", *options, *tree.listed(wanted))
 
-    ignored = tree.untracked("--directory", "--exclude-standard", "--ignored")
-    ignored = [path for path in ignored if not below(path, [*memo.ignored, *memo.installed])]
+    ignored = [path for path in tree.ignored() if not below(path, [*memo.ignored, *memo.installed])]
     usual = unwanted(tree.folder, ignored)
     left_out = dict(omitted.values())
     # Ignore them, so that they do not count as uncommitted work. The next checkout moves them out.
@@ -240,14 +230,10 @@ def _refuse_repositories(job: GitJob, new: list[str], editing: Editing, allow: l
         now = tree.git("hash-object", "--", name) if (tree.folder / name).is_file() else None
         if now and name not in allow and now not in {entry.id for entry in versions if entry}:
             problem = f"{name} has changed, and this workflow does not let a task name other repositories."
-            raise StepFailed(
-                "rework", f"{problem} Put it back, or finish as blocked and say why it must change."
-            )
-    declared = (
-        tree.paths("config", "-z", "-f", ".gitmodules", "--list")
-        if ".gitmodules" in allow and (tree.folder / ".gitmodules").is_file()
-        else []
-    )
+            advice = "Put it back, or finish as blocked and say why it must change."
+            raise StepFailed("rework", f"{problem} {advice}")
+    may_declare = ".gitmodules" in allow and (tree.folder / ".gitmodules").is_file()
+    declared = tree.paths("config", "-z", "-f", ".gitmodules", "--list") if may_declare else []
     inner = [path.rstrip("/") for path in new if (tree.folder / path / ".git").exists() or path.endswith("/")]
     inner = [path for path in inner if not (tree.folder / path).is_symlink()]
     if nested := [path for path in inner if not any(row.endswith(f".path\n{path}") for row in declared)]:
@@ -266,9 +252,8 @@ def _refuse_repositories(job: GitJob, new: list[str], editing: Editing, allow: l
 
 
 def _summary(job: GitJob) -> str:
-    return cut(
-        "\n\n".join(dict.fromkeys(item.summary for item in job.run.items if item.status == "done")), 4000
-    )
+    summaries = dict.fromkeys(item.summary for item in job.run.items if item.status == "done")
+    return cut("\n\n".join(summaries), 4000)
 
 
 def _message(job: GitJob) -> str:

@@ -1,25 +1,26 @@
 """`GitJob`: the context that each built-in git step gets, including the task's change."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 from mailcrew.project.figures import describe
 from mailcrew.project.problems import StepFailed, readable
 from mailcrew.project.remote import Remote
+from mailcrew.project.reporter import Reporter, record_command
+from mailcrew.project.verification import VARIABLES, Verification
 from mailcrew.project.worktree import Worktree
 from mailcrew.records.change import CANDIDATE, Change
-from mailcrew.records.run import Editing, Run
+from mailcrew.records.run import Run
 from mailcrew.records.settings import Settings
-from mailcrew.records.steps import Remarked, Result
+from mailcrew.records.steps import Remarked
 from mailcrew.records.workflow import BuiltInStep, Command, State, StepOptions, Workflow
 from mailcrew.system import secrets
 from mailcrew.workflow import templates
 
 
-@dataclass(kw_only=True)
+@dataclass
 class GitJob:
     settings: Settings
     flow: Workflow
@@ -29,13 +30,16 @@ class GitJob:
     """The project folder."""
     set_aside: Path
     """Where things go that have to leave the folder."""
-    tell: Callable[[Result], None]
-    """Returns once the result is on disk."""
-    note: Callable[[Remarked], None]
-    editing: Editing | None = None
-    folder_notes: list[str] = field(default_factory=list)
-    known: Change | None = None
-    """None until the task's first built-in step has fetched."""
+    reporter: Reporter
+
+    def __post_init__(self) -> None:
+        self.editing = self.run.editing
+        self.folder_notes: list[str] = []
+        self.known = self.run.change and self.run.change.model_copy(deep=True)
+        """None until the task's first built-in step has fetched."""
+        self.remote = Remote(self.tree)
+        self.values = templates.values(self.flow, self.run)
+        self.ran = partial(record_command, self.reporter)
 
     @property
     def state(self) -> State:
@@ -47,12 +51,15 @@ class GitJob:
         return self.known
 
     @cached_property
-    def remote(self) -> Remote:
-        return Remote(self.tree)
-
-    @cached_property
-    def values(self) -> templates.Values:
-        return templates.values(self.flow, self.run)
+    def verification(self) -> Verification:
+        return Verification(
+            settings=self.settings,
+            source=self.tree,
+            commands={stage: self.setting(name) for stage, name in VARIABLES.items()},
+            test_report=self.options("verify").test_report or self.setting("testReport"),
+            timeout_ms=self.command.timeout_ms,
+            forget_failures_before=self.run.answered_at,
+        )
 
     def value(self, name: str) -> str:
         return self.values.outside.get(name, self.setting(name)).strip()
@@ -65,7 +72,7 @@ class GitJob:
         return self.command.options if self.command.uses == step else self.flow.options(step)
 
     def say(self, event: str, text: str, *, warning: bool = False) -> None:
-        self.note(Remarked(event, secrets.mask(readable(text)), warning))
+        self.reporter.report(Remarked(event, secrets.mask(readable(text)), warning))
 
     def fetch(self) -> str:
         """Fetch, begin the change if the task has none, and return the tip of the target."""

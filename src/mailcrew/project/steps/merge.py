@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 from mailcrew.project.problems import StepFailed, names, short
-from mailcrew.project.remote import PushRefused, Remote
-from mailcrew.project.steps.checks import run_checks, verification_for
+from mailcrew.project.remote import Remote
+from mailcrew.project.steps.checks import Findings
 from mailcrew.project.steps.commit import TRAILER
 from mailcrew.project.steps.job import GitJob
-from mailcrew.project.verification import Verification, copy_commits
+from mailcrew.project.steps.push import not_pushed
+from mailcrew.project.verification import copy_commits
 from mailcrew.project.worktree import Worktree
 from mailcrew.records.change import Change
 from mailcrew.records.errors import Unavailable
@@ -22,18 +23,18 @@ _CONFIRM_MS = 30_000
 
 def merge(job: GitJob) -> None:
     tip = job.fetch()
-    commit, change, verification = job.take_candidate(), job.change, verification_for(job)
+    commit, change = job.take_candidate(), job.change
     if rejection := change.rejection:
         raise StepFailed("rework", f"{short(commit)} was rejected, so it is not merged: {rejection.text}")
     for _ in range(_TRIES):
         if landed := _landed(job.tree, change, tip):
             change.merging, change.merge_commit = None, landed
-            _verify(job, verification, landed, job.tree.commit_id(f"{landed}^") or landed)
+            _verify(job, landed, job.tree.commit_id(f"{landed}^") or landed)
             job.say("merged", f"{change.target} holds {short(commit)}, since {short(landed)}.")
             _remove_branch(job, commit)
             return
-        merged = _make(job, verification, commit, tip)
-        _verify(job, verification, merged, tip)
+        merged = _make(job, commit, tip)
+        _verify(job, merged, tip)
         before, (tip, refusal) = tip, _push(job, merged)
         if landed := _landed(job.tree, change, tip):
             change.merging, change.merge_commit = None, landed
@@ -42,11 +43,8 @@ def merge(job: GitJob) -> None:
             return
         change.merging = None
         if tip == before:
-            problem = "refused the push to" if refusal else "took the push, but does not show it on"
             where = f"The work is on {change.branch}." if job.remote.tip(change.branch) == commit else ""
-            raise StepFailed(
-                "stop", f"{change.repository} {problem} {change.target}. {where}".strip(), refusal
-            )
+            raise not_pushed(change, change.target, refusal, where)
     raise Unavailable("backoff", f"{change.target} has moved on during each of {_TRIES} merges.")
 
 
@@ -73,10 +71,10 @@ def _landed(tree: Worktree, change: Change, tip: str) -> str | None:
     return oldest[0] if oldest and oldest[1] != commit else commit
 
 
-def _make(job: GitJob, verification: Verification, commit: str, tip: str) -> str:
+def _make(job: GitJob, commit: str, tip: str) -> str:
     """The commit that the target is to get. It is made on no branch."""
     tree, change = job.tree, job.change
-    content = change.tree if tree.contains(commit, tip) else _merged_tree(job, verification, commit, tip)
+    content = change.tree if tree.contains(commit, tip) else _merged_tree(job, commit, tip)
     assert content
     parents, trailer = ["-p", tip], f"{TRAILER}: {job.run.task.task_id}"
     if job.command.options.method == "squash":
@@ -90,15 +88,11 @@ def _make(job: GitJob, verification: Verification, commit: str, tip: str) -> str
     return tree.confined("commit-tree", *["-S"] * signed, *parents, "-m", message, content).stdout.strip()
 
 
-def _merged_tree(job: GitJob, verification: Verification, commit: str, tip: str) -> str:
+def _merged_tree(job: GitJob, commit: str, tip: str) -> str:
     """Merged in the second checkout, where nobody's work is in the way."""
-    verification.check_out(tip)
-    verification.fetch(commit)
-    other = verification.tree
-    verification.forget_checkout()
-    merged = other.confined(
-        "merge", "-q", "--no-ff", "--no-gpg-sign", "-m", "Trial merge", commit, check=False
-    )
+    other = job.verification.lend(tip, commit)
+    options = ("-q", "--no-ff", "--no-gpg-sign", "-m", "Trial merge")
+    merged = other.confined("merge", *options, commit, check=False)
     if not merged.ok:
         unmerged = other.unmerged()
         if not unmerged:
@@ -110,18 +104,16 @@ def _merged_tree(job: GitJob, verification: Verification, commit: str, tip: str)
     return job.tree.tree(trial)
 
 
-def _verify(job: GitJob, verification: Verification, merged: str, tip: str) -> None:
+def _verify(job: GitJob, merged: str, tip: str) -> None:
     change = job.change
     assert change.commit
     own = [check for check in change.checks if check.commit == change.commit]
     change.checks = own
     if job.tree.tree(merged) == change.tree:
-        findings = run_checks(job, verification, change.commit, tip, f"the commit {short(change.commit)}")
+        findings = Findings(job, change.commit, tip)
         change.checks = [*findings.checks, *(check for check in own if check.proof)]
     else:
-        findings = run_checks(
-            job, verification, merged, tip, f"the merge with {change.target} at {short(tip)}"
-        )
+        findings = Findings(job, merged, tip, f"the merge with {change.target} at {short(tip)}")
         change.checks = [*own, *(check for check in findings.checks if check.passed is not None or not own)]
     findings.raise_failure()
 
@@ -131,19 +123,16 @@ def _push(job: GitJob, merged: str) -> tuple[str, str]:
 
     A cancel does not interrupt the push, so that `confirm` sees its final result.
     """
-    stop, own, refusal = job.tree.stop, Stop(), ""
+    stop, own = job.tree.stop, Stop()
     job.change.merging = merged
-    job.tell(job.change.model_copy(deep=True))
+    job.reporter.commit(job.change.model_copy(deep=True))
 
     def pass_on() -> None:
         if stop.reason and stop.reason != "cancel":
             own.set(stop.reason)
 
     with stop.interrupting(pass_on):
-        try:
-            job.remote.push(merged, job.change.target, own)
-        except PushRefused as refused:
-            refusal = str(refused)
+        refusal = Remote(job.tree, stop=own).push(merged, job.change.target)
     return job.fetch(), refusal
 
 

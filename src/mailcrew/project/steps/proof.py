@@ -7,7 +7,6 @@ from mailcrew.project.snapshots.repository import nul_separated
 from mailcrew.project.steps.checks import new_failures
 from mailcrew.project.steps.job import GitJob
 from mailcrew.project.test_files import Parts, parts_of
-from mailcrew.project.verification import Verification
 from mailcrew.project.worktree import Worktree
 from mailcrew.records.change import ChangeCheck
 from mailcrew.text import tail
@@ -19,18 +18,18 @@ NO_SKIPS = "no skip marks are added"
 SAME_SETTINGS = "test settings are unchanged"
 
 
-def prove(job: GitJob, verification: Verification, commit: str, base: str) -> list[ChangeCheck]:
+def prove(job: GitJob, commit: str, base: str) -> list[ChangeCheck]:
     """The tests have passed on `commit`."""
     test_paths = job.options("verify").test_paths or job.setting("testPaths")
-    key = f"{verification.key('tests', commit)}-{short(base)}"
+    key = f"{job.verification.key('tests', commit)}-{short(base)}"
     if known := [check for check in job.change.checks if check.proof and check.key == key]:
         return known
-    parts = parts_of(job.tree, base, commit, test_paths, verification.commands["tests"])
+    parts = parts_of(job.tree, base, commit, test_paths, job.verification.commands["tests"])
     found: dict[str, tuple[bool | None, str]] = {}
     if parts.tests and parts.code:
-        found[NEW_TESTS] = _new_tests(job, verification, parts, commit, base)
+        found[NEW_TESTS] = _new_tests(job, parts, commit, base)
     if parts.rewritten:
-        found[OLD_TESTS] = _old_tests(job, verification, parts, commit, base)
+        found[OLD_TESTS] = _old_tests(job, parts, commit, base)
     if parts.skipping:
         found[NO_SKIPS] = False, f"added in {names(parts.skipping)}"
     if parts.settings:
@@ -43,34 +42,28 @@ def prove(job: GitJob, verification: Verification, commit: str, base: str) -> li
     ]
 
 
-def _new_tests(
-    job: GitJob, verification: Verification, parts: Parts, commit: str, base: str
-) -> tuple[bool | None, str]:
-    outcome = verification.outcome("tests", _mix(job.tree, base, commit, {*parts.tests, *parts.settings}))
+def _new_tests(job: GitJob, parts: Parts, commit: str, base: str) -> tuple[bool | None, str]:
+    outcome = job.verification.outcome("tests", _mix(job.tree, base, commit, {*parts.tests, *parts.settings}))
     if outcome.stage == "setup":
         return None, "not run: set-up fails with the new tests on the old code"
-    if outcome.failed_tests and not outcome.failed_tests - verification.outcome("tests", commit).failed_tests:
+    failed = outcome.failed_tests
+    if failed and failed <= job.verification.outcome("tests", commit).failed_tests:
         return False, f"only tests that fail anyway fail on the old code, with {names(parts.tests)}"
     if outcome.passed:
         return False, f"the tests pass on the old code too, with {names(parts.tests)}"
     how = "the build fails" if outcome.stage == "build" else "the tests fail"
-    return (
-        True,
-        f"{how} on the code of {short(base)}, with {names(parts.tests)}\n{tail(outcome.output, 400)}".strip(),
-    )
+    detail = f"{how} on the code of {short(base)}, with {names(parts.tests)}\n{tail(outcome.output, 400)}"
+    return True, detail.strip()
 
 
-def _old_tests(
-    job: GitJob, verification: Verification, parts: Parts, commit: str, base: str
-) -> tuple[bool | None, str]:
+def _old_tests(job: GitJob, parts: Parts, commit: str, base: str) -> tuple[bool | None, str]:
     mixed = _mix(job.tree, commit, base, {*parts.tests, *parts.settings})
-    outcome = verification.outcome("tests", mixed, tries=2)
+    outcome = job.verification.outcome("tests", mixed, tries=2)
     changed = f"changed or removed: {names(parts.rewritten)}"
     if outcome.passed:
         return True, changed
-    before = verification.outcome("tests", base)
-    new = new_failures(outcome, before)
-    if new is not None and not new:
+    before = job.verification.outcome("tests", base)
+    if new_failures(outcome, before) == set():
         return True, f"but for those that already failed; {changed}"
     if not (before.passed or before.failed_tests):
         return None, f"cannot be told, as they already fail at {short(base)}; {changed}"
@@ -87,10 +80,7 @@ def _mix(tree: Worktree, code: str, tests: str, paths: Collection[str]) -> str:
     removals = [f"0 {'0' * len(code)}\t{path}" for path in paths if path not in entries]
     additions = [f"{entries[path].mode} {entries[path].id}\t{path}" for path in paths if path in entries]
     tree.repository.git("read-tree", code, env=env)
-    tree.repository.raw(
-        "update-index", "-z", "--index-info", env=env, stdin=nul_separated(removals + additions)
-    )
-    mixed = tree.repository.git("write-tree", env=env)
-    return tree.git(
-        "commit-tree", "--no-gpg-sign", "-p", code, "-m", "The tests of one commit on another", mixed
-    )
+    rows = nul_separated(removals + additions)
+    tree.repository.raw("update-index", "-z", "--index-info", env=env, stdin=rows)
+    mixed, message = tree.repository.git("write-tree", env=env), "The tests of one commit on another"
+    return tree.git("commit-tree", "--no-gpg-sign", "-p", code, "-m", message, mixed)

@@ -3,7 +3,7 @@
 from mailcrew.project.problems import StepFailed, short
 from mailcrew.project.steps import proof
 from mailcrew.project.steps.checkout import base_with, conflict_note, put, salvage
-from mailcrew.project.steps.checks import run_checks, verification_for
+from mailcrew.project.steps.checks import Findings
 from mailcrew.project.steps.job import GitJob
 from mailcrew.records.change import ChangeCheck
 from mailcrew.records.workflow import Workflow
@@ -15,9 +15,9 @@ def verify(job: GitJob) -> None:
 
 
 def verify_commit(job: GitJob, commit: str, *, may_update: bool = True) -> None:
-    change, verification = job.change, verification_for(job)
+    change = job.change
     assert change.base
-    findings = run_checks(job, verification, commit, change.base, f"the commit {short(commit)}")
+    findings = Findings(job, commit, change.base)
     earlier_proof = [check for check in change.checks if check.proof]
     change.checks = [*findings.checks, *earlier_proof]
     if findings.inherited and not findings.own and may_update and (updated := _with_new_target(job, commit)):
@@ -25,8 +25,8 @@ def verify_commit(job: GitJob, commit: str, *, may_update: bool = True) -> None:
         return
     findings.raise_failure()
     mode = job.options("verify").proof
-    if mode != "off" and verification.commands["tests"]:
-        change.checks = [*findings.checks, *proof.prove(job, verification, commit, change.base)]
+    if mode != "off" and job.verification.commands["tests"]:
+        change.checks = [*findings.checks, *proof.prove(job, commit, change.base)]
     job.say("verified", f"Checked {short(commit)}: {'; '.join(map(evidence.check_word, change.checks))}.")
 
     doubts = {c.name: c for c in change.checks if c.proof and c.passed is False and not c.accepted_by}
