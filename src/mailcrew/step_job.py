@@ -85,4 +85,5 @@ class StepJob:
         """What this run has changed so far, committed or not."""
         if self.run.baseline is None:
             return self.run.changes
-        return merged(self.run.changes, self.checkout.changes(self.run.baseline, self.checkout.snapshot()))
+        since = self.checkout.changes(self.run.baseline.tree, self.checkout.snapshot().tree)
+        return merged(self.run.changes, since)

@@ -131,7 +131,10 @@ def test_a_run_answers_for_its_own_stretches_of_work_only(bench):
     first = bench.baseline
     bench.write({"tests/a.py": "2"})
     parked = bench.checkout.snapshot()
-    earlier = {"spans": [(first.tree, parked.tree)], "changes": bench.checkout.changes(first, parked)}
+    earlier = {
+        "spans": [(first.tree, parked.tree)],
+        "changes": bench.checkout.changes(first.tree, parked.tree),
+    }
     bench.begin({"tests/b.py": "by another task"})
     (reason,) = findings(bench, {"protectedPaths": ["tests"]}, **earlier)
     assert reason.startswith("tests/a.py")

@@ -13,7 +13,7 @@ from mailcrew.project.problems import StepFailed, names, short
 from mailcrew.project.remote import Remote
 from mailcrew.project.setup import digest, files_to_copy
 from mailcrew.project.snapshots.checkout import Checkout
-from mailcrew.project.verification import VARIABLES, Outcome, Stage, Verification
+from mailcrew.project.verification import VARIABLES, Outcome, Verification
 from mailcrew.project.worktree import Worktree
 from mailcrew.records.errors import MailcrewError, Stopped
 from mailcrew.records.settings import Settings
@@ -23,7 +23,7 @@ from mailcrew.system import durable, secrets
 from mailcrew.system.git import GitError, git
 from mailcrew.system.shell import open_shell
 from mailcrew.text import line, tail
-from mailcrew.workflow.templates import Values, declared
+from mailcrew.workflow.templates import Values, declared, with_config
 
 _OUTPUT_LIMIT = 1500
 _NOT_FOUND = "exited 127"
@@ -42,16 +42,11 @@ class Trials:
 
     def run(self, settings: Settings, url: str) -> Iterator[Diagnosis]:
         config, flow, trial = settings.config, settings.workflow, _Trial(settings, url, self)
-        if (
-            flow
-            and flow.uses()
-            and not any(s.uses() for s in flow.states.values() if s.role == config.agent.role)
-        ):
-            yield Diagnosis(
-                check="clone", result="skipped", detail="None of this agent's states has a git step."
-            )
+        own_states = (s for s in flow.states.values() if s.role == config.agent.role) if flow else ()
+        if flow and flow.uses() and not any(state.uses() for state in own_states):
+            yield trial.found("skipped", "None of this agent's states has a git step.")
         elif (first := self._done_for.setdefault(trial.key(), config.agent_id)) != config.agent_id:
-            yield Diagnosis(check="clone", result="skipped", detail=f"The project was tried for {first}.")
+            yield trial.found("skipped", f"The project was tried for {first}.")
         else:
             yield from trial.run()
 
@@ -60,11 +55,7 @@ class _Trial:
     def __init__(self, settings: Settings, url: str, trials: Trials) -> None:
         self.settings, self.url, self.trials, self.flow = settings, url, trials, settings.workflow
         flow, manifest = self.flow, settings.manifest
-        self.values = dict(settings.values)
-        if flow:
-            self.values = declared(flow) | {
-                k: v for k, v in settings.values.items() if k not in flow.global_context
-            }
+        self.values = with_config(flow, declared(flow), settings.values) if flow else dict(settings.values)
         self.target = (manifest and manifest.target_branch) or self.values.get("targetBranch", "").strip()
         read = values_read(flow) if flow else VARIABLES.values()
         self.commands = {
@@ -75,13 +66,14 @@ class _Trial:
         """The severity of a failure: it would stop a workflow, but not a plain task."""
         self.current = "clone"
 
+    def found(self, result: Result, detail: str, fix: str = "") -> Diagnosis:
+        """The result of the current check."""
+        return Diagnosis(check=self.current, result=result, detail=detail, fix=fix)
+
     def key(self) -> str:
-        config, copied = self.settings.config, files_to_copy(self.settings)
-        environment = (
-            config.sandbox,
-            config.workspace.inherit_venv,
-            {k: digest(v) for k, v in copied.items()},
-        )
+        config = self.settings.config
+        copied = {path: digest(source) for path, source in files_to_copy(self.settings).items()}
+        environment = (config.sandbox, config.workspace.inherit_venv, copied)
         return repr((self.url, self.target, self.values, self.flow, environment))
 
     def run(self) -> Iterator[Diagnosis]:
@@ -92,14 +84,10 @@ class _Trial:
         try:
             yield from self._try(scratch, stop)
         except Stopped:
-            detail = (
-                f"It had not ended when the trial's {self.trials.limit_s} s were over, so it was stopped."
-            )
-            yield Diagnosis(
-                check=self.current, result="warning", detail=detail, fix="Allow more with --timeout."
-            )
+            late = f"It had not ended when the trial's {self.trials.limit_s} s were over, so it was stopped."
+            yield self.found("warning", late, "Allow more with --timeout.")
         except (MailcrewError, OSError) as error:
-            yield Diagnosis(check=self.current, result=self.fault, detail=str(error))
+            yield self.found(self.fault, str(error))
         finally:
             timer.cancel()
             durable.remove_tree(scratch)
@@ -127,7 +115,7 @@ class _Trial:
             yield Diagnosis(check="target branch", result=self.fault, detail=str(failure))
             return
         where = f"{target} at {short(tip)}"
-        yield Diagnosis(check="clone", detail=f"Tasks start from {where}.")
+        yield self.found("ok", f"Tasks start from {where}.")
         if self._does("push", "git push") or self._does("merge"):
             self._begin("push", "a dry run of a push")
             yield self._push(tree, tip)
@@ -146,28 +134,26 @@ class _Trial:
         blocked = ""
         for stage, command in self.commands.items():
             if command and blocked:
-                yield Diagnosis(
-                    check=stage, result="skipped", detail=f"It is not run, since {blocked} failed."
-                )
+                yield Diagnosis(check=stage, result="skipped", detail=blocked)
             elif command:
                 self._begin(stage, f"{VARIABLES[stage]}: {line(command)}")
                 outcome = verification.outcome(stage, tip)
-                yield self._verdict(stage, outcome, where)
-                blocked = stage if not outcome.passed and stage in ("setup", "build") else ""
+                yield self._verdict(outcome, where)
+                if not outcome.passed and stage in ("setup", "build"):
+                    blocked = f"It is not run, since {stage} failed."
             elif stage == "tests":
                 yield Diagnosis(check=stage, result="skipped", detail="There is no testCommand to run.")
 
-    def _verdict(self, stage: Stage, outcome: Outcome, where: str) -> Diagnosis:
+    def _verdict(self, outcome: Outcome, where: str) -> Diagnosis:
         command = f"`{line(self.commands[outcome.stage], 120)}`"
         if outcome.passed:
-            return Diagnosis(check=stage, detail=f"{command} passes on {where}.")
+            return self.found("ok", f"{command} passes on {where}.")
         if failed := sorted(outcome.failed_tests):
             detail = f"These already fail on {where}, so only other failures will count: {names(failed)}."
-            return Diagnosis(check=stage, result="warning", detail=detail)
-        detail = (
-            f"{command} {outcome.ending} on {where}, before any work.\n{tail(outcome.output, _OUTPUT_LIMIT)}"
-        )
-        return Diagnosis(check=stage, result=self.fault, detail=detail.strip(), fix=self._fix(outcome))
+            return self.found("warning", detail)
+        output = tail(outcome.output, _OUTPUT_LIMIT)
+        detail = f"{command} {outcome.ending} on {where}, before any work.\n{output}"
+        return self.found(self.fault, detail.strip(), self._fix(outcome))
 
     def _fix(self, outcome: Outcome) -> str:
         sandbox = self.settings.config.sandbox
@@ -177,36 +163,34 @@ class _Trial:
             return f"A program is missing. Install it, also by setupCommand, or correct {name}.{hidden}"
         if outcome.stage == "setup" and confined and not (sandbox.network or sandbox.setup_network):
             return "If it downloads, set sandbox.setupNetwork to true."
-        compare = " With testReport, only new failures count." * (
-            outcome.stage == "tests" and self._does("verify")
-        )
+        can_compare = outcome.stage == "tests" and self._does("verify")
+        compare = " With testReport, only new failures count." * can_compare
         return f"Mend the branch, or correct {name}.{compare}"
 
     def _push(self, tree: Worktree, tip: str) -> Diagnosis:
-        branch = Values(self.values, {"taskId": f"doctor-{os.urandom(4).hex()}"}).fill(
-            self._options("checkout").branch
-        )
+        values = Values(self.values, {"taskId": f"doctor-{os.urandom(4).hex()}"})
+        branch = values.fill(self._options("checkout").branch)
         try:
             dry_run = ("push", "-q", "--dry-run", "--no-follow-tags", "origin", f"{tip}:refs/heads/{branch}")
             git(tree.folder, *dry_run, stop=tree.stop)
         except GitError as error:
             fix = "Give this user's key or credential helper the right to push."
-            return Diagnosis(check="push", result="error", detail=f"A dry run fails: {error.said}", fix=fix)
+            return self.found("error", f"A dry run fails: {error.said}", fix)
         # A dry run writes nothing, so it does not notice a missing write permission.
-        if (folder := self._local()) and (objects := _objects_of(folder)) and not os.access(objects, os.W_OK):
-            detail, fix = f"{objects} cannot be written.", "Give this user the right to write there."
-            return Diagnosis(check="push", result="error", detail=detail, fix=fix)
+        ask = ("rev-parse", "--path-format=absolute", "--git-path", "objects")
+        objects = git(folder, *ask, check=False) if (folder := self._local()) else ""
+        if objects and not os.access(objects, os.W_OK):
+            fix = "Give this user the right to write there."
+            return self.found("error", f"{objects} cannot be written.", fix)
         detail = "A dry run is accepted. It cannot show what hooks or branch protection would refuse."
-        return Diagnosis(check="push", detail=detail)
+        return self.found("ok", detail)
 
     def _checked_out(self, target: str) -> Iterator[Diagnosis]:
         if not ((folder := self._local()) and self._does("merge", "git merge")):
             return
-        in_use = f"branch refs/heads/{target}" in git(
-            folder, "worktree", "list", "--porcelain", check=False
-        ).split("\n")
+        work_trees = git(folder, "worktree", "list", "--porcelain", check=False).split("\n")
         policy = git(folder, "config", "receive.denyCurrentBranch", check=False).lower()
-        if in_use and policy not in _TAKES_PUSH_ANYWAY:
+        if f"branch refs/heads/{target}" in work_trees and policy not in _TAKES_PUSH_ANYWAY:
             yield Diagnosis(
                 check="merge",
                 result="error" if self._does("merge") else "warning",
@@ -226,7 +210,3 @@ class _Trial:
 
     def _options(self, step: BuiltInStep) -> StepOptions:
         return self.flow.options(step) if self.flow else StepOptions()
-
-
-def _objects_of(repository: Path) -> str:
-    return git(repository, "rev-parse", "--path-format=absolute", "--git-path", "objects", check=False)

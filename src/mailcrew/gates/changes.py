@@ -82,5 +82,4 @@ class WorkChanges:
         return [span for past in reversed(ours) for span in past.spans]
 
     def _compare(self, before: str, after: str) -> dict[str, FileChange]:
-        changes = self._job.checkout.changes(Snapshot(tree=before), Snapshot(tree=after))
-        return {change.path: change for change in changes}
+        return {change.path: change for change in self._job.checkout.changes(before, after)}

@@ -9,10 +9,11 @@ from mailcrew.ops.views import Patch, Task
 from mailcrew.project.snapshots.checkout import Checkout
 from mailcrew.records.change import Change, FileChange
 from mailcrew.records.run import Run
-from mailcrew.records.work import Snapshot
 from mailcrew.system.git import GitError
 from mailcrew.text import cut
 from mailcrew.workflow import folder_use
+
+SiteRuns = list[tuple[Site, Run]]
 
 
 def rescue(site: Site, run: Run) -> str | None:
@@ -36,9 +37,7 @@ def of_run(site: Site, run: Run, limit: int) -> Patch:
     return patch
 
 
-def of_change(
-    survey: Survey, task: Task, runs: list[tuple[Site, Run]], change: Change, limit: int
-) -> Patch | None:
+def of_change(survey: Survey, task: Task, runs: SiteRuns, change: Change, limit: int) -> Patch | None:
     """From `base` to `commit`. None if nothing is committed."""
     if not (change.commit and change.files):
         return None
@@ -65,7 +64,7 @@ def of_change(
     return patch
 
 
-def uncommitted(runs: list[tuple[Site, Run]], change: Change, limit: int) -> Patch | None:
+def uncommitted(runs: SiteRuns, change: Change, limit: int) -> Patch | None:
     if not (found := _unfinished(runs, change)):
         return None
     site, run, start, tree = found
@@ -78,17 +77,17 @@ def uncommitted(runs: list[tuple[Site, Run]], change: Change, limit: int) -> Pat
     return of_run(site, run, limit).model_copy(update={"kind": "uncommitted"})
 
 
-def uncommitted_files(runs: list[tuple[Site, Run]], change: Change) -> list[FileChange]:
+def uncommitted_files(runs: SiteRuns, change: Change) -> list[FileChange]:
     if not (found := _unfinished(runs, change)):
         return []
     site, run, start, tree = found
     if checkout := _checkout(site, run):
         with suppress(GitError):
-            return checkout.changes(Snapshot(tree=start), Snapshot(tree=tree))
+            return checkout.changes(start, tree)
     return run.changes
 
 
-def _unfinished(runs: list[tuple[Site, Run]], change: Change) -> tuple[Site, Run, str, str] | None:
+def _unfinished(runs: SiteRuns, change: Change) -> tuple[Site, Run, str, str] | None:
     """The last run that changed files, if it stopped short: with the commit and the tree to compare."""
     site, run = next(((site, run) for site, run in reversed(runs) if run.changes), (None, None))
     if not (site and run and run.change and (left := folder_use.left_behind(run))):
@@ -101,12 +100,10 @@ def _unfinished(runs: list[tuple[Site, Run]], change: Change) -> tuple[Site, Run
     return (site, run, start, left.tree) if start else None
 
 
-def _between(survey: Survey, runs: list[tuple[Site, Run]], base: str, commit: str, limit: int) -> str | None:
+def _between(survey: Survey, runs: SiteRuns, base: str, commit: str, limit: int) -> str | None:
     clones = [_checkout(site, run) for site, run in reversed(runs)]
-    clones += [
-        Checkout(site.settings.config.workspace.project, site.store.internal)
-        for site in survey.sites.values()
-    ]
+    workspaces = (site.settings.config.workspace for site in survey.sites.values())
+    clones += [Checkout(workspace.project, workspace.internal) for workspace in workspaces]
     for clone in {clone.folder: clone for clone in clones if clone}.values():
         if (clone.folder / ".git").exists():
             with suppress(GitError):

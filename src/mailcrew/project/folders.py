@@ -163,7 +163,8 @@ def survey(run: Run, checkout: Checkout, team: dict[str, Seats], reporter: Repor
         snapshot = checkout.snapshot()
         if run.phase != "conclude" or run.failure or run.cancelled:
             checkout.keep(snapshot, ref_name(run.id, run.task.task_id))
-        return Surveyed(snapshot, checkout.changes(run.baseline, snapshot) if run.baseline else (), team)
+        changes = checkout.changes(run.baseline.tree, snapshot.tree) if run.baseline else ()
+        return Surveyed(snapshot, changes, team)
     except (MailcrewError, OSError) as error:
         reporter.report(survey_failed(str(error)))
         return Surveyed(snapshot, team=team)

@@ -53,8 +53,7 @@ def follow(checkout: Checkout, wanted: str, stop: Stop) -> Path | None:
 
 def uncommitted(checkout: Checkout) -> list[str]:
     now = checkout.snapshot()
-    clean = now.model_copy(update={"tree": checkout.repository().tree_of(now.head)})
-    return [change.path for change in checkout.changes(clean, now)]
+    return [change.path for change in checkout.changes(checkout.repository().tree_of(now.head), now.tree)]
 
 
 def catch_up(checkout: Checkout, stop: Stop) -> None:

@@ -21,7 +21,7 @@ def switch(tree: Worktree, commit: str, branch: str | None, remove: Callable[[li
 
 def make_way(tree: Worktree, commit: str, remove: Callable[[list[str]], None]) -> None:
     """git would write over an ignored file, or delete an ignored folder, where the commit has a file."""
-    tracked = reveal_edits(tree)
+    tracked = tree.repository.list_revealing()
     in_the_way = set()
     for path, entry in tree.entries(commit).items():
         if path in tracked:
@@ -35,11 +35,6 @@ def make_way(tree: Worktree, commit: str, remove: Callable[[list[str]], None]) -
                 in_the_way |= set() if str(place) in tracked and not there.is_dir() else {str(place)}
                 break
     remove(sorted(in_the_way))
-
-
-def reveal_edits(tree: Worktree) -> set[str]:
-    """Clear the marks that make git overlook an edit. Returns the tracked paths."""
-    return {path for _, path in tree.repository.list_revealing()}
 
 
 class SetAside:

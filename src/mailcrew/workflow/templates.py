@@ -42,16 +42,19 @@ def declared(flow: Workflow, state: str | None = None) -> dict[str, str]:
     return {str(name): as_text(value) for name, value in (defaults | flow.global_context).items()}
 
 
+def with_config(flow: Workflow, own: dict[str, str], config: Mapping[str, str]) -> dict[str, str]:
+    """Of the workflow's `own` values, a default yields to the config, and the config to `globalContext`."""
+    return own | {name: value for name, value in config.items() if name not in flow.global_context}
+
+
 def values(flow: Workflow, run: "Run", task: "TaskState | None" = None) -> Values:
     """What templates see in a run, or in the state that `task` is about to enter."""
     outputs = {} if task else {name: as_text(value) for name, value in run.outputs.items()}
     task = task or run.task
     state = flow.states.get(task.current_state)
     place = {"role": state.role if state else run.policy.role, "state": task.current_state}
-    # A variable's default yields to the config, and the config to `globalContext`.
-    configured = {name: value for name, value in run.policy.values.items() if name not in flow.global_context}
     own = declared(flow, task.current_state)
-    local = own | configured | place
+    local = with_config(flow, own, run.policy.values) | place
     if run.folder and "projectPath" in local and not local["projectPath"].startswith("/"):
         # Workflows for the original give it relative to the daemon, and then `cd` there from inside.
         local["projectPath"] = "."

@@ -34,7 +34,7 @@ def wipe(checkout, target="HEAD"):
 
 
 def changed(checkout, before):
-    return {change.path: change.status for change in checkout.changes(before, checkout.snapshot())}
+    return {change.path: change.status for change in checkout.changes(before.tree, checkout.snapshot().tree)}
 
 
 def refs(checkout):
@@ -88,7 +88,9 @@ def test_changes_are_seen_in_any_folder(anywhere):
         **dict.fromkeys(["deleted", "swapped"], "deleted"),
         **dict.fromkeys([*odd, "swapped/in", "\ufffd"], "added"),
     }
-    assert [(c.added, c.removed) for c in anywhere.changes(before, after) if c.path == "edited"] == [(2, 1)]
+    assert [
+        (c.added, c.removed) for c in anywhere.changes(before.tree, after.tree) if c.path == "edited"
+    ] == [(2, 1)]
     assert anywhere.added_lines(before.tree, after.tree, "edited") == ["++ 2", "3"]
     assert anywhere.added_lines(before.tree, after.tree, ":(glob)*") == ["o"]
     assert "-two\n" in anywhere.diff(before.tree, after.tree, 10_000)

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class TaskClone(Checkout):
         """The unpushed work of submodules and other repositories inside the folder, even ignored ones."""
         outer = self.repository()
         found: dict[Path, tuple[Repository, str | None]] = {}
-        for folder in _nested(outer.folder):
+        for folder in list(_nested(outer.folder)):
             inner = self._inner(folder)
             repository = inner.repository()
             if not (repository.is_shadow or outer.holds(folder)):
@@ -52,10 +52,8 @@ class TaskClone(Checkout):
                 if store.resolve() not in seen:
                     seen.add(store.resolve())
                     repository = Repository(store, store)
-                    found[Path("removed", str(len(seen)), store.name)] = (
-                        repository,
-                        repository.resolve("HEAD"),
-                    )
+                    path = Path("removed", str(len(seen)), store.name)
+                    found[path] = repository, repository.resolve("HEAD")
         work: list[Work] = []
         labels: set[str] = set()
         for path, (repository, latest) in found.items():
@@ -73,10 +71,8 @@ class TaskClone(Checkout):
         base = outer.resolve("refs/remotes/origin/HEAD") or "--remotes"
         size, large_files = 0, []
         for each in work:
-            commits = [
-                *each.commits.values(),
-                *(["--not", base] if each.repository.path == outer.path else []),
-            ]
+            excluded = ["--not", base] if each.repository.path == outer.path else []
+            commits = [*each.commits.values(), *excluded]
             size += int(each.repository.git("rev-list", "--disk-usage", "--objects", *commits))
             large_files += _lfs_content(each.repository, commits) if size <= MOST_BYTES else []
         _check_size(size + sum(file.stat().st_size for file in large_files))
@@ -95,9 +91,8 @@ class TaskClone(Checkout):
     def keep_unsent_lfs(self, bundle: Path) -> Path | None:
         """Without the hook of git-lfs, `git push` sends only pointers. Returns where the content is kept."""
         repository = self.repository()
-        if not (repository.common / "lfs").is_dir() or "lfs" in text(
-            repository.common / "hooks" / "pre-push"
-        ):
+        has_hook = "lfs" in text(repository.common / "hooks" / "pre-push")
+        if has_hook or not (repository.common / "lfs").is_dir():
             return None
         cloned_at = repository.git("rev-list", "-g", "HEAD", check=False).split()[-1:]
         files = _lfs_content(repository, ["--remotes", "--not", *cloned_at])
@@ -115,10 +110,8 @@ def rescue_command(bundle: Path, task: str) -> str:
     """To be run in any clone of the project."""
     branches = f"refs/heads/rescued/{slug(task, '-', 100) or 'task'}"
     command = f"git fetch {shlex.quote(str(bundle))} '{_KEPT}/*:{branches}/*'"
-    if _lfs_folder(bundle).is_dir():
-        command += (
-            f' && cp -R {shlex.quote(f"{_lfs_folder(bundle)}/.")} "$(git rev-parse --git-common-dir)/lfs"'
-        )
+    if (lfs := _lfs_folder(bundle)).is_dir():
+        command += f' && cp -R {shlex.quote(f"{lfs}/.")} "$(git rev-parse --git-common-dir)/lfs"'
     return command
 
 
@@ -127,9 +120,8 @@ def _unpushed(repository: Repository, latest: str | None, prefix: str = "") -> l
     layout = "--format=%(if)%(*objectname)%(then)%(*objectname)%(else)%(objectname)%(end) %(refname)"
     refs = [row.split(" ", 1) for row in repository.git("for-each-ref", layout).split("\n") if row]
     # Only the newest entry of the stash has a ref.
-    refs += [
-        [entry, "stash"] for entry in repository.git("rev-list", "-g", "refs/stash", check=False).split()
-    ]
+    stashes = repository.git("rev-list", "-g", "refs/stash", check=False).split()
+    refs += [[entry, "stash"] for entry in stashes]
     for commit, ref in refs:
         if not ref.startswith(_KEPT):
             tips.setdefault(commit, f"{slug(ref.split('/', 2)[-1], '-', 60) or 'work'}-{commit[:7]}")
@@ -138,22 +130,18 @@ def _unpushed(repository: Repository, latest: str | None, prefix: str = "") -> l
     return [Work(repository, commits)] if commits else []
 
 
-def _nested(root: Path) -> list[Path]:
-    found = []
+def _nested(root: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(root):
         if ".git" in (*folders, *files) and Path(parent) != root:
-            found.append(Path(parent))
+            yield Path(parent)
         folders[:] = sorted(name for name in folders if name != ".git")
-    return found
 
 
-def _submodule_stores(git_folder: Path) -> list[Path]:
-    found = []
+def _submodule_stores(git_folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(git_folder / "modules"):
         if "HEAD" in files and "objects" in folders:
-            found.append(Path(parent))
+            yield Path(parent)
             folders[:] = [name for name in folders if name == "modules"]
-    return found
 
 
 def _lfs_content(repository: Repository, commits: Collection[str]) -> list[Path]:
@@ -162,9 +150,8 @@ def _lfs_content(repository: Repository, commits: Collection[str]) -> list[Path]
     if not store.is_dir():
         return []
     small = repository.raw("rev-list", "--objects", "--no-object-names", "--filter=blob:limit=1024", *commits)
-    ids = {
-        found.decode() for found in _LFS_POINTER.findall(repository.raw("cat-file", "--batch", stdin=small))
-    }
+    contents = repository.raw("cat-file", "--batch", stdin=small)
+    ids = {found.decode() for found in _LFS_POINTER.findall(contents)}
     files = (store / each[:2] / each[2:4] / each for each in sorted(ids))
     return [file for file in files if file.is_file() and not file.is_symlink()]
 

@@ -89,8 +89,8 @@ class Checkout:
         with self._lock:
             return self._snapshot(self.repository())
 
-    def changes(self, before: Snapshot, after: Snapshot) -> list[FileChange]:
-        listed = self._compare(before.tree, after.tree, "-z", "--raw", "--numstat")
+    def changes(self, before_tree: str, after_tree: str) -> list[FileChange]:
+        listed = self._compare(before_tree, after_tree, "-z", "--raw", "--numstat")
         return file_changes(listed.split("\0")[:-1])
 
     def diff(self, before_tree: str, after_tree: str, limit: int) -> str:

@@ -110,9 +110,8 @@ class Repository:
         """By path, the commit that the index has for each repository that it points to."""
         index = Path((env or {}).get("GIT_INDEX_FILE", self.path / "index"))
         # An index that lacks the gitlink mode has no submodules, which saves a process in most projects.
-        if not (self.folder / ".gitmodules").exists() and not (
-            index.is_file() and _GITLINK in index.read_bytes()
-        ):
+        declared = (self.folder / ".gitmodules").exists()
+        if not (declared or (index.is_file() and _GITLINK in index.read_bytes())):
             return {}
         rows = (row.partition("\t") for row in self.names("ls-files", "-z", "--stage", env=env))
         return {path: entry.split()[1] for entry, _, path in rows if entry.startswith("160000")}
@@ -143,14 +142,14 @@ class Repository:
         if listed := nul_separated(paths):
             self.raw("update-index", "-z", *options, "--stdin", env=env, stdin=listed)
 
-    def list_revealing(self, *options: str, env: Mapping[str, str] | None = None) -> list[tuple[str, str]]:
-        """The tags and paths of `git ls-files -v`. Clears the marks that make git overlook an edit."""
+    def list_revealing(self, *options: str, env: Mapping[str, str] | None = None) -> dict[str, str]:
+        """By path, its last tag in `git ls-files -v`. Clears the marks that make git overlook an edit."""
         rows = [(row[0], row[2:]) for row in self.names("ls-files", "-z", "-v", *options, env=env)]
         self.update_index(["--no-assume-unchanged"], (path for tag, path in rows if tag.islower()), env)
         # A sparse checkout marks the files that it leaves out in the same way.
         skipped = (path for tag, path in rows if tag in "Ss" and os.path.lexists(self.folder / path))
         self.update_index(["--no-skip-worktree"], skipped, env)
-        return rows
+        return {path: tag for tag, path in rows}
 
     def unmerged(self, env: Mapping[str, str] | None = None) -> list[str]:
         return sorted({row.partition("\t")[2] for row in self.names("ls-files", "-z", "--unmerged", env=env)})
@@ -164,12 +163,11 @@ class Repository:
 
     def _without_programs(self) -> dict[str, str]:
         """Settings that cancel the filters and drivers of the project's own config, but for standard LFS."""
-        if self.is_shadow or not re.search('filter|merge *[".]|hook|include|worktree', self._config()):
+        config = text(self.common / "config").lower()
+        if self.is_shadow or not re.search('filter|merge *[".]|hook|include|worktree', config):
             return {}
-        listed = self.raw(
-            "config", "-z", "--show-scope", "--name-only", "--get-regexp", _PROGRAMS, check=False
-        )
-        fields = [os.fsdecode(field) for field in listed.split(b"\0")]
+        options = ("-z", "--show-scope", "--name-only", "--get-regexp", _PROGRAMS)
+        fields = os.fsdecode(self.raw("config", *options, check=False)).split("\0")
         settings = {
             key: _HARMLESS.get(key.rpartition(".")[2], "")
             for scope, key in zip(fields[::2], fields[1::2], strict=False)
@@ -180,9 +178,6 @@ class Repository:
             # Nothing is downloaded: a file whose content is not in this repository stays a pointer.
             settings |= _LFS | {"lfs.url": self.common.resolve().as_uri(), "lfs.skipDownloadErrors": "true"}
         return settings
-
-    def _config(self) -> str:
-        return text(self.common / "config").lower()
 
 
 def text(path: Path) -> str:

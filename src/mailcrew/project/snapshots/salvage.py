@@ -3,7 +3,6 @@
 The same work gets one ref however often it is kept. For pruning, a JSON file lists who kept it and when.
 """
 
-import json
 import re
 import shlex
 import shutil
@@ -19,6 +18,7 @@ from mailcrew.system import clock, durable
 
 PREFIX = "refs/mailcrew/salvage"
 _RECENT_BRANCHES = 10
+_LEDGER = TypeAdapter(dict[str, dict[str, datetime]])
 
 
 class Salvage:
@@ -64,9 +64,8 @@ class Salvage:
         sentences = []
         if staged:
             ref = self._snapshot(Snapshot(tree=self._staged_tree(), head=snapshot.head), name, "staged")
-            sentences.append(
-                f"Staged work is kept; to get it back: {git} restore --staged --source={ref} -- ."
-            )
+            command = f"{git} restore --staged --source={ref} -- ."
+            sentences.append(f"Staged work is kept; to get it back: {command}")
         if snapshot.tree != self._tree_of(snapshot.head):
             ref = self._snapshot(snapshot, name)
             sentences.append(f"Uncommitted work is kept; to get it back: {git} restore --source={ref} -- .")
@@ -109,7 +108,7 @@ class Salvage:
             deletions = "".join(f"delete {ref}\n" for ref in old)
             self._repository.raw("update-ref", "--stdin", stdin=deletions.encode())
         if ledger:
-            self._write({ref: users for ref, users in ledger.items() if ref not in old})
+            durable.write(self._ledger, _LEDGER.dump_json(ledger, exclude=set(old)))
         return len(old)
 
     def _tree_of(self, commit: str | None) -> str:
@@ -150,16 +149,13 @@ class Salvage:
                 # A branch that is never pushed is kept by every run, so only the first and latest stay.
                 names = list(users)
                 ledger[ref] = {user: users[user] for user in names[:10] + names[-40:]} | {name: clock.now()}
-            self._write(ledger)
+            durable.write(self._ledger, _LEDGER.dump_json(ledger))
 
     def _read(self) -> dict[str, dict[str, datetime]]:
         try:
-            return TypeAdapter(dict[str, dict[str, datetime]]).validate_json(text(self._ledger))
+            return _LEDGER.validate_json(text(self._ledger))
         except ValidationError:
             return {}
-
-    def _write(self, ledger: dict[str, dict[str, datetime]]) -> None:
-        durable.write(self._ledger, json.dumps(ledger, default=datetime.isoformat))
 
 
 def ref_name(run_id: str, task_id: str) -> str:

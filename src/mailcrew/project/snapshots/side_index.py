@@ -71,11 +71,12 @@ class SideIndex:
             options.append(f"--exclude-from={self._excludes}")
         if fresh:
             options.append("--cached")
-        rows = repository.list_revealing("-o", "-m", "--exclude-standard", *options, env=env)
-        # A sparse checkout marks files that are not there, and those have not been deleted.
-        rows = [(tag, path) for tag, path in rows if tag not in "Ss" or os.path.lexists(folder / path)]
+        tags = repository.list_revealing("-o", "-m", "--exclude-standard", *options, env=env)
         paths = []
-        for path in dict.fromkeys(path for tag, path in rows if tag != "H"):
+        for path, tag in tags.items():
+            # A sparse checkout marks files that are not there, and those have not been deleted.
+            if tag == "H" or (tag in "Ss" and not os.path.lexists(folder / path)):
+                continue
             if path.endswith("/"):
                 # A repository that is no submodule, as `cargo new` makes: its files are work too.
                 inner = folder / path

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from mailcrew.project import setup, submodules, switching
+from mailcrew.project import setup, submodules
 from mailcrew.project.problems import StepFailed, names, readable, short
 from mailcrew.project.snapshots.repository import text
 from mailcrew.project.steps.checkout import base_with, salvage
@@ -171,7 +171,7 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
     """Make the index hold the work. Returns what is left out, with the reasons."""
     tree, memo = job.tree, job.tree.memo
     tree.hide(memo.installed)
-    tracked = switching.reveal_edits(tree)
+    tracked = tree.repository.list_revealing()
     merging = tree.repository.merge_heads()
     parents = [tree.entries(commit) for commit in (tree.head() or editing.start, *merging)]
     new = [path for path in tracked if not any(path in entries for entries in parents)]
