@@ -29,6 +29,7 @@ _SKIP_MARK = re.compile(
     r"|(?<![\w.])(xit|xtest|xdescribe|fdescribe)\b|\b[tb]\.Skip(f|Now)?\(|#\[ignore\b|@(Disabled|Ignore)\b"
     r"|\bcollect_ignore\w*|--(deselect|ignore)\b|\btestPathIgnorePatterns\b"
 )
+_INTERPRETER = re.compile(r"(\S*/)?((ba|z|da)?sh|python[\d.]*|node|ruby|perl|php|\.|source)")
 _INLINE_TEST = re.compile(r"#\[(\w+::)?test\]|^\s*>>> ")
 
 
@@ -90,9 +91,7 @@ def named_files(command: str, paths: Collection[str]) -> set[str]:
     found = set()
     for part in re.split(r"[;&|()\n]+", command):
         words = [word.strip("'\"") for word in part.split() if not re.match(r"-|\w+=", word)]
-        interpreted = words and re.fullmatch(
-            r"(\S*/)?((ba|z|da)?sh|python[\d.]*|node|ruby|perl|php|\.|source)", words[0]
-        )
+        interpreted = words and _INTERPRETER.fullmatch(words[0])
         found |= {posixpath.normpath(word) for word in words[: 2 if interpreted else 1]}
         found |= {"Makefile", "makefile", "GNUmakefile"} if words[:1] == ["make"] else set()
     return found.intersection(paths)

@@ -167,9 +167,7 @@ class Verification:
         switching.switch(tree, commit, None, remove)
         entries = tree.entries(commit)
         scripts = named_files(self.commands["setup"], entries)
-        manifests = {
-            path: entry.id for path, entry in entries.items() if path in scripts or _MANIFEST.search(path)
-        }
+        manifests = {path: entries[path].id for path in entries if path in scripts or _MANIFEST.search(path)}
         # A dependency that the commit no longer asks for must not stay installed.
         dependencies = _digest(self.commands["setup"], manifests)
         warm = tree.memo.installed if dependencies == tree.memo.dependencies else []

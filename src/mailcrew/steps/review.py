@@ -55,9 +55,8 @@ class Reviewing:
             if before.branch:
                 self._tree.git("update-ref", f"refs/heads/{before.branch}", before.head)
             job.checkout.restore(before)
-            job.remark(
-                Remarked("review_edits_discarded", "The reviewer's changes to the files are discarded.")
-            )
+            text = "The reviewer's changes to the files are discarded."
+            job.remark(Remarked("review_edits_discarded", text))
         return Worked(finish, change=self._change)
 
     def _subject(self) -> Change | None:

@@ -83,12 +83,8 @@ class Sweep:
                 if number == progress.next_run and run.created_at >= self._before:
                     break
                 task, folder = run.task.task_id, self.store.folder(run.id)
-                if (
-                    (run.ended_at or self.now) >= self._before
-                    or task in self._alive
-                    or not self.claim(task)
-                    or not self._set_aside_pruned(folder, task)
-                ):
+                needed = (run.ended_at or self.now) >= self._before or task in self._alive
+                if needed or not (self.claim(task) and self._set_aside_pruned(folder, task)):
                     progress.spared.append(number)
                 else:
                     pruned += (folder / "transcript.jsonl").exists()

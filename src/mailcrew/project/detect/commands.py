@@ -32,9 +32,7 @@ def propose_for(repository: str, branch: str = "", test: str | None = None) -> P
 
 def propose(files: ProjectFiles, test: str | None = None) -> Proposal:
     """`test` is the test command, if it is known: the set-up then installs what that needs."""
-    languages = [
-        each for each in (python_package(files, test), _node(files), _go(files), _rust(files)) if each
-    ]
+    languages = list(filter(None, (python_package(files, test), _node(files), _go(files), _rust(files))))
     # A language with no tests, beside one that has some, is only there for the project's tools.
     parts = [each for each in languages if each.test]
     if not parts:

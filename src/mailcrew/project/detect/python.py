@@ -44,9 +44,8 @@ def python_package(files: ProjectFiles, test: str | None) -> Proposal | None:
         return Proposal("Python with uv", setup, proposed, ("uv",))
     if poetry and "uv.lock" not in files.paths:
         groups = _for_tests([*groups, *_table(project, "tool", "poetry", "group")])
-        install = shlex.join(
-            ["poetry", "install", "-n", *_each("--extras", extras), *_each("--with", groups)]
-        )
+        chosen = [*_each("--extras", extras), *_each("--with", groups)]
+        install = shlex.join(["poetry", "install", "-n", *chosen])
         setup = f'(test -x .venv/bin/pip || python3 -m venv .venv) && VIRTUAL_ENV="$PWD/.venv" {install}'
         if pytest and "pytest" not in files.text("pyproject.toml") + files.text("poetry.lock"):
             setup += " && .venv/bin/pip install -q pytest"
@@ -107,9 +106,8 @@ def _unittest(files: ProjectFiles, tests: list[str]) -> str | None:
     if all(f"{folder}/__init__.py" in files.paths for path in paths for folder in path.parents[:-1]):
         return "python3 -m unittest"
     folders = {str(path.parent) for path in paths}
-    return (
-        shlex.join(["python3", "-m", "unittest", "discover", "-s", *folders]) if len(folders) == 1 else None
-    )
+    command = shlex.join(["python3", "-m", "unittest", "discover", "-s", *folders])
+    return command if len(folders) == 1 else None
 
 
 def _extras(files: ProjectFiles, project: dict[str, Any]) -> list[str]:

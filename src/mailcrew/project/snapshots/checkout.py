@@ -64,12 +64,8 @@ class Checkout:
             arguments = ("clone", "-q", "--no-hardlinks", "--", url, str(partial))
             git(Path.cwd(), *arguments, timeout_ms=600_000, stop=stop)
             instructions = partial / _INSTRUCTIONS
-            carried = (
-                folder / _INSTRUCTIONS in ours
-                and not os.path.lexists(instructions)
-                and not instructions.parent.is_symlink()
-            )
-            if carried:
+            is_free = not (os.path.lexists(instructions) or instructions.parent.is_symlink())
+            if is_free and folder / _INSTRUCTIONS in ours:
                 durable.write(instructions, (folder / _INSTRUCTIONS).read_bytes())
                 _add_lines(partial / ".git" / "info" / "exclude", [f"/{_INSTRUCTIONS}"])
             for path in ours:

@@ -54,10 +54,8 @@ def checkout(job: GitJob) -> None:
         job.tree.git("branch", "-q", "-D", *stale, check=False)
     if job.state.uses("commit") and not job.state.mechanical:
         subjects = job.tree.git("log", "--no-merges", f"-{_RECENT_SUBJECTS}", "--format=%s", tip).split("\n")
-        job.folder_notes.append(
-            "Write a commit message in the style of these recent ones:\n"
-            + "\n".join(f"- {line(s, 100)}" for s in subjects)
-        )
+        examples = "\n".join(f"- {line(subject, 100)}" for subject in subjects)
+        job.folder_notes.append(f"Write a commit message in the style of these recent ones:\n{examples}")
 
 
 def salvage(job: GitJob) -> None:
@@ -127,9 +125,8 @@ def _own_commit(job: GitJob) -> str | None:
         if job.change.base or not job.change.commit:
             raise
         # A follow-up, on an agent that does not have the work which the earlier attempt left unpushed.
-        text = (
-            f"The earlier commit {short(job.change.commit)} was never pushed, so the work starts without it."
-        )
+        earlier = short(job.change.commit)
+        text = f"The earlier commit {earlier} was never pushed, so the work starts without it."
         job.say("commit_missing", text, warning=True)
         job.folder_notes.append(text)
         return None

@@ -207,9 +207,8 @@ def _stage(job: GitJob, editing: Editing, allow: list[str]) -> dict[str, str]:
 def _is_leftover(tree: Worktree, path: str) -> bool:
     """Whether git ignored the file when the task got the folder, and the task has not written it since."""
     file, memo = tree.folder / path, tree.memo
-    return (
-        os.path.lexists(file) and file.lstat().st_ctime_ns < memo.task_since_ns and below(path, memo.ignored)
-    )
+    is_older = os.path.lexists(file) and file.lstat().st_ctime_ns < memo.task_since_ns
+    return is_older and below(path, memo.ignored)
 
 
 def _only_moved(tree: Worktree, start: str, paths: list[str]) -> list[str]:

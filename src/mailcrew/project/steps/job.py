@@ -84,9 +84,8 @@ class GitJob:
         change.branch = change.branch or self._branch_name()
         change.repository = secrets.mask(self.remote.url())
         for name in (change.target, change.branch):
-            if name.startswith("-") or not self.tree.git(
-                "check-ref-format", "--normalize", f"refs/heads/{name}", check=False
-            ):
+            valid = self.tree.git("check-ref-format", "--normalize", f"refs/heads/{name}", check=False)
+            if name.startswith("-") or not valid:
                 raise StepFailed("stop", f"{name!r} cannot be the name of a branch.")
         if change.branch == change.target:
             raise StepFailed("stop", f"The task's branch and its target are both {change.target}.")
