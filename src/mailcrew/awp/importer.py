@@ -54,16 +54,17 @@ class _Conversion:
         self._size = 0
 
     def workflow(self) -> Json:
-        manifest = self._package.manifest
-        nodes = [] if self._package.delegation else self._ordered()
+        manifest, loop = self._package.manifest, self._package.delegation
+        nodes = [] if loop else self._ordered()
         rewriter = Rewriter({node.id for node in nodes}, nodes[-1].id if nodes else "")
         evaluation = manifest.observability.evaluation
         gate = eval_gate(evaluation, rewriter, self.left_out) if evaluation.enabled else None
-        loop = self._package.delegation
         states = self._loop(loop) if loop else self._chain(nodes, rewriter.mentioned)
         if gate:
             next(reversed(states.values())).setdefault("completionGates", {})["eval"] = gate
         ends = {_DONE: "Every agent has finished.", ESCALATED: "An agent has failed for good."}
+        for name, text in ends.items():
+            states[name] = {"name": name.title(), "description": text, "role": self._role}
         return {
             "id": slug(manifest.workflow.name, "-", 80) or "imported",
             "name": manifest.workflow.name,
@@ -72,11 +73,7 @@ class _Conversion:
             "initialState": next(iter(states)),
             "terminalStates": list(ends),
             "globalContext": self._defaults,
-            "states": states
-            | {
-                name: {"name": name.title(), "description": text, "role": self._role}
-                for name, text in ends.items()
-            },
+            "states": states,
         }
 
     def _ordered(self) -> list[GraphNode]:

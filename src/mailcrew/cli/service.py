@@ -1,6 +1,7 @@
 """`agent service`."""
 
 import sys
+from itertools import chain
 from typing import Annotated
 
 import typer
@@ -43,7 +44,6 @@ def service(
             "Without them it may use another model, or fail to connect. Add those that it needs."
         )
     say(f"\nPut your keys in {secrets.keys_file()} (NAME=value, one a line, mode 600). Then run:\n")
-    for command in dict.fromkeys(
-        command for step in zip(*(each.commands for each in described), strict=True) for command in step
-    ):
+    steps = zip(*(each.commands for each in described), strict=True)
+    for command in dict.fromkeys(chain.from_iterable(steps)):
         say(f"  {command}")

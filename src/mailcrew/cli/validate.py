@@ -4,41 +4,29 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from mailcrew.awp.explanations import RULES
 from mailcrew.cli.options import (
     DEFAULT_CONFIG,
     ConfigArgument,
     ConfigOption,
     JsonOption,
+    answer,
     config_in,
     configs_meant,
     one_config,
     print_json,
-    say,
 )
 from mailcrew.records.errors import MailcrewError
+from mailcrew.records.finding import Finding
+from mailcrew.settings.rules import Rule
 from mailcrew.text import count, line
 
-if TYPE_CHECKING:
-    from mailcrew.records.finding import Finding
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    GITHUB = "github"
-
-
-class Drawing(StrEnum):
-    MERMAID = "mermaid"
-    SVG = "svg"
-
-
+Format = Literal["text", "json", "github"]
 StrictOption = Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How findings are printed.")]
 ExplainOption = Annotated[
@@ -52,7 +40,7 @@ def validate_config(
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     strict: StrictOption = False,
-    style: FormatOption = Format.TEXT,
+    style: FormatOption = "text",
     as_json: JsonOption = False,
     explain: ExplainOption = None,
     team: Annotated[bool, typer.Option(help="Check several configs against each other.")] = True,
@@ -60,7 +48,7 @@ def validate_config(
     """Check configs and the files that they name. What passes starts."""
     from mailcrew.checks.config import examine
 
-    style = Format.JSON if as_json else style
+    style = "json" if as_json else style
     if explain:
         return _explain(explain, style)
     named = [*paths, config] if paths and config != DEFAULT_CONFIG else paths or [config]
@@ -86,12 +74,12 @@ def validate_workflow(
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     strict: StrictOption = False,
-    style: FormatOption = Format.TEXT,
+    style: FormatOption = "text",
     as_json: JsonOption = False,
     explain: ExplainOption = None,
 ) -> None:
     """Check workflows against the numbered rules."""
-    style = Format.JSON if as_json else style
+    style = "json" if as_json else style
     if explain:
         return _explain(explain, style)
     files = [file for path in paths or [_configured_workflow(config)] for file in _meant_by(path)]
@@ -103,7 +91,7 @@ def diagram(
         list[Path] | None, typer.Argument(metavar="WORKFLOW", help="Default: the config's.")
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
-    style: Annotated[Drawing, typer.Option("--format", help="What to print.")] = Drawing.MERMAID,
+    style: Annotated[Literal["mermaid", "svg"], typer.Option("--format", help="What to print.")] = "mermaid",
     every: Annotated[bool, typer.Option("--all", help="Every workflow in ./workflows.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -115,13 +103,13 @@ def diagram(
     if every and not found:
         raise MailcrewError("There is no workflows/*.workflow.json here. Name the files.")
     files = [*(paths or []), *found] or [_configured_workflow(config)]
-    if len(files) > 1 and style is Drawing.SVG:
+    if len(files) > 1 and style == "svg":
         raise MailcrewError("An SVG shows one workflow. Name one file.")
-    drawings = [(svg if style is Drawing.SVG else mermaid)(load_workflow(path)) for path in files]
+    drawings = [(svg if style == "svg" else mermaid)(load_workflow(path)) for path in files]
     if len(files) > 1:
         drawings = [f"%% {line(str(path))}\n{each}" for path, each in zip(files, drawings, strict=True)]
     if as_json:
-        print_json({"format": style.value, "diagram": "\n".join(drawings)})
+        print_json({"format": style, "diagram": "\n".join(drawings)})
     else:
         sys.stdout.write("\n".join(drawings))
 
@@ -153,14 +141,9 @@ def generate_instructions(
     settings = load(one_config(config, path))
     project = settings.config.workspace.project
     written = write_instructions(settings, project)
-    if as_json:
-        print_json({"path": written, "instructions": settings.instructions, "findings": settings.warnings})
-        return
-    for warning in settings.warnings:
-        say(str(warning))
-    say(f"Wrote {written}")
-    if written != project / TARGET:
-        say(f"{project / TARGET} is left to the project.")
+    data = {"path": written, "instructions": settings.instructions, "findings": settings.warnings}
+    untouched = [f"{project / TARGET} is left to the project."] if written != project / TARGET else []
+    answer(as_json, data, *map(str, settings.warnings), f"Wrote {written}", *untouched)
 
 
 def _configured_workflow(config: Path) -> Path:
@@ -183,7 +166,7 @@ def _meant_by(path: Path) -> list[Path]:
     return _workflows_in(path) or [path]
 
 
-def _check_path(path: Path) -> "list[Finding]":
+def _check_path(path: Path) -> list[Finding]:
     if os.path.isdir(path):  # noqa: PTH112
         from mailcrew.awp.rules import check_package
 
@@ -194,9 +177,6 @@ def _check_path(path: Path) -> "list[Finding]":
 
 
 def _explain(code: str, style: Format) -> None:
-    from mailcrew.awp.rules import RULES
-    from mailcrew.settings.rules import Rule
-
     explanations = {
         rule.code: f"{rule.explanation} This is {'an' if rule.severity == 'error' else 'a'} {rule.severity}."
         for rule in Rule
@@ -205,15 +185,11 @@ def _explain(code: str, style: Format) -> None:
     code = spellings.get(re.sub(r"(?<=\D)0", "", code.upper()), code.upper())
     if code not in explanations:
         raise MailcrewError(f"There is no rule {code}. A code is one of F, C, T, W, M or R, and a number.")
-    if style is Format.JSON:
-        print_json({"code": code, "explanation": explanations[code]})
-    else:
-        say(f"{code}: {explanations[code]}")
+    text = explanations[code]
+    answer(style == "json", {"code": code, "explanation": text}, f"{code}: {text}")
 
 
-def _report(files: Sequence[Path], findings: "list[Finding]", style: Format, strict: bool) -> None:
-    from mailcrew.settings.rules import Rule
-
+def _report(files: Sequence[Path], findings: list[Finding], style: Format, strict: bool) -> None:
     for finding in findings:
         finding.file = _nearby(finding.file)
     # Configs share workflows, and a manifest may be named as well as found.
@@ -222,14 +198,12 @@ def _report(files: Sequence[Path], findings: "list[Finding]", style: Format, str
     warnings = len(findings) - errors
     # Even with --strict, an unchanged file must not start to fail because a newer workflow ships.
     valid = not errors and not (strict and any(each.code != Rule.OUTDATED_COPY.code for each in findings))
-    if style is Format.JSON:
-        print_json({"valid": valid, "errors": errors, "warnings": warnings, "findings": findings})
-    else:
-        for finding in findings:
-            say(_annotation(finding) if style is Format.GITHUB else " ".join(str(finding).splitlines()))
-        subject = str(files[0]) if len(files) == 1 else count(len(files), "file")
-        tally = f" ({count(errors, 'error')}, {count(warnings, 'warning')})" if findings else ""
-        say(f"{subject}: {'valid' if valid else 'invalid'}{tally}")
+    github = style == "github"
+    lines = (_annotation(each) if github else " ".join(str(each).splitlines()) for each in findings)
+    subject = str(files[0]) if len(files) == 1 else count(len(files), "file")
+    tally = f" ({count(errors, 'error')}, {count(warnings, 'warning')})" if findings else ""
+    data = {"valid": valid, "errors": errors, "warnings": warnings, "findings": findings}
+    answer(style == "json", data, *lines, f"{subject}: {'valid' if valid else 'invalid'}{tally}")
     if not valid:
         raise typer.Exit(1)
 
@@ -240,7 +214,7 @@ def _nearby(file: str) -> str:
     return str(path.relative_to(here)) if path.is_relative_to(here) else file
 
 
-def _annotation(finding: "Finding") -> str:
+def _annotation(finding: Finding) -> str:
     def escaped(text: object, letters: str = "%\r\n:,") -> str:
         return str(text).translate({ord(letter): f"%{ord(letter):02X}" for letter in letters})
 

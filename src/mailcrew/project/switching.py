@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from mailcrew.project.snapshots.repository import nul_separated
 from mailcrew.project.worktree import SUBMODULE, Worktree, below, is_real
 from mailcrew.system import durable
 
@@ -22,7 +21,7 @@ def switch(tree: Worktree, commit: str, branch: str | None, remove: Callable[[li
 
 def make_way(tree: Worktree, commit: str, remove: Callable[[list[str]], None]) -> None:
     """git would write over an ignored file, or delete an ignored folder, where the commit has a file."""
-    tracked = reveal_edits(tree)
+    tracked = tree.repository.list_revealing()
     in_the_way = set()
     for path, entry in tree.entries(commit).items():
         if path in tracked:
@@ -36,18 +35,6 @@ def make_way(tree: Worktree, commit: str, remove: Callable[[list[str]], None]) -
                 in_the_way |= set() if str(place) in tracked and not there.is_dir() else {str(place)}
                 break
     remove(sorted(in_the_way))
-
-
-def reveal_edits(tree: Worktree) -> set[str]:
-    """Clear the marks that make git overlook an edit. Returns the tracked paths."""
-    rows = tree.paths("ls-files", "-z", "-v")
-    assumed = [row[2:] for row in rows if row[0].islower()]
-    # A sparse checkout marks the files that it leaves out in the same way.
-    skipped = [row[2:] for row in rows if row[0] in "Ss" and os.path.lexists(tree.folder / row[2:])]
-    for option, paths in (("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)):
-        if paths:
-            tree.repository.raw("update-index", option, "-z", "--stdin", stdin=nul_separated(paths))
-    return {row[2:] for row in rows}
 
 
 class SetAside:

@@ -12,9 +12,7 @@ from typing import Literal
 
 from mailcrew.records.base import Record
 from mailcrew.records.errors import Invalid, Refused
-from mailcrew.records.finding import Finding
 from mailcrew.settings.config import read_config
-from mailcrew.settings.document import has_errors
 from mailcrew.settings.load import Files, load, open_config
 from mailcrew.settings.reading import MAX_BYTES
 from mailcrew.system import durable, secrets
@@ -78,12 +76,10 @@ def editables(team: Team) -> dict[str, Editable]:
         add("config", Path(os.path.realpath(path.parent), path.name), reader)
         if reader:
             secrets.learn(reader.config)
-            agent, mailbox = reader.config.agent, reader.config.mailbox
-            beside = agent.role_definitions_file.parent if agent.role_definitions_file else reader.folder
-            add("instructions", agent.custom_instructions_file or beside / "custom_instructions.json", reader)
-            add("roster", mailbox.team_roster_file or mailbox.repo_path / "mailbox" / "team.json", reader)
-            if agent.workflow_file:
-                add("workflow", agent.workflow_file, reader)
+            add("instructions", reader.instructions_path, reader)
+            add("roster", reader.roster_path, reader)
+            if workflow := reader.config.agent.workflow_file:
+                add("workflow", workflow, reader)
     for path in sorted(Path(os.path.realpath(team.folder)).glob(f"*{SUFFIX}")):
         add("workflow", path)
     configs = [file for file in found.values() if file.listed.kind == "config"]
@@ -140,11 +136,6 @@ def write(file: Editable, saved: Saved, text: str) -> None:
     with saving:
         unchanged(file, saved.version)
         durable.write(target, data, stat.S_IMODE(target.stat().st_mode) if target.exists() else None)
-
-
-def stop_at_errors(findings: list[Finding]) -> None:
-    if has_errors(findings):
-        raise Invalid(findings)
 
 
 def _digest(data: bytes) -> str:

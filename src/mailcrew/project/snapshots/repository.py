@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from mailcrew.records.change import FileChange, FileStatus
 from mailcrew.system import durable
@@ -32,6 +33,13 @@ _IDENTITY = {
     for who in ("AUTHOR", "COMMITTER")
     for what, value in (("NAME", "mailcrew"), ("EMAIL", "mailcrew@localhost"))
 }
+
+
+class TreeEntry(NamedTuple):
+    """A file of a commit."""
+
+    mode: str
+    id: str
 
 
 class Repository:
@@ -102,9 +110,8 @@ class Repository:
         """By path, the commit that the index has for each repository that it points to."""
         index = Path((env or {}).get("GIT_INDEX_FILE", self.path / "index"))
         # An index that lacks the gitlink mode has no submodules, which saves a process in most projects.
-        if not (self.folder / ".gitmodules").exists() and not (
-            index.is_file() and _GITLINK in index.read_bytes()
-        ):
+        declared = (self.folder / ".gitmodules").exists()
+        if not (declared or (index.is_file() and _GITLINK in index.read_bytes())):
             return {}
         rows = (row.partition("\t") for row in self.names("ls-files", "-z", "--stage", env=env))
         return {path: entry.split()[1] for entry, _, path in rows if entry.startswith("160000")}
@@ -122,6 +129,28 @@ class Repository:
         """What a command with `-z` lists."""
         return os.fsdecode(self.raw(*args, env=env)).split("\0")[:-1]
 
+    def entries(self, commit: str) -> dict[str, TreeEntry]:
+        rows = (row.partition("\t") for row in self.names("ls-tree", "-r", "-z", commit))
+        return {path: TreeEntry(facts[:6], facts.split()[2]) for facts, _, path in rows}
+
+    def tips(self, prefix: str) -> dict[str, str]:
+        """The commits of the refs under `prefix`, by the rest of their names."""
+        rows = self.git("for-each-ref", "--format=%(refname) %(objectname)", prefix).split("\n")
+        return dict(row.removeprefix(prefix).split(" ") for row in rows if row)
+
+    def update_index(self, options: list[str], paths: Iterable[str], env: Mapping[str, str] | None) -> None:
+        if listed := nul_separated(paths):
+            self.raw("update-index", "-z", *options, "--stdin", env=env, stdin=listed)
+
+    def list_revealing(self, *options: str, env: Mapping[str, str] | None = None) -> dict[str, str]:
+        """By path, its last tag in `git ls-files -v`. Clears the marks that make git overlook an edit."""
+        rows = [(row[0], row[2:]) for row in self.names("ls-files", "-z", "-v", *options, env=env)]
+        self.update_index(["--no-assume-unchanged"], (path for tag, path in rows if tag.islower()), env)
+        # A sparse checkout marks the files that it leaves out in the same way.
+        skipped = (path for tag, path in rows if tag in "Ss" and os.path.lexists(self.folder / path))
+        self.update_index(["--no-skip-worktree"], skipped, env)
+        return {path: tag for tag, path in rows}
+
     def unmerged(self, env: Mapping[str, str] | None = None) -> list[str]:
         return sorted({row.partition("\t")[2] for row in self.names("ls-files", "-z", "--unmerged", env=env)})
 
@@ -134,12 +163,11 @@ class Repository:
 
     def _without_programs(self) -> dict[str, str]:
         """Settings that cancel the filters and drivers of the project's own config, but for standard LFS."""
-        if self.is_shadow or not re.search('filter|merge *[".]|hook|include|worktree', self._config()):
+        config = text(self.common / "config").lower()
+        if self.is_shadow or not re.search('filter|merge *[".]|hook|include|worktree', config):
             return {}
-        listed = self.raw(
-            "config", "-z", "--show-scope", "--name-only", "--get-regexp", _PROGRAMS, check=False
-        )
-        fields = [os.fsdecode(field) for field in listed.split(b"\0")]
+        options = ("-z", "--show-scope", "--name-only", "--get-regexp", _PROGRAMS)
+        fields = os.fsdecode(self.raw("config", *options, check=False)).split("\0")
         settings = {
             key: _HARMLESS.get(key.rpartition(".")[2], "")
             for scope, key in zip(fields[::2], fields[1::2], strict=False)
@@ -151,16 +179,13 @@ class Repository:
             settings |= _LFS | {"lfs.url": self.common.resolve().as_uri(), "lfs.skipDownloadErrors": "true"}
         return settings
 
-    def _config(self) -> str:
-        return text(self.common / "config").lower()
-
 
 def text(path: Path) -> str:
     """A regular file's text; nothing if it is missing, or a pipe that would never end."""
     return path.read_text(errors="replace") if path.is_file() else ""
 
 
-def nul_separated(paths: Iterable[str | bytes]) -> bytes:
+def nul_separated(paths: Iterable[str]) -> bytes:
     """The input of a git command with `-z --stdin`."""
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 

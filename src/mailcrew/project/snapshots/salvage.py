@@ -3,7 +3,6 @@
 The same work gets one ref however often it is kept. For pruning, a JSON file lists who kept it and when.
 """
 
-import json
 import re
 import shlex
 import shutil
@@ -13,12 +12,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from mailcrew.project.snapshots.repository import Repository, nul_separated, text
+from mailcrew.project.snapshots.repository import Repository, text
 from mailcrew.records.work import Snapshot
 from mailcrew.system import clock, durable
 
 PREFIX = "refs/mailcrew/salvage"
 _RECENT_BRANCHES = 10
+_LEDGER = TypeAdapter(dict[str, dict[str, datetime]])
 
 
 class Salvage:
@@ -64,9 +64,8 @@ class Salvage:
         sentences = []
         if staged:
             ref = self._snapshot(Snapshot(tree=self._staged_tree(), head=snapshot.head), name, "staged")
-            sentences.append(
-                f"Staged work is kept; to get it back: {git} restore --staged --source={ref} -- ."
-            )
+            command = f"{git} restore --staged --source={ref} -- ."
+            sentences.append(f"Staged work is kept; to get it back: {command}")
         if snapshot.tree != self._tree_of(snapshot.head):
             ref = self._snapshot(snapshot, name)
             sentences.append(f"Uncommitted work is kept; to get it back: {git} restore --source={ref} -- .")
@@ -106,11 +105,10 @@ class Salvage:
             if all(moment < older_than and name not in keep for name, moment in users.items())
         ]
         if old:
-            self._repository.raw(
-                "update-ref", "--stdin", stdin="".join(f"delete {r}\n" for r in old).encode()
-            )
+            deletions = "".join(f"delete {ref}\n" for ref in old)
+            self._repository.raw("update-ref", "--stdin", stdin=deletions.encode())
         if ledger:
-            self._write({ref: users for ref, users in ledger.items() if ref not in old})
+            durable.write(self._ledger, _LEDGER.dump_json(ledger, exclude=set(old)))
         return len(old)
 
     def _tree_of(self, commit: str | None) -> str:
@@ -122,8 +120,7 @@ class Salvage:
         copy.with_suffix(".lock").unlink(missing_ok=True)
         shutil.copyfile(self._repository.path / "index", copy)
         env = {"GIT_INDEX_FILE": str(copy)}
-        if unmerged := nul_separated(self._repository.unmerged(env)):
-            self._repository.raw("update-index", "--force-remove", "-z", "--stdin", env=env, stdin=unmerged)
+        self._repository.update_index(["--force-remove"], self._repository.unmerged(env), env)
         return self._repository.git("write-tree", env=env)
 
     def _snapshot(self, snapshot: Snapshot, name: str, label: str = "uncommitted") -> str:
@@ -152,16 +149,13 @@ class Salvage:
                 # A branch that is never pushed is kept by every run, so only the first and latest stay.
                 names = list(users)
                 ledger[ref] = {user: users[user] for user in names[:10] + names[-40:]} | {name: clock.now()}
-            self._write(ledger)
+            durable.write(self._ledger, _LEDGER.dump_json(ledger))
 
     def _read(self) -> dict[str, dict[str, datetime]]:
         try:
-            return TypeAdapter(dict[str, dict[str, datetime]]).validate_json(text(self._ledger))
+            return _LEDGER.validate_json(text(self._ledger))
         except ValidationError:
             return {}
-
-    def _write(self, ledger: dict[str, dict[str, datetime]]) -> None:
-        durable.write(self._ledger, json.dumps(ledger, default=datetime.isoformat))
 
 
 def ref_name(run_id: str, task_id: str) -> str:
