@@ -145,6 +145,18 @@ def test_work_in_a_submodule_is_kept(repo, library):
     assert refs(library) == []
 
 
+def test_an_earlier_tasks_unpushed_branch_is_named_by_one_run_only(repo):
+    git(repo.folder, "switch", "-qc", "task/earlier")
+    commit(repo, {"c.txt": "c"})
+    git(repo.folder, "switch", "-q", "main")
+    advice = repo.salvage("second", once=True)
+    assert "task/earlier" in advice
+    assert repo.salvage("second", once=True) == advice, "a run that was killed has not reported it yet"
+    assert repo.salvage("third", once=True) is None
+    repo.prune(clock.now() + timedelta(days=1), keep=["third"])
+    assert len(refs(repo)) == 1
+
+
 def test_a_nested_repository_comes_back_with_its_history(repo, tmp_path):
     git(repo.folder, "init", "-q", "tool")
     tool = Checkout(repo.folder / "tool", tmp_path / "unused")

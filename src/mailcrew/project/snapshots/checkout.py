@@ -108,12 +108,13 @@ class Checkout:
             repository = self.repository()
             return not repository.git("ls-tree", self._index.tree(repository), "--", path)
 
-    def salvage(self, name: str) -> str | None:
+    def salvage(self, name: str, *, once: bool = False) -> str | None:
         """Keep all that a reset, a clean or a checkout could destroy, also in submodules.
 
-        Says how to get it back; None if there is nothing to say.
+        Says how to get it back; None if there is nothing to say. `once` is for a caller that leaves other
+        branches alone: unpushed commits that an earlier run kept are not named again.
         """
-        return "\n".join(filter(None, self._keep_all(name, ""))) or None
+        return "\n".join(filter(None, self._keep_all(name, "", once))) or None
 
     def keep(self, snapshot: Snapshot, name: str) -> str | None:
         """Pin a snapshot, and return its ref; None for an empty folder with no commit."""
@@ -190,7 +191,7 @@ class Checkout:
     def _salvage(self, repository: Repository) -> Salvage:
         return Salvage(repository, self.scratch / "salvage.json")
 
-    def _keep_all(self, name: str, at: str) -> list[str | None]:
+    def _keep_all(self, name: str, at: str, once: bool) -> list[str | None]:
         """`at` is the path from the project folder to this one, if this is a submodule."""
         with self._lock:
             repository = self.repository()
@@ -202,11 +203,12 @@ class Checkout:
             ignored = [path for path in status.get("!!", []) if path not in _OURS]
             nested = [*(path for path in status.get("??", []) if path.endswith("/")), *submodules]
             trees = salvage.likely_trees(snapshot.head) if ignored else []
-            said = [salvage.everything(snapshot, name, at, staged)]
+            said = [salvage.everything(snapshot, name, at, staged, once)]
             keeper = Ignored(repository, self.scratch, self._kept)
             said.append(keeper.keep(ignored, nested, trees, safe_name(name), at))
             for path, inner in submodules.items():
-                said += inner._keep_all(name, at + path)
+                # A submodule may stay for good at a commit that is on no branch.
+                said += inner._keep_all(name, at + path, once=True)
             return said
 
     def _status(self, repository: Repository) -> dict[str, list[str]]:

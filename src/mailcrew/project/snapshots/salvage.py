@@ -53,10 +53,13 @@ class Salvage:
         others = [*self._defaults, *list(self._trees)[:_RECENT_BRANCHES]]
         return list(dict.fromkeys(self._tree_of(commit) for commit in (head, *others)))
 
-    def everything(self, snapshot: Snapshot, name: str, at: str = "", staged: bool = False) -> str | None:
+    def everything(
+        self, snapshot: Snapshot, name: str, at: str = "", staged: bool = False, once: bool = False
+    ) -> str | None:
         """Keep uncommitted work and unpushed commits, and say how to get them back.
 
         `at` is a submodule's path. `staged` says that the index has content which the folder has not.
+        With `once`, unpushed commits are named only to the first `name` that keeps them.
         """
         git = f"git -C {shlex.quote(at)}" if at else "git"
         if self._repository.is_shadow:
@@ -72,12 +75,11 @@ class Salvage:
         tips = self._tips | ({"HEAD": snapshot.head} if snapshot.head and not snapshot.branch else {})
         if unsure := set(tips.values()) - self._pushed:
             unpushed = set(self._repository.git("rev-list", *unsure, "--not", "--remotes").split())
+            earlier = self._read() if once else {}
             for branch, commit in tips.items():
                 if commit in unpushed:
-                    # A submodule may stay for good at a commit that is on no branch, so that is said once.
-                    said = at and commit in self._refs
                     ref = self._pin(commit, name, branch)
-                    if not said:
+                    if not earlier.get(ref, {}).keys() - {name}:
                         sentences.append(
                             f"Unpushed commits of {at}{branch} are kept; to get them back: "
                             f"{git} branch {shlex.quote(f'rescued/{branch}')} {ref}"

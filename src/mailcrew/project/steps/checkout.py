@@ -59,7 +59,7 @@ def checkout(job: GitJob) -> None:
 
 
 def salvage(job: GitJob) -> None:
-    kept = job.tree.checkout.salvage(ref_name(job.run.id, job.run.task.task_id))
+    kept = job.tree.checkout.salvage(ref_name(job.run.id, job.run.task.task_id), once=True)
     for sentence in (kept or "").splitlines():
         job.say("work_salvaged", sentence, warning=True)
 
