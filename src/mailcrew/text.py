@@ -4,14 +4,13 @@ import re
 import unicodedata
 
 
-def cut(text: str, limit: int) -> str:
-    """At most about `limit` characters, keeping the head and the tail."""
+def cut(text: str, limit: int, note: str = "") -> str:
+    """At most about `limit` characters, keeping the head and the tail. `note` is shown at the gap."""
     if len(text) <= limit:
         return text
     half = limit // 2
-    return (
-        f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[len(text) - half :]}"
-    )
+    gap = f"[... {len(text) - 2 * half:,} characters left out{note} ...]"
+    return f"{text[:half]}\n{gap}\n{text[len(text) - half :]}"
 
 
 def line(text: str, limit: int = 200) -> str:

@@ -15,14 +15,15 @@ def policy(desk):
 
 
 def test_a_refusal_names_every_unlisted_program_and_the_setting(policy):
-    refusal = policy().shell("ls && docker ps | jq .")
-    assert "docker, jq" in refusal
+    refusal = policy().shell("ls && docker ps | ssh box")
+    assert "docker, ssh" in refusal
     assert "shellAllowAdditional" in refusal
 
 
 def test_additional_programs_match_by_base_name(policy):
     assert (
-        policy({"shellAllowAdditional": ["/opt/bin/jq", "docker"]}).shell("/usr/bin/docker ps | jq .") is None
+        policy({"shellAllowAdditional": ["/opt/bin/ssh", "docker"]}).shell("/usr/bin/docker ps | ssh a")
+        is None
     )
 
 
@@ -141,3 +142,18 @@ def test_an_unwritable_folder_is_so_under_every_policy(policy, desk, permissions
         assert "only the workflow writes" in bounded.shell(command)
     assert bounded.write("../kept2/a") is None
     assert bounded.shell("wc < ../kept/a > a") is None
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["./mvnw -q", "cc -o out/a a.c && out/a", "cd web && ../bin/check", "g++-13 a.cc", "pip3.12 list | tac"],
+)
+def test_the_projects_own_programs_and_versioned_names_are_allowed(policy, command):
+    assert policy().shell(command) is None
+
+
+@pytest.mark.parametrize(
+    "command", ["../zap", "/usr/bin/zap", "cd /opt && ./zap", 'cd "$x"; ./zap', "./zap; zap"]
+)
+def test_a_program_outside_the_project_is_not_its_own(policy, command):
+    assert "does not have zap" in policy().shell(command)

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -238,3 +239,44 @@ def test_only_a_review_that_is_done_needs_a_verdict_and_only_such_a_one_approves
         with pytest.raises(Refused, match=message):
             finish({"status": "done", "summary": "Looked.", "verdict": verdict})
     assert [each.verdict for each in finishes] == [None, None, None, "reject"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word", "other"),
+    [("cp1251", "Ошибка", "Готово"), ("cp932", "表示", "完了"), ("cp1252", "Größe", "Höhe")],
+)
+def test_a_few_legacy_words_in_a_long_source_are_read_found_and_edited(use, desk, encoding, word, other):
+    code = "int add(int a, int b) {\n    return a + b; /* the sum of both values */\n}\n" * 100
+    text = f'{code}puts("{word}");\n{code}'
+    (desk.project / "a.c").write_bytes(text.encode(encoding))
+    assert word in use("read_file", path="a.c")
+    assert "a.c:301:" in use("search", pattern=word)
+    use("edit_file", path="a.c", old=word, new=other)
+    assert (desk.project / "a.c").read_bytes() == text.replace(word, other).encode(encoding)
+
+
+def test_a_file_that_changed_since_it_was_read_is_replaced_only_after_another_read(use, desk):
+    put(desk.project, {"a": "one\n"})
+    use("read_file", path="a")
+    use("write_file", path="a", content="two\n")
+    use("write_file", path="a", content="three\n")
+    put(desk.project, {"a": "three\ntheirs\n"})
+    use("edit_file", path="a", old="three", new="four")
+    with pytest.raises(Refused, match="changed since you read it"):
+        use("write_file", path="./a", content="five\n")
+    assert use("read_file", path="a").endswith("four\ntheirs")
+    use("write_file", path="a", content="five\n")
+    assert (desk.project / "a").read_text() == "five\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the sandbox")
+def test_a_link_that_appears_after_the_check_is_not_followed(tmp_path):
+    put(tmp_path, {"outside/a": "private"})
+    (tmp_path / "folder").symlink_to("outside")
+    (tmp_path / "file").symlink_to("outside/a")
+    for checked in (tmp_path / "folder/a", tmp_path / "file"):
+        with pytest.raises(OSError, match=checked.name):
+            text_files.read(checked, 1, None, 1000)
+        with pytest.raises(OSError, match=checked.name):
+            text_files.write(checked, "mine")
+    assert (tmp_path / "outside/a").read_text() == "private"

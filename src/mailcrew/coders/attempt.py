@@ -13,6 +13,7 @@ from mailcrew.coders.conversation import Conversation, Marks
 from mailcrew.coders.permissions.policy import ToolPolicy, resolve
 from mailcrew.coders.prompting import Note, note
 from mailcrew.coders.tools.catalog import OUTPUT_LIMIT, finish_tool, lent_tools, work_tools
+from mailcrew.coders.tools.commands import RUNNING
 from mailcrew.records.chat import Turn
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Order
@@ -111,7 +112,7 @@ class ItemAttempt(ABC):
 
 
 def command_failed(tool: str, result: str) -> bool:
-    return tool == "shell" and not result.startswith("exit 0")
+    return tool == "shell" and not result.startswith(("exit 0", RUNNING))
 
 
 def missed_twice(kind: Note, last_words: str) -> str:

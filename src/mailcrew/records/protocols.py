@@ -1,6 +1,7 @@
 """The interfaces that models, coders, shells, transcripts and transports implement."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Protocol
@@ -44,8 +45,26 @@ class Coder(Protocol):
 
 
 class Shell(Protocol):
-    def run(self, command: str, cwd: Path, stop: Stop, *, timeout_ms: int) -> Output:
-        """Run a script of any length. No descendant outlives the call. Raises `Stopped`."""
+    def run(
+        self,
+        command: str,
+        cwd: Path,
+        stop: Stop,
+        *,
+        timeout_ms: int,
+        limit: int = ...,
+        watch: Callable[[bytes], object] | None = None,
+    ) -> Output:
+        """Run a script of any length. No descendant outlives the call. Raises `Stopped`.
+
+        `limit` is the bytes to keep of each stream. `watch` gets the output as it comes.
+        """
+
+    def session(self, tmp: Path, readable: Path) -> AbstractContextManager["Shell"]:
+        """A shell whose commands, if they are confined, share `tmp` as /tmp and can read `readable`."""
+
+    def share_network(self) -> None:
+        """From now on, this session's commands can reach each other's servers. Raises `Refused`."""
 
     def variables(self, cwd: Path) -> dict[str, str]:
         """The environment of a command outside the sandbox, for an agent that runs its own."""

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -120,6 +120,8 @@ class Brief:
     model: str | None = None
     timeout_ms: int = 300_000
     """How long the model may go without progress, and a command's default timeout."""
+    configured_commands: Sequence[str] = ()
+    """The project's test, build and other commands, which get the longest timeout."""
     permissions: Permissions = field(default_factory=Permissions)
     workspace: Path
     """What `workingDir` means."""
@@ -135,3 +137,5 @@ class Brief:
     """All that people have told this run so far. Each reaches the model once, at its next turn."""
     ran: Callable[[str, Output], object] = lambda command, output: None
     """Takes each command that the model ran, for the report."""
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    """Closed by the brief's maker when the attempt ends, in whatever way. It ends background commands."""

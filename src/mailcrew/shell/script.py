@@ -36,6 +36,8 @@ _QUOTES_IGNORED = frozenset({"expansion", "arithmetic_expansion", "subscript"})
 class ScriptFacts:
     programs: list[str] = field(default_factory=list)
     """Base names."""
+    spellings: list[str] = field(default_factory=list)
+    """Each of `programs` as it was written, with its folder."""
     files: list[tuple[Literal["read", "write"], Word]] = field(default_factory=list)
     folders: list[Word] = field(default_factory=list)
     """Where each `cd` goes."""
@@ -149,6 +151,7 @@ class _Reader:
             return
         program = name.text.rpartition("/")[2] or name.text
         self.script.programs.append(program)
+        self.script.spellings.append(name.text)
         self.note_files(program, arguments)
         if git_command := _git_command(program, arguments):
             self.script.git_commands.append(git_command)

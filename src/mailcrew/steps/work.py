@@ -58,6 +58,7 @@ def work(job: StepJob, coder: Coder, router: Router, files: ItemFiles, reporter:
         unwritable=[config.workspace.verification] if job.flow.uses() else (),
         model=state.model,
         timeout_ms=int(config.agent.sdk_timeout_ms * stretch),
+        configured_commands=_configured_commands(job),
         permissions=_permissions(job),
         workspace=config.workspace.path,
         readable=[path for name in run.origin.attachments if (path := briefing.attached(router, name))],
@@ -69,7 +70,8 @@ def work(job: StepJob, coder: Coder, router: Router, files: ItemFiles, reporter:
         told=lambda: reporter.current().told,
         ran=job.ran,
     )
-    finish = coder.work(brief, job.cwd, job.stop)
+    with brief.cleanup:
+        finish = coder.work(brief, job.cwd, job.stop)
     finish.summary = secrets.mask(finish.summary)
     finish.commit_message = secrets.mask(finish.commit_message)
     if reviewing:
@@ -77,14 +79,17 @@ def work(job: StepJob, coder: Coder, router: Router, files: ItemFiles, reporter:
     return Worked(finish, _for_review(config.agent.validation, run, item))
 
 
+def _configured_commands(job: StepJob) -> list[str]:
+    names = (field.alias for field in BuildSystem.model_fields.values())
+    return [command for name in names if (command := job.values.local.get(name or "", "").strip())]
+
+
 def _permissions(job: StepJob) -> Permissions:
     """The allowlist takes the project's configured commands, which the prompt tells the model to run."""
     from mailcrew.shell.script import read_script
 
     permissions = job.settings.config.copilot.permissions.under(job.state.permissions)
-    names = (field.alias for field in BuildSystem.model_fields.values())
-    commands = (job.values.local.get(name or "", "") for name in names)
-    programs = [program for command in commands if command for program in read_script(command).programs]
+    programs = [program for command in _configured_commands(job) for program in read_script(command).programs]
     return permissions.model_copy(
         update={"shell_allow_additional": [*permissions.shell_allow_additional, *programs]}
     )

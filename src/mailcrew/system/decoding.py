@@ -20,8 +20,19 @@ def encoding_of(data: bytes) -> str | None:
             return "utf-8"
     import chardet
 
-    found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS, compat_names=False)
+    sample = _telling_lines(data)
+    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS, compat_names=False)
     return found["encoding"]
+
+
+def _telling_lines(data: bytes) -> bytes:
+    """In source code, the lines of ASCII outweigh a few Russian or Japanese words, so they are left out.
+
+    Single accents and signs are not words, and are read rightly only with the text around them.
+    """
+    if b"\0" in data or not re.search(rb"[\x80-\xff]{2}", data):
+        return data
+    return b"\n".join(line for line in data.split(b"\n") if not line.isascii())
 
 
 def decode(data: bytes) -> tuple[str, list[str]]:

@@ -8,7 +8,18 @@ from pathlib import Path
 
 from mailcrew.system import secrets
 
-_OWN_TOOLS = (".venv/bin", "node_modules/.bin")
+OWN_TOOLS = (".venv/bin", "node_modules/.bin")
+# Nobody is there to answer. An editor that changes nothing accepts the message that git proposes.
+UNATTENDED = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "HGEDITOR"), "true"),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER"), "cat"),
+    "COREPACK_ENABLE_DOWNLOAD_PROMPT": "0",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "GCM_INTERACTIVE": "never",
+    "GH_PROMPT_DISABLED": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+    "PIP_NO_INPUT": "1",
+}
 
 
 @dataclass(frozen=True)
@@ -20,14 +31,14 @@ class Environment:
     git_settings: Mapping[str, str] = field(default_factory=dict)
 
     def variables(self, checkout: Path) -> dict[str, str]:
-        variables = secrets.environment()
+        variables = secrets.environment() | UNATTENDED
         path = variables.get("PATH", os.defpath).split(os.pathsep)
         if not self.inherit_venv:
             inherited = {os.path.realpath(venv / "bin") for venv in inherited_venvs()}
             path = [folder for folder in path if os.path.realpath(folder) not in inherited]
             variables.pop("VIRTUAL_ENV", None)
         if self.own_tools:
-            path = [*(str(checkout / tools) for tools in _OWN_TOOLS), *path]
+            path = [*(str(checkout / tools) for tools in OWN_TOOLS), *path]
             if (checkout / ".venv" / "pyvenv.cfg").is_file():
                 variables["VIRTUAL_ENV"] = str(checkout / ".venv")
         return variables | {"PATH": os.pathsep.join(path)}

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,12 +23,14 @@ _CHUNK = 64 * 1024
 class BoundedOutput:
     """At most `limit` bytes of a stream: all of it, or its head and its tail."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, watch: Callable[[bytes], object] | None = None) -> None:
+        self._limit, self._watch = limit, watch
         self._data = bytearray()
         self.left_out = 0
 
     def add(self, chunk: bytes) -> None:
+        if self._watch:
+            self._watch(chunk)
         self._data += chunk
         if (excess := len(self._data) - self._limit) > 0:
             del self._data[self._limit // 2 : self._limit // 2 + excess]
@@ -59,13 +61,15 @@ def run(
     env: Mapping[str, str] | None = None,
     stdin: bytes | None = None,
     limit: int = LIMIT,
+    watch: Callable[[bytes], object] | None = None,
 ) -> Output:
     """`env` is the whole environment, by default `secrets.environment()`. Raises `Stopped`.
 
     A program that cannot be started gives exit code 127 or 126, as in a shell.
+    `watch` gets each piece of output as it comes.
     """
     began = time.monotonic()
-    done = capture(argv, cwd, stop, timeout_ms=timeout_ms, env=env, stdin=stdin, limit=limit)
+    done = capture(argv, cwd, stop, timeout_ms=timeout_ms, env=env, stdin=stdin, limit=limit, watch=watch)
     return Output(
         exit_code=done.exit_code,
         stdout=str(done.stdout),
@@ -85,11 +89,12 @@ def capture(
     env: Mapping[str, str] | None = None,
     stdin: bytes | None = None,
     limit: int = LIMIT,
+    watch: Callable[[bytes], object] | None = None,
 ) -> Captured:
     """`run`, with the output as bytes."""
     stop = stop or Stop()
     stop.check()
-    done = Captured(BoundedOutput(limit), BoundedOutput(limit))
+    done = Captured(BoundedOutput(limit, watch), BoundedOutput(limit, watch))
     tree = children.ProcessTree()
     tree.note()
     try:

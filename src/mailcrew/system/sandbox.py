@@ -3,12 +3,14 @@
 import os
 import pwd
 import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from mailcrew.records.errors import MailcrewError
+from mailcrew.records.errors import MailcrewError, Refused
 from mailcrew.system import process, secrets
 from mailcrew.system.git import git
 
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from mailcrew.records.config.root import Config
 
 Bound = Literal["write", "read", "hidden", "private"]
-"""`private`: the command has one of its own, which goes when the command ends."""
+"""`private`: the command has one of its own, which goes when the command ends. See also `Shared`."""
 
 _ROOT = Path("/")
 _TMP = Path("/tmp")
@@ -26,6 +28,20 @@ _SOCKETS = (Path("/run"), Path("/var/run"), Path("/var/tmp"))
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 SCRATCH_FOLDERS = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
 """Variables that stand in for the hidden home folder."""
+
+
+@dataclass
+class Shared:
+    """What several confined commands have in common, so that one can use a server that another runs."""
+
+    tmp: Path
+    readable: Path
+    namespaces: dict[str, int] = field(default_factory=dict)
+    """Open descriptors, by nsenter's names. They keep a private network alive with no process in it."""
+
+    def close(self) -> None:
+        while self.namespaces:
+            os.close(self.namespaces.popitem()[1])
 
 
 class Sandbox:
@@ -40,7 +56,7 @@ class Sandbox:
                 "sandbox.mode is 'bubblewrap', but bwrap is not installed. Install the bubblewrap "
                 "package (Linux only), or set sandbox.mode to 'none'."
             )
-        self._program = program
+        self._program, self._nsenter = program, shutil.which("nsenter")
         trial = process.run([*self._wrapper(self._bounds, _ROOT), "true"], _ROOT, timeout_ms=20_000)
         if not trial.ok:
             raise MailcrewError(
@@ -49,7 +65,9 @@ class Sandbox:
             )
 
     @contextmanager
-    def around(self, cwd: Path, *, network: bool = False) -> Iterator[list[str]]:
+    def around(
+        self, cwd: Path, *, network: bool = False, shared: Shared | None = None
+    ) -> Iterator[list[str]]:
         """What to put before a command that runs in `cwd`. `network` grants it whatever the config says."""
         cwd = _real(cwd)
         repository = cwd / ".git"
@@ -57,11 +75,48 @@ class Sandbox:
         if guarded and not os.path.lexists(repository / "hooks"):
             (repository / "hooks").mkdir(exist_ok=True)
         try:
-            yield self._wrapper(self._within(cwd), cwd, network)
+            bounds = self._within(cwd)
+            if shared:
+                bounds[shared.readable] = "read"
+            entry = self._entry(shared) if shared and not network else []
+            tmp = shared.tmp if shared else None
+            yield [*entry, *self._wrapper(bounds, cwd, network or bool(entry), tmp)]
         finally:
             # `commondir` points git at other config and hooks, and no mount can prevent its creation.
             if guarded and not (repository / "commondir").is_dir():
                 (repository / "commondir").unlink(missing_ok=True)
+
+    def share_network(self, shared: Shared) -> None:
+        """Make one private network, with only loopback, for the commands that are given `shared`."""
+        if self._network or shared.namespaces:
+            return
+        problem = "Commands cannot share the sandbox's network: {}. Start and use the server in one command."
+        if not self._nsenter:
+            raise Refused(problem.format("nsenter (util-linux) is not installed"))
+        isolation = ["--unshare-user", "--unshare-net", "--die-with-parent", "--ro-bind", "/", "/"]
+        # The shell waits until its input is closed, which is after its namespaces have been opened.
+        argv = [self._program, *isolation, "/bin/sh", "-c", "echo $$; read -r _"]
+        pipe = subprocess.PIPE
+        try:
+            with subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, env={}) as holder:
+                assert holder.stdout and holder.stderr
+                if not (pid := holder.stdout.readline().strip()):
+                    raise OSError(holder.stderr.read().decode(errors="replace").strip())
+                for kind in ("user", "net"):
+                    shared.namespaces[kind] = os.open(f"/proc/{int(pid)}/ns/{kind}", os.O_RDONLY)
+            wrapper = [*self._entry(shared), *self._wrapper(self._bounds, _ROOT, network=True)]
+            if not (trial := process.run([*wrapper, "true"], _ROOT, timeout_ms=20_000)).ok:
+                raise OSError(trial.text or "no answer")
+        except OSError as error:
+            shared.close()
+            raise Refused(problem.format(error)) from error
+
+    def _entry(self, shared: Shared) -> list[str]:
+        """What to put before bwrap, so that the network which it keeps is the shared one, not the host's."""
+        if not (self._nsenter and shared.namespaces):
+            return []
+        options = [f"--{kind}=/proc/{os.getpid()}/fd/{number}" for kind, number in shared.namespaces.items()]
+        return [self._nsenter, *options, "--preserve-credentials", "--"]
 
     def refusal(self, path: Path, access: Literal["read", "write"], cwd: Path) -> str | None:
         cwd = _real(cwd)
@@ -86,15 +141,22 @@ class Sandbox:
                 bounds[path] = "write" if path == repository and path.is_dir() else "read"
         return bounds
 
-    def _wrapper(self, bounds: dict[Path, Bound], cwd: Path, network: bool = False) -> list[str]:
+    def _wrapper(
+        self, bounds: dict[Path, Bound], cwd: Path, network: bool = False, tmp: Path | None = None
+    ) -> list[str]:
         # The folders that lead to a mount in the private /tmp must not seem writable.
         leading = {Path(*path.parts[:3]) for path in bounds if _TMP in path.parents}
         bounds = {**dict.fromkeys(leading, "hidden"), **bounds}
+        # bwrap would follow a link that an earlier command left in place of a mount point.
+        if tmp and any((tmp / path.name).is_symlink() for path in leading):
+            tmp = None
         mounts: list[str] = []
         seals: list[str] = []
         for path, bound in sorted(bounds.items()):
             outer = next((bounds[parent] for parent in path.parents if parent in bounds), None)
-            if bound == "private":
+            if bound == "private" and path == _TMP and tmp:
+                mounts += ["--bind", str(tmp), str(path)]
+            elif bound == "private":
                 mounts += [_PRIVATE[path], str(path)]
             elif bound != "hidden":
                 mounts += ["--bind-try" if bound == "write" else "--ro-bind-try", str(path), str(path)]

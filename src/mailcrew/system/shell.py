@@ -1,7 +1,8 @@
 """Runs scripts with /bin/sh, plainly or inside the sandbox."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -11,7 +12,7 @@ from mailcrew.records.work import Output
 from mailcrew.system import process, secrets
 from mailcrew.system.environment import Environment
 from mailcrew.system.git import configured
-from mailcrew.system.sandbox import SCRATCH_FOLDERS, Sandbox
+from mailcrew.system.sandbox import SCRATCH_FOLDERS, Sandbox, Shared
 
 if TYPE_CHECKING:
     from mailcrew.records.config.root import Config
@@ -31,15 +32,34 @@ class SystemShell:
     tokens: Mapping[str, str] = field(default_factory=dict)
     network: bool = False
     """Use the network, although the sandbox's other commands may not."""
+    shared: Shared | None = None
 
-    def run(self, command: str, cwd: Path, stop: Stop, *, timeout_ms: int) -> Output:
+    def run(
+        self,
+        command: str,
+        cwd: Path,
+        stop: Stop,
+        *,
+        timeout_ms: int,
+        limit: int = process.LIMIT,
+        watch: Callable[[bytes], object] | None = None,
+    ) -> Output:
         env = {**self.environment.variables(cwd), **self.tokens}
         git_settings = self.environment.git_settings
         if self.sandbox is None:
-            return _run((), command, cwd, stop, timeout_ms, env | configured(git_settings))
-        with self.sandbox.around(cwd, network=self.network) as wrapper:
+            return _run((), command, cwd, stop, timeout_ms, env | configured(git_settings), limit, watch)
+        with self.sandbox.around(cwd, network=self.network, shared=self.shared) as wrapper:
             env |= SCRATCH_FOLDERS | configured({**self.sandbox.git_settings(cwd), **git_settings})
-            return _run(wrapper, command, cwd, stop, timeout_ms, env)
+            return _run(wrapper, command, cwd, stop, timeout_ms, env, limit, watch)
+
+    @contextmanager
+    def session(self, tmp: Path, readable: Path) -> Iterator["SystemShell"]:
+        with closing(Shared(tmp, readable)) as shared:
+            yield replace(self, shared=shared)
+
+    def share_network(self) -> None:
+        if self.sandbox and self.shared:
+            self.sandbox.share_network(self.shared)
 
     def variables(self, cwd: Path) -> dict[str, str]:
         return self.environment.variables(cwd) | configured(self.environment.git_settings)
@@ -60,7 +80,14 @@ def open_shell(config: "Config", config_path: Path, *, confined: bool = True) ->
 
 
 def _run(
-    wrapper: Sequence[str], command: str, cwd: Path, stop: Stop, timeout_ms: int, env: Mapping[str, str]
+    wrapper: Sequence[str],
+    command: str,
+    cwd: Path,
+    stop: Stop,
+    timeout_ms: int,
+    env: Mapping[str, str],
+    limit: int,
+    watch: Callable[[bytes], object] | None,
 ) -> Output:
     if "\0" in command:
         raise Refused("The command holds a NUL character, which no shell can take. Take it out.")
@@ -74,5 +101,14 @@ def _run(
         argument = f'{_WAIT}eval "{_NO_INPUT}$(command -p cat)"'
     argv = [*wrapper, "/bin/sh", "-c", argument]
     # In a project that is no repository, `git reset --hard` must not find the user's own further up.
-    git = {"GIT_TERMINAL_PROMPT": "0", "GIT_CEILING_DIRECTORIES": str(cwd.resolve().parent)}
-    return process.run(argv, cwd, stop, timeout_ms=timeout_ms, env={**env, **git}, stdin=b"\n" + script)
+    git = {"GIT_CEILING_DIRECTORIES": str(cwd.resolve().parent)}
+    return process.run(
+        argv,
+        cwd,
+        stop,
+        timeout_ms=timeout_ms,
+        env={**env, **git},
+        stdin=b"\n" + script,
+        limit=limit,
+        watch=watch,
+    )

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from mailcrew.coders.permissions.allowlist import ALLOWED
+from mailcrew.coders.permissions.allowlist import ALLOWED, without_version
+from mailcrew.coders.tools.scratch import Scratch
 from mailcrew.shell.script import ScriptFacts, read_script
+from mailcrew.system.environment import OWN_TOOLS
 from mailcrew.text import line
 
 if TYPE_CHECKING:  # validation needs only the tools' names, and must start quickly
@@ -100,12 +102,26 @@ class ToolPolicy:
                 "Write the command more plainly."
             )
         allowed = ALLOWED.union(Path(name).name for name in self.brief.permissions.shell_allow_additional)
-        if unlisted := sorted(set(script.programs) - allowed):
+        unlisted = {
+            program
+            for program, spelling in zip(script.programs, script.spellings, strict=True)
+            if allowed.isdisjoint({program, without_version(program)}) and not self._own(spelling, script)
+        }
+        if unlisted:
             return (
-                f"Nothing was run: the shell allowlist does not have {line(', '.join(unlisted))}. Use other "
-                "programs, or finish as blocked and ask for an entry in permissions.shellAllowAdditional."
+                f"Nothing was run: the shell allowlist does not have {line(', '.join(sorted(unlisted)))}. "
+                "Common development tools and the project's own scripts (./path) are allowed, and using "
+                "those instead is not working around this. If the work needs this very program, finish as "
+                "blocked and ask for an entry in permissions.shellAllowAdditional."
             )
         return None
+
+    def _own(self, program: str, script: ScriptFacts) -> bool:
+        """Whether it is in the project. It need not exist yet: the same command may build it."""
+        if "/" not in program:
+            return any(os.path.isfile(self.cwd / tools / program) for tools in OWN_TOOLS)  # noqa: PTH113
+        place = self._places(program, script)[-1]
+        return place is not None and _inside(place, [self.cwd])
 
     def _files(self, script: ScriptFacts) -> str | None:
         """The read and write policies, for the files that a command line names outright."""
@@ -128,6 +144,10 @@ class ToolPolicy:
             folders.append(resolve(word.text, folders[-1]))
         return [resolve(name, folder) for folder in folders]
 
+    @property
+    def _output(self) -> Path:
+        return Scratch(self.brief.workspace).output
+
     def _path(self, path: str | Path | None, access: Access) -> str | None:
         if not path:
             return self._permission(None, access)
@@ -136,13 +156,15 @@ class ToolPolicy:
         place = resolve(path, self.cwd)
         if refusal := self._permission(place, access):
             return refusal
-        if access == "read" and _inside(place, self.brief.readable):
+        if access == "read" and _inside(place, [*self.brief.readable, self._output]):
             return None
         return self.brief.shell.refusal(place, access, self.cwd)
 
     def _permission(self, path: Path | None, access: Access) -> str | None:
         if access == "write" and path and _inside(path, self.brief.unwritable):
             return f"{path} is in a folder that only the workflow writes to. Work in {self.cwd}."
+        if access == "read" and path and _inside(path, [self._output]):
+            return None
         setting = getattr(self.brief.permissions, access)
         if setting != "workingDir":
             return _switch(access, setting)

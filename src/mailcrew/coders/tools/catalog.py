@@ -1,10 +1,6 @@
 """A model's tools, built from a brief. Their schemas are sent with every request, so they are short."""
 
-import os
-import shlex
-import shutil
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,18 +10,19 @@ from pydantic_core import from_json
 from mailcrew.coders.permissions.policy import Access, ToolPolicy, resolve
 from mailcrew.coders.prompting import note
 from mailcrew.coders.tools import text_files
+from mailcrew.coders.tools.commands import Commands
+from mailcrew.coders.tools.scratch import Scratch
 from mailcrew.coders.tools.search import search
+from mailcrew.coders.tools.versions import ReadVersions
 from mailcrew.records.base import Record
 from mailcrew.records.change import ReviewVerdict
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.errors import Refused
 from mailcrew.records.stop import Stop
-from mailcrew.records.work import Brief, Finish, Output, Tool, recording_a_stop
-from mailcrew.text import cut
+from mailcrew.records.work import Brief, Finish, Tool
 
 OUTPUT_LIMIT = 24_000
 """Characters in one tool result."""
-LONGEST_COMMAND_MS = 1_800_000
 MAX_COMMAND_BYTES = 120_000
 """Linux takes no longer argument than 128 KiB."""
 
@@ -36,6 +33,12 @@ _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 class _CommandArgs(Record):
     command: str = Field(min_length=1)
     timeout: float = Field(0, ge=0, allow_inf_nan=False)
+    background: str = ""
+
+    @field_validator("background", mode="before")
+    @classmethod
+    def _switch_as_name(cls, value: object) -> object:
+        return {"true": "server", "false": ""}.get(str(value).lower(), value)
 
 
 class _ReadArgs(Record):
@@ -114,6 +117,8 @@ def lent_tools(brief: Brief, cwd: Path) -> list[Tool]:
 def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -> list[Tool]:
     """The shell and the file tools, less the restricted ones. Each call is checked against the policy."""
     policy = ToolPolicy(brief, cwd)
+    commands = Commands(brief, cwd, stop, limit)
+    versions = ReadVersions(Scratch(brief.workspace), brief.run_id)
 
     def place(path: str, *accesses: Access) -> Path:
         for access in accesses:
@@ -126,30 +131,34 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
             raise Refused(f"A command may have {MAX_COMMAND_BYTES:,} bytes. Put long text in a file.")
         if refusal := policy.shell(given.command):
             raise Refused(refusal)
-        asked_ms = int(min(given.timeout * 1000, max(LONGEST_COMMAND_MS, brief.timeout_ms)))
-        timeout_ms = asked_ms or brief.timeout_ms
-        script = f"exec {_interpreter()} -c -- {shlex.quote(given.command)}"
-        with recording_a_stop(given.command, brief.ran):
-            output = brief.shell.run(script, cwd, stop, timeout_ms=timeout_ms)
-        brief.ran(given.command, output)
-        return _outcome(output, timeout_ms, limit)
+        if given.background:
+            return commands.start(given.command, given.background)
+        return commands.run(given.command, given.timeout)
 
     def read(given: _ReadArgs) -> str:
+        versions.note(place(given.path, "read"))
         return text_files.read(place(given.path, "read"), max(1, given.offset), given.limit, limit)
 
     def write(given: _WriteArgs) -> str:
-        return text_files.write(place(given.path, "write"), given.content)
+        path = place(given.path, "write")
+        with versions.changing(path, whole=True):
+            return text_files.write(path, given.content)
 
     def edit(given: _EditArgs) -> str:
-        return text_files.edit(place(given.path, "write", "read"), given.old, given.new, given.all)
+        path = place(given.path, "write", "read")
+        with versions.changing(path, whole=False):
+            return text_files.edit(path, given.old, given.new, given.all)
 
     def find(given: _SearchArgs) -> str:
         return search(given.pattern, place(given.path or ".", "read"), policy, stop, limit)
 
-    run = "Run bash in the project folder. No stdin; no cd or process outlives the call. timeout: seconds."
+    run = (
+        "Run bash in the project folder. No stdin; no cd or process outlives the call, unless background "
+        f"names it (for a server). timeout: seconds, default {brief.timeout_ms / 1000:g}."
+    )
     swap = "Replace the exact text old, which must occur once unless all."
     tools = [
-        _tool("shell", run, _CommandArgs, shell, command=_TEXT, timeout=_NUMBER),
+        _tool("shell", run, _CommandArgs, shell, command=_TEXT, timeout=_NUMBER, background=_TEXT),
         _tool(
             "read_file", "Read lines of a file.", _ReadArgs, read, path=_TEXT, offset=_NUMBER, limit=_NUMBER
         ),
@@ -158,21 +167,6 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
         _tool("search", "Find a regex in files.", _SearchArgs, find, pattern=_TEXT, path=_TEXT),
     ]
     return [tool for tool in tools if not policy.tool(tool.spec.name)]
-
-
-@cache
-def _interpreter() -> str:
-    """Models write bash and the allowlist reads it, but the `Shell` is /bin/sh."""
-    return shutil.which("bash", path=f"{os.defpath}:/usr/local/bin:/run/current-system/sw/bin") or "/bin/sh"
-
-
-def _outcome(output: Output, timeout_ms: int, limit: int) -> str:
-    text = cut(output.text, limit)
-    if output.timed_out:
-        raise Refused(f"The command timed out after {timeout_ms / 1000:g} s and was ended.\n{text}".rstrip())
-    code = output.exit_code
-    head = f"exit {code}" if code >= 0 else f"exit {128 - code} (signal {-code})"
-    return f"{head}\n{text}".rstrip()
 
 
 def _tool(

@@ -88,7 +88,7 @@ def _texts(
     root: Path, project: Path, policy: ToolPolicy, stop: Stop, deadline: float
 ) -> Iterator[tuple[Path, str]]:
     if not root.is_dir():
-        yield root, text_files.load(root).text.replace("\r\n", "\n")
+        yield root, text_files.load(root, resolved=True).text.replace("\r\n", "\n")
         return
     above = [folder for folder in reversed(root.parents) if folder.is_relative_to(project)]
     inherited = [rule for folder in above for rule in _rules(folder)]
@@ -105,7 +105,7 @@ def _texts(
                 rules = rules + _rules(path)
                 stack.extend((child, rules) for child in sorted(_children(path, rules), reverse=True))
             else:
-                yield path, text_files.load(path).text.replace("\r\n", "\n")
+                yield path, text_files.load(path, resolved=True).text.replace("\r\n", "\n")
         except (OSError, Refused):
             continue  # binary, huge, special or unreadable: not what a text search is for
 

@@ -5,11 +5,12 @@ import os
 import re
 import stat
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from mailcrew.coders.tools.links import pinned
 from mailcrew.records.errors import Refused
 from mailcrew.system import durable
 from mailcrew.system.decoding import encoding_of
@@ -51,13 +52,20 @@ class TextFile:
         return self.bom + self.encode(new).join([*pieces, self.data[offset:]])
 
 
-def load(path: Path) -> TextFile:
-    """Raises `Refused` for anything but a text file of a sane size, and `OSError`."""
+def load(path: Path, *, resolved: bool = False) -> TextFile:
+    """Raises `Refused` for anything but a text file of a sane size, and `OSError`.
+
+    `resolved`: the path had no link in it when it was checked, so none is followed now.
+    """
     status = _regular(path)
     if status.st_size > MAX_BYTES:
         raise Refused(f"{path} has {status.st_size:,} bytes, more than {MAX_BYTES:,}. Use head, grep or sed.")
     # Non-blocking, because some files of /proc and /sys look like regular files but block when read.
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+    extra = os.O_NONBLOCK | (os.O_NOFOLLOW if resolved else 0)
+    with (
+        pinned(path) if resolved else nullcontext(path) as place,
+        open(place, "rb", opener=lambda name, flags: os.open(name, flags | extra)) as file,
+    ):
         data = file.read(status.st_size or MAX_BYTES) or b""
     encoding = (encoding_of(data) or "utf-8").removesuffix("-sig")
     if encoding in ("utf-16", "utf-32"):  # under these names Python writes its own byte order
@@ -74,7 +82,7 @@ def read(path: Path, first: int, most: int | None, limit: int) -> str:
     if path.is_dir():
         names = sorted(entry.name + "/" * entry.is_dir() for entry in islice(path.iterdir(), 10_000))
         return cut("\n".join(["A folder:", *names]), limit)
-    lines = load(path).lines
+    lines = load(path, resolved=True).lines
     if not lines:
         return "The file is empty."
     if first > len(lines):
@@ -93,7 +101,7 @@ def read(path: Path, first: int, most: int | None, limit: int) -> str:
 
 def write(path: Path, content: str) -> str:
     try:
-        before = load(path)
+        before = load(path, resolved=True)
     except (FileNotFoundError, Refused):
         before = TextFile("")
     text = content if "\r" in content else content.replace("\n", before.newline)
@@ -104,7 +112,7 @@ def write(path: Path, content: str) -> str:
 def edit(path: Path, old: str, new: str, everywhere: bool) -> str:
     if not old:
         raise Refused("`old` is empty. Give the text to replace, or use write_file.")
-    document = load(path)
+    document = load(path, resolved=True)
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if old == new:
         raise Refused("`old` and `new` are the same, so nothing would change.")
@@ -166,4 +174,5 @@ def _save(path: Path, data: bytes) -> None:
     mode = stat.S_IMODE(_regular(path).st_mode) if path.exists() else None
     if mode is not None and not os.access(path, os.W_OK):
         raise Refused(f"{path} is read-only.")
-    durable.write(path, data, mode)
+    with pinned(path, make_folders=True) as place:
+        durable.write(place, data, mode)

@@ -23,6 +23,7 @@ from mailcrew.records.config.models import Endpoint
 from mailcrew.records.config.root import Config
 from mailcrew.records.errors import MailcrewError, ModelError, Unavailable
 from mailcrew.system import secrets
+from mailcrew.system.environment import UNATTENDED
 
 log = structlog.get_logger()
 
@@ -48,7 +49,7 @@ class AcpAgent:
         self._sessions: dict[str, AcpSession] = {}
         self._opened = 0
         self._checked = False
-        self._overrides: dict[str, str | None] = {}
+        self._overrides: dict[str, str | None] = dict(UNATTENDED)
         """How its environment differs from ours. None takes a variable away."""
 
     async def start(self) -> None:
@@ -102,7 +103,7 @@ class AcpAgent:
         ours = secrets.environment()
         overrides = {
             name: wanted.get(name) for name in {*ours, *wanted} if wanted.get(name) != ours.get(name)
-        }
+        } | UNATTENDED
         if overrides != self._overrides:
             self._overrides = overrides
             await self.end()
