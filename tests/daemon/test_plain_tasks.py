@@ -47,6 +47,26 @@ def test_a_dropped_task_is_planned_done_reported_and_archived(crew):
     assert [run.task.task_id for run in dev.runs()] == ["add-a-greeting", "add-a-greeting-002"]
 
 
+def test_a_server_ends_with_its_work_item_and_a_piped_failure_is_reported(crew):
+    server = {"command": "echo $$ > pid; exec sleep 600", "background": "server"}
+    check = "until test -s pid; do sleep 0.1; done; kill -0 $(cat pid) && echo serving"
+    first = [{"calls": [{"name": "shell", "arguments": server}]}, {"shell": check}, {"finish": "Served."}]
+    second = [{"shell": "kill -0 $(cat pid) 2>&1 | tail -1"}, {"finish": "Looked."}]
+    crew.model.play(
+        [
+            HELLO[0],
+            {"purpose": "work", "when": "<item>\n1.", "replies": first},
+            {"purpose": "work", "replies": second},
+        ]
+    )
+    dev = crew.agent()
+    dev.drop(TASK, "greeting.md")
+    dev.once()
+
+    [report] = crew.mail()
+    assert "exit 0: until test" in report.body and "exit 1: kill -0" in report.body
+
+
 def test_five_items_take_eleven_requests_and_under_90_kb(crew):
     crew.model.play([
         {"purpose": "plan", "replies": [{"plan": [f"Append line {number}" for number in range(5)]}]},
