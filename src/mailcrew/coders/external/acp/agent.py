@@ -25,6 +25,7 @@ from mailcrew.records.config.root import Config
 from mailcrew.records.errors import Declined, MailcrewError, Misconfigured, Unavailable
 from mailcrew.settings.acp_agents import NAMED_AGENTS
 from mailcrew.system import secrets
+from mailcrew.system.environment import UNATTENDED
 
 log = structlog.get_logger()
 
@@ -83,7 +84,7 @@ class AcpAgent:
         profile, named = self._profile, NAMED_AGENTS.get(self._endpoint.agent or "")
         advice = f"Install it with `{named.install}`." if named else "Install it, or correct `llm.command`."
         self._child = child = Child([*self._command, *profile.arguments], advice)
-        variables: profiles.Variables = {**secrets.environment(), **self._project_variables}
+        variables: profiles.Variables = {**secrets.environment(), **UNATTENDED, **self._project_variables}
         variables |= {name: value for name, value in profile.variables().items() if value}
         if profile.model_variable and self._started_model:
             variables[profile.model_variable] = self._started_model

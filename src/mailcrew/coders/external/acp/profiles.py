@@ -18,6 +18,7 @@ from mailcrew.records.config.models import Endpoint
 from mailcrew.records.errors import Misconfigured
 from mailcrew.settings.acp_agents import NAMED_AGENTS
 from mailcrew.system import secrets
+from mailcrew.system.environment import UNATTENDED
 
 Variables = dict[str, str | None]
 """How an agent's environment differs from ours. None takes a variable away."""
@@ -61,7 +62,7 @@ class Profile:
     def project_variables(self, setup: Setup) -> Variables:
         """Its commands inherit its environment, and ACP cannot set one for a conversation."""
         assert setup.policy
-        ours, wanted = secrets.environment(), setup.policy.brief.shell.variables(setup.cwd)
+        ours, wanted = secrets.environment() | UNATTENDED, setup.policy.brief.shell.variables(setup.cwd)
         return {name: wanted.get(name) for name in {*ours, *wanted} if wanted.get(name) != ours.get(name)}
 
     def session_options(self, setup: Setup) -> dict[str, Any]:
