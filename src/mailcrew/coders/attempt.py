@@ -9,16 +9,18 @@ from pathlib import Path
 
 import structlog
 
+from mailcrew.coders import project_instructions
 from mailcrew.coders.conversation import Conversation, Marks
 from mailcrew.coders.permissions.policy import ToolPolicy, resolve
 from mailcrew.coders.prompting import Note, note
+from mailcrew.coders.tools import image_files
 from mailcrew.coders.tools.catalog import OUTPUT_LIMIT, finish_tool, lent_tools, work_tools
 from mailcrew.coders.tools.commands import RUNNING
-from mailcrew.records.chat import Turn
+from mailcrew.records.chat import Image, Turn
 from mailcrew.records.errors import Refused
 from mailcrew.records.message import Order
 from mailcrew.records.stop import Stop
-from mailcrew.records.work import Brief, Finish, Tool
+from mailcrew.records.work import Brief, Finish, Tool, ToolResult
 from mailcrew.system import durable, secrets
 from mailcrew.text import count, cut, line
 
@@ -26,6 +28,7 @@ log = structlog.get_logger()
 
 NO_REPLY = "(no reply)"
 """Replaces an empty turn, which providers refuse."""
+_ATTACHED_IMAGES = 4
 _MISSES: dict[Note, str] = {
     "no_call": "The model stopped without calling finish",
     "cut_off": "The model's reply was cut off again; llm.maxTokens may be too low",
@@ -43,7 +46,9 @@ class ItemAttempt(ABC):
         self.policy = ToolPolicy(brief, cwd)
         self.task_key = digest(brief.task)
         self.attempt_key = f"{brief.item}/{brief.attempt}/{digest(brief.title, brief.content)}"
-        finish = finish_tool(self._accept, review=brief.review, commits=brief.commits)
+        self.instructions_limit = project_instructions.LIMIT
+        outputs = brief.takes_outputs or bool(brief.outputs)
+        finish = finish_tool(self._accept, review=brief.review, commits=brief.commits, outputs=outputs)
         tools = [*work_tools(brief, cwd, stop, limit), finish, *lent_tools(brief, cwd)]
         self.tools = {tool.spec.name: tool for tool in tools}
         self.failed_in_reply = False
@@ -79,14 +84,38 @@ class ItemAttempt(ABC):
         refusal = self.policy.custom_tool(name) if lent else self.policy.tool(name)
         raise Refused(refusal or f"There is no tool {line(name)}. Use {', '.join(self.tools)}.")
 
-    def use(self, tool: Tool, arguments: dict[str, object]) -> str:
+    def use(self, tool: Tool, arguments: dict[str, object]) -> ToolResult:
         """A call that may change something is on disk before it runs."""
         name = tool.spec.name
         if name != "finish":
             self.stop.check()
             self.save()
             log.info("tool_called", text=describe(name, arguments), tool=name)
-        return tool.call(arguments)
+        result = tool.call(arguments)
+        return ToolResult(result) if isinstance(result, str) else result
+
+    def attached_images(self) -> list[Image]:
+        """One that is left out is still named in the task, and `read_file` shows it or says why not."""
+        images: list[Image] = []
+        for path in self.brief.readable:
+            with suppress(OSError, Refused):
+                if len(images) < _ATTACHED_IMAGES and not self.policy.read(path):
+                    found = image_files.read(path, self.brief.transcript)
+                    images += found.images if found else ()
+        return images
+
+    def new_instructions(
+        self, tool: str, arguments: Mapping[str, object]
+    ) -> project_instructions.Instructions | None:
+        """Those nearest to the path of a file tool's call, if the conversation does not hold them yet."""
+        given, cwd = arguments.get("path"), self.cwd.resolve()
+        if tool in ("read_file", "write_file", "edit_file") and isinstance(given, str):
+            with suppress(OSError, ValueError):  # the call has been told what is wrong with its path
+                path = project_instructions.nearest(resolve(given, cwd), cwd)
+                if path and (name := str(path.relative_to(cwd))) not in self.conversation.instructions:
+                    self.conversation.instructions.add(name)
+                    return project_instructions.read(path, self.brief, cwd, self.instructions_limit)
+        return None
 
     def shown(self, result: str) -> str:
         """Only our secrets are masked. The model would write the mask over a project's own password."""

@@ -14,6 +14,8 @@ from mailcrew.system import clock
 
 HEAD = 2
 """The rules and the task, which no compaction removes."""
+_IMAGE_CHARACTERS = 6000
+"""A screenshot takes about 1,500 tokens."""
 
 
 class Marks(Record):
@@ -32,6 +34,12 @@ class Marks(Record):
     """A digest of a call together with how it failed."""
     progress: bool = False
     """A call that may have changed something succeeded."""
+    success: str | None = None
+    """A digest of a call together with its result."""
+    waited: bool = False
+    """The call slept, so the same call may give another result now."""
+    instructions: list[str] = Field(default_factory=list)
+    """The project's instruction files that it shows."""
     compacted: bool = False
     """It replaces everything after the head."""
     finish: Finish | None = None
@@ -45,6 +53,8 @@ class AttemptState:
     """Replies in a row that did nothing."""
     failures: Counter[str] = field(default_factory=Counter)
     """Since the last progress."""
+    successes: dict[str, int] = field(default_factory=dict)
+    """Every successful call, and how often it was made since the last new result or wait."""
     said: list[str] = field(default_factory=list)
     knows_resumed: bool = False
     finish: Finish | None = None
@@ -57,6 +67,8 @@ class Conversation:
         self.characters = 0
         self.attempt = AttemptState()
         self.told: set[str] = set()
+        self.instructions: set[str] = set()
+        """The instruction files of subfolders that are in `turns`."""
         self.unanswered: list[ToolCall] = []
         self._unsaved: list[Entry] = []
         for entry in transcript.entries():
@@ -90,6 +102,7 @@ class Conversation:
     def _keep(self, turns: int) -> None:
         self.turns, self.unanswered = self.turns[:turns], []
         self.characters = sum(map(size, self.turns))
+        self.instructions.clear()
 
     def _append(self, turn: Turn) -> None:
         """Each call gets one result, and each result has its call, even if the transcript lost a line."""
@@ -117,6 +130,12 @@ class Conversation:
             attempt.failures.clear()
         if marks.failure:
             attempt.failures[marks.failure] += 1
+        is_new = marks.success and marks.success not in attempt.successes
+        if is_new or marks.waited or marks.told:
+            attempt.successes = dict.fromkeys(attempt.successes, 0)
+        if marks.success:
+            attempt.successes[marks.success] = attempt.successes.get(marks.success, 0) + 1
+        self.instructions.update(marks.instructions)
         attempt.knows_resumed |= marks.resumed
         attempt.finish = marks.finish
         self.told.update(marks.told)
@@ -128,4 +147,5 @@ def interrupted(call: ToolCall) -> Turn:
 
 def size(turn: Turn) -> int:
     """About how many characters a turn adds to a request."""
-    return 20 + len(turn.text) + sum(40 + len(str(call.arguments)) for call in turn.calls)
+    calls = sum(40 + len(str(call.arguments)) for call in turn.calls)
+    return 20 + len(turn.text) + calls + _IMAGE_CHARACTERS * len(turn.images)

@@ -4,19 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-import structlog
-
-from mailcrew.coders.permissions.policy import ToolPolicy
-from mailcrew.coders.tools import text_files
-from mailcrew.records.errors import Refused
+from mailcrew.coders import project_instructions
 from mailcrew.records.message import Order
 from mailcrew.records.work import Brief
 from mailcrew.system.resources import render
-from mailcrew.text import cut
-
-log = structlog.get_logger()
-
-AGENTS_LIMIT = 16_000
 
 Note = Literal[
     "resumed",
@@ -25,6 +16,7 @@ Note = Literal[
     "refused",
     "interrupted",
     "repeating",
+    "same_result",
     "last_turn",
     "finish_not_last",
     "finish_after_failure",
@@ -33,12 +25,17 @@ Note = Literal[
 ]
 
 
-def system_prompt(brief: Brief, cwd: Path, limit: int = AGENTS_LIMIT) -> str:
-    """The rules, the role, and at most `limit` characters of the project's AGENTS.md."""
-    agents = cut(_agents_file(brief, cwd), limit)
-    instructions = brief.instructions.strip()
+def system_prompt(brief: Brief, cwd: Path, limit: int = project_instructions.LIMIT) -> str:
+    """The rules, the role, a map of the project, and at most `limit` characters of its instructions."""
+    path = project_instructions.in_folder(cwd)
+    found = project_instructions.read(path, brief, cwd, limit) if path else None
     return render(
-        "coders/prompts/rules.md", cwd=cwd, review=brief.review, instructions=instructions, agents=agents
+        "coders/prompts/rules.md",
+        cwd=cwd,
+        review=brief.review,
+        instructions=brief.instructions.strip(),
+        agents=found.text if found else "",
+        project_map=brief.project_map(),
     )
 
 
@@ -58,17 +55,3 @@ def told_prompt(orders: Sequence[Order]) -> str:
 
 def note(name: Note) -> str:
     return render("coders/prompts/notes.md", note=name)
-
-
-def _agents_file(brief: Brief, cwd: Path) -> str:
-    path = cwd / "AGENTS.md"
-    try:
-        # A link in a cloned project must not show the model a file that its tools could not read.
-        if path.is_symlink() and (refusal := ToolPolicy(brief, cwd).read(path)):
-            raise Refused(refusal)
-        return "\n".join(text_files.load(path).lines).strip()
-    except FileNotFoundError:
-        return ""
-    except (OSError, Refused) as error:
-        log.warning("agents_file_unread", text=f"The model does not get {path}: {error}")
-        return ""

@@ -33,8 +33,9 @@ def repair(turns: Sequence[Turn]) -> list[Turn]:
         if not valid and turn.role == "assistant":
             valid.append(Turn(role="user", text=GO_ON))
         if valid and valid[-1].role == turn.role:
-            text = f"{valid.pop().text}\n\n{turn.text}".strip()
-            valid.append(turn.model_copy(update={"text": text}))
+            before = valid.pop()
+            text = f"{before.text}\n\n{turn.text}".strip()
+            valid.append(turn.model_copy(update={"text": text, "images": before.images + turn.images}))
         else:
             valid.append(turn)
         valid.extend(_result(call, results) for call in turn.calls)

@@ -28,6 +28,15 @@ class ToolCall(Record):
     """Whatever the provider wants back unchanged."""
 
 
+class Image(Record):
+    """A picture for the model. Its bytes are in a file beside the transcript."""
+
+    name: str
+    media_type: str
+    file: str
+    sha256: str
+
+
 class Turn(Record):
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
@@ -36,6 +45,8 @@ class Turn(Record):
     """On a tool turn: the call that it answers."""
     echo: dict[str, Any] = Field(default_factory=dict)
     """Reasoning, signatures and whatever else the provider wants back unchanged."""
+    images: list[Image] = Field(default_factory=list)
+    """On a user or a tool turn."""
 
 
 class Request(Record):

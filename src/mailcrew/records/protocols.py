@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, Protocol
 
-from mailcrew.records.chat import Entry, Reply, Request
+from mailcrew.records.chat import Entry, Image, Reply, Request
 from mailcrew.records.message import Delivery, Message, Notice
 from mailcrew.records.run import Run
 from mailcrew.records.steps import Step
@@ -77,6 +77,9 @@ class Transcript(Protocol):
     def append(self, *entries: Entry) -> None: ...
 
     def entries(self) -> list[Entry]: ...
+
+    def keep_image(self, name: str, media_type: str, data: bytes) -> Image:
+        """Save a copy, so that the conversation stays the same when the original changes."""
 
 
 class Transport(Protocol):

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from mailcrew.records.base import Record
 from mailcrew.records.change import ReviewVerdict
-from mailcrew.records.chat import ToolSpec
+from mailcrew.records.chat import Image, ToolSpec
 from mailcrew.records.errors import Stopped, StopReason
 from mailcrew.records.message import Order
 from mailcrew.records.permissions import Permissions
@@ -80,12 +80,17 @@ class Finish(Record):
     commit_message: str = ""
 
 
+class ToolResult(NamedTuple):
+    text: str
+    images: Sequence[Image] = ()
+
+
 @dataclass(frozen=True)
 class Tool:
     """A tool that the daemon lends to a coder. `call` raises `Refused` with what to tell the model."""
 
     spec: ToolSpec
-    call: Callable[[dict[str, Any]], str]
+    call: Callable[[dict[str, Any]], str | ToolResult]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +114,12 @@ class Brief:
     """This attempt was interrupted, and the folder is as it was left."""
     outputs: Sequence[str] = ()
     """Names that the model is asked to supply through `finish`."""
+    takes_outputs: bool = False
+    """A workflow can use outputs, even those that its state does not list, so `finish` takes them."""
+    project_map: Callable[[], str] = str
+    """Called when a conversation opens."""
+    warn: Callable[[str, str], object] = lambda event, text: None
+    """Puts a warning for the owner in the run's timeline and in the log."""
     review: bool = False
     """The item is a review: `finish` as done needs a verdict."""
     commits: bool = False

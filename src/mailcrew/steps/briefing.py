@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mailcrew.project import overview
 from mailcrew.records.errors import Refused
 from mailcrew.records.run import Run
 from mailcrew.records.team import Member
@@ -48,6 +49,11 @@ def task_text(flow: Workflow, run: Run, router: Router) -> str:
         reflexion="" if "{{reflexion}}" in state.prompt else reflexion,
         attachments=[attached(router, name) or f"{name} (missing)" for name in run.origin.attachments],
     )
+
+
+def project_map(job: StepJob) -> str:
+    permissions = job.settings.config.copilot.permissions.under(job.state.permissions)
+    return overview.project_map(job.checkout, may_read=permissions.read != "deny")
 
 
 def attached(router: Router, name: str) -> Path | None:

@@ -14,7 +14,6 @@ from mailcrew.transports.router import Router
 from mailcrew.workflow.verdicts import plans, replies
 
 _TRIES = 3
-_LAYOUT_LIMIT = 3000
 
 
 def plan(job: StepJob, router: Router, recent: Sequence[Summary]) -> Planned | Errored:
@@ -27,15 +26,15 @@ def plan(job: StepJob, router: Router, recent: Sequence[Summary]) -> Planned | E
         "steps/prompts/manage.md" if managing else "steps/prompts/plan.md",
         run=run,
         task=task,
-        least=agent.min_work_items,
+        least=agent.min_work_items if "min_work_items" in agent.model_fields_set else 1,
         most=agent.max_work_items,
         required=[job.values.fill(text) for text in state.tasks],
         guidance=[
             job.values.fill(text) for text in (state.decomposition_prompt, agent.decomposition_prompt) if text
         ],
         team=briefing.delegates(job, router),
-        layout="" if managing else job.checkout.layout(_LAYOUT_LIMIT),
-        recent=recent,
+        project_map="" if managing else briefing.project_map(job),
+        recent=recent if run.plain else (),  # a workflow's task carries its own history
     )
     turns = [Turn(role="system", text=job.settings.instructions)] * bool(job.settings.instructions)
     turns.append(Turn(role="user", text=request))

@@ -44,9 +44,24 @@ class TeamTools:
     reporter: Reporter
 
     def offered(self) -> list[Tool]:
-        """In a workflow the model gets no mail tools, since the workflow sends the mail."""
-        names = _MAIL_TOOLS + _TEAM_TOOLS if self.reporter.current().plain else _TEAM_TOOLS
+        """Only those that can do something. In a workflow no mail tool can: the workflow sends the mail."""
+        run, others = self.reporter.current(), self._others()
+        names = list(_MAIL_TOOLS + _TEAM_TOOLS if run.plain else _TEAM_TOOLS)
+        if not (others or run.policy.delegates):
+            names = [name for name in names if name == "escalate_issue"]
+        useless = {
+            "send_broadcast": not self.router.settings.config.mailbox.support_broadcast,
+            "find_agents_by_capability": not any(map(_abilities, others)),
+        }
+        names = [name for name in names if not useless.get(name)]
         return [Tool(_spec(name), _caller(getattr(self, name), _spec(name))) for name in names]
+
+    def _others(self) -> list[Member]:
+        """The team, less this agent, its manager, and a sender who has only an inbox, as a person does."""
+        run = self.reporter.current()
+        known = {member.address for member in self.router.declared()} | self.router.presences().keys()
+        apart = {run.policy.agent, run.policy.manager} | {run.origin.sender} - known
+        return [member for member in self.router.members() if member.address not in apart]
 
     def check_mailbox(self) -> Answer:
         """List waiting mail."""

@@ -7,7 +7,7 @@ from mailcrew.records.permissions import Permissions
 from mailcrew.records.protocols import Coder
 from mailcrew.records.roles import BuildSystem
 from mailcrew.records.run import Item, Run
-from mailcrew.records.steps import Worked
+from mailcrew.records.steps import Remarked, Worked
 from mailcrew.records.work import Brief
 from mailcrew.step_job import StepJob
 from mailcrew.steps import briefing
@@ -52,6 +52,9 @@ def work(job: StepJob, coder: Coder, router: Router, files: ItemFiles, reporter:
         else None,
         resumed=item.begun,
         outputs=[name for name in wanted_outputs(state) if len(run.pending) == 1],
+        takes_outputs=not run.plain,
+        project_map=lambda: briefing.project_map(job),
+        warn=lambda event, text: job.remark(Remarked(event, text, warning=True)),
         review=state.review,
         commits=state.uses("commit") and not state.review,
         may_push=not job.flow.uses("push", "merge"),

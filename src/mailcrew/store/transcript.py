@@ -1,5 +1,6 @@
 """A run's transcript: one JSON line for each turn, only ever appended to."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import structlog
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from mailcrew.records.chat import Entry
+from mailcrew.records.chat import Entry, Image
 from mailcrew.system import durable, secrets
 
 log = structlog.get_logger()
@@ -27,6 +28,12 @@ class FileTranscript:
     def entries(self) -> list[Entry]:
         # A last line that lacks only its newline counts, as it will once the next append ends it.
         return self._parse(self._read(0)[0])
+
+    def keep_image(self, name: str, media_type: str, data: bytes) -> Image:
+        sha256 = hashlib.sha256(data).hexdigest()
+        file = self.path.absolute().parent / "images" / f"{sha256[:16]}.{media_type.removeprefix('image/')}"
+        durable.write(file, data)
+        return Image(name=name, media_type=media_type, file=str(file), sha256=sha256)
 
     def since(self, offset: int) -> tuple[list[Entry], int]:
         """For live views: the whole lines after a byte offset, and the offset to ask with next."""

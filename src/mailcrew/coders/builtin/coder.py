@@ -5,6 +5,7 @@ the transcript shows which calls may have run.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from mailcrew.coders.builtin import compaction
 from mailcrew.coders.conversation import HEAD, Conversation, Marks, interrupted, size
 from mailcrew.coders.prompting import Note, note
 from mailcrew.coders.tools.catalog import OUTPUT_LIMIT
-from mailcrew.records.chat import Entry, Reply, Request, ToolCall, Turn
+from mailcrew.records.chat import Entry, Image, Reply, Request, ToolCall, Turn
 from mailcrew.records.config.models import LlmConfig
 from mailcrew.records.errors import ContextOverflow, Refused, Unavailable
 from mailcrew.records.protocols import LLM
@@ -37,6 +38,8 @@ log = structlog.get_logger()
 
 WARN_AT_REPEAT = 3
 STOP_AT_REPEAT = 5
+WARN_AT_SAME_RESULT = 4
+STOP_AT_SAME_RESULT = 10
 MAX_OVERFLOWS = 3
 
 
@@ -84,6 +87,7 @@ class _ToolLoop(ItemAttempt):
         super().__init__(brief, cwd, stop, memory.conversation, limit)
         self.llm, self.window, self.max_turns = llm, memory.window, max_turns
         self.stuck_on: str | None = None
+        self.instructions_limit = min(self.instructions_limit, memory.window.tokens // 2)
 
     def run(self, resumed: bool) -> Finish:
         self.open(resumed)
@@ -101,9 +105,9 @@ class _ToolLoop(ItemAttempt):
         for call in list(conversation.unanswered):
             self.add(interrupted(call))
         if conversation.task != self.task_key or len(conversation.turns) < HEAD:
-            rules = prompting.system_prompt(brief, self.cwd, min(prompting.AGENTS_LIMIT, self.limit))
+            rules = prompting.system_prompt(brief, self.cwd, self.instructions_limit)
             self.add(Turn(role="system", text=rules), Marks(opens=self.task_key))
-            self.say(prompting.task_prompt(brief))
+            self.add(Turn(role="user", text=prompting.task_prompt(brief), images=self.attached_images()))
         if conversation.attempt.key != self.attempt_key:
             recap = len(conversation.turns) == HEAD
             self.say(prompting.item_prompt(brief, recap=recap), Marks(attempt=self.attempt_key))
@@ -174,8 +178,12 @@ class _ToolLoop(ItemAttempt):
         if attempt.finish:
             return
         if self.stuck_on:
-            self.give_up(f"The same call failed in the same way {STOP_AT_REPEAT} times. {self.stuck_on}")
-        elif attempt.turns == self.max_turns - 1:
+            self.give_up(self.stuck_on)
+            return
+        for call in turn.calls:
+            if found := self.new_instructions(call.name, call.arguments):
+                self.say(found.text, Marks(instructions=[found.name]))
+        if attempt.turns == self.max_turns - 1:
             self.say(note("last_turn"))
 
     def miss(self, turn: Turn, kind: Note) -> None:
@@ -190,30 +198,38 @@ class _ToolLoop(ItemAttempt):
 
     def perform(self, call: ToolCall) -> None:
         self.accepted = None
+        images: Sequence[Image] = ()
         try:
             tool = self.tool(call.name)
             if call.error:
                 raise Refused(f"The call was not run: {call.error}")
-            text = self.use(tool, call.arguments)
+            text, images = self.use(tool, call.arguments)
             failed = command_failed(call.name, text)
-            polling = failed and bool(re.search(r"\bsleep\s", call.arguments["command"]))
+            polling = call.name == "shell" and bool(re.search(r"\bsleep\s", call.arguments["command"]))
         except (Refused, Unavailable) as error:
             text, failed, polling = f"Error: {error}", True, False
         self.failed_in_reply |= failed
         text = self.shown(text) or "Done."
-        marks = Marks(finish=self.accepted)
+        marks = Marks(finish=self.accepted, waited=polling)
         if marks.finish:
             marks.finish.said = self.said()
         if failed and not polling:
             marks.failure = digest(call.name, call.arguments, text)
             times = self.conversation.attempt.failures[marks.failure] + 1
             if times >= STOP_AT_REPEAT and not self.stuck_on:
-                self.stuck_on = f"{describe(call.name, call.arguments)}: {line(text, 300)}"
+                self.stuck_on = f"The same call failed in the same way {times} times. {_named(call, text)}"
             if times >= WARN_AT_REPEAT:
                 text += f"\n{note('repeating')}"
         else:
             marks.progress = call.name not in ("read_file", "search", "finish")
-        self.add(Turn(role="tool", call_id=call.id, text=text), marks)
+        if not (failed or polling or marks.finish):
+            marks.success = digest(call.name, call.arguments, text, [image.sha256 for image in images])
+            times = self.conversation.attempt.successes.get(marks.success, 0) + 1
+            if times >= STOP_AT_SAME_RESULT and not self.stuck_on:
+                self.stuck_on = f"The same call gave the same result {times} times. {_named(call, text)}"
+            if times >= WARN_AT_SAME_RESULT:
+                text += f"\n{note('same_result')}"
+        self.add(Turn(role="tool", call_id=call.id, text=text, images=list(images)), marks)
 
     def calls_follow(self) -> bool:
         return len(self.conversation.unanswered) > 1
@@ -221,3 +237,7 @@ class _ToolLoop(ItemAttempt):
     def give_up(self, reason: str) -> None:
         finish = Finish(status="failed", summary=reason, said=self.said())
         self.say(f"This attempt is over. {reason}", Marks(finish=finish))
+
+
+def _named(call: ToolCall, result: str) -> str:
+    return f"{describe(call.name, call.arguments)}: {line(result, 300)}"

@@ -11,6 +11,7 @@ from mailcrew.coders.conversation import Conversation, Marks
 from mailcrew.coders.external.driver import Driver, Talk
 from mailcrew.coders.external.session import Ask, Call, Event, Ran, Result, Said, Setup, Spent
 from mailcrew.coders.prompting import Note, note
+from mailcrew.llm.images import encoded
 from mailcrew.records.chat import ToolCall, Turn
 from mailcrew.records.errors import Refused, Unavailable
 from mailcrew.records.message import Order
@@ -145,15 +146,18 @@ class _Loop(ItemAttempt):
         return Finish(status="failed", summary=out_of_turns(self.max_turns))
 
     def perform(self, call: Call) -> Result:
+        found = None
         try:
             tool = self.tool(call.name)
             if not isinstance(call.arguments, dict):
                 raise Refused("The arguments must be one JSON object.")
-            text, failed = self.use(tool, call.arguments), False
+            (text, images), failed = self.use(tool, call.arguments), False
+            found = self.new_instructions(call.name, call.arguments)
         except (Refused, Unavailable) as error:
-            text, failed = f"Error: {error}", True
+            text, images, failed = f"Error: {error}", (), True
         self.failed_in_reply |= failed or command_failed(call.name, text)
-        return Result(self.shown(text) or "Done.", failed)
+        text = self.shown(text) or "Done."
+        return Result(f"{text}\n\n{found.text}" if found else text, failed, encoded(images))
 
     def calls_follow(self) -> bool:
         return len(self.open_calls) > 1

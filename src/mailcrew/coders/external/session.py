@@ -56,6 +56,8 @@ class Ran:
 class Result:
     text: str
     failed: bool = False
+    images: Sequence[tuple[str, str]] = ()
+    """The media type and the Base64 of each."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from mailcrew.coders.permissions.policy import Access, ToolPolicy, resolve
 from mailcrew.coders.prompting import note
-from mailcrew.coders.tools import text_files
+from mailcrew.coders.tools import image_files, text_files
 from mailcrew.coders.tools.commands import Commands
 from mailcrew.coders.tools.scratch import Scratch
 from mailcrew.coders.tools.search import search
@@ -19,7 +19,7 @@ from mailcrew.records.change import ReviewVerdict
 from mailcrew.records.chat import ToolSpec
 from mailcrew.records.errors import Refused
 from mailcrew.records.stop import Stop
-from mailcrew.records.work import Brief, Finish, Tool
+from mailcrew.records.work import Brief, Finish, Tool, ToolResult
 
 OUTPUT_LIMIT = 24_000
 """Characters in one tool result."""
@@ -88,7 +88,9 @@ class _FinishArgs(Record):
         return from_json(value or "{}", allow_inf_nan=False) if isinstance(value, str) else value
 
 
-def finish_tool(accept: Callable[[Finish], object], *, review: bool = False, commits: bool = False) -> Tool:
+def finish_tool(
+    accept: Callable[[Finish], object], *, review: bool = False, commits: bool = False, outputs: bool = True
+) -> Tool:
     """`accept` gets each well-formed finish, and may raise `Refused` to turn it down."""
 
     def finish(given: _FinishArgs) -> str:
@@ -100,7 +102,9 @@ def finish_tool(accept: Callable[[Finish], object], *, review: bool = False, com
         return "Recorded."
 
     status = {"type": "string", "enum": ["done", "blocked", "failed"]}
-    properties: dict[str, object] = {"status": status, "summary": _TEXT, "outputs": {"type": "object"}}
+    properties: dict[str, object] = {"status": status, "summary": _TEXT}
+    if outputs:
+        properties["outputs"] = {"type": "object"}
     if review:
         properties["verdict"] = {"type": "string", "enum": ["approve", "reject"]}
     if commits:
@@ -135,9 +139,12 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
             return commands.start(given.command, given.background)
         return commands.run(given.command, given.timeout)
 
-    def read(given: _ReadArgs) -> str:
-        versions.note(place(given.path, "read"))
-        return text_files.read(place(given.path, "read"), max(1, given.offset), given.limit, limit)
+    def read(given: _ReadArgs) -> str | ToolResult:
+        path = place(given.path, "read")
+        versions.note(path)
+        if image := image_files.read(path, brief.transcript):
+            return image
+        return text_files.read(path, max(1, given.offset), given.limit, limit)
 
     def write(given: _WriteArgs) -> str:
         path = place(given.path, "write")
@@ -160,7 +167,13 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
     tools = [
         _tool("shell", run, _CommandArgs, shell, command=_TEXT, timeout=_NUMBER, background=_TEXT),
         _tool(
-            "read_file", "Read lines of a file.", _ReadArgs, read, path=_TEXT, offset=_NUMBER, limit=_NUMBER
+            "read_file",
+            "Read lines of a file, or see an image.",
+            _ReadArgs,
+            read,
+            path=_TEXT,
+            offset=_NUMBER,
+            limit=_NUMBER,
         ),
         _tool("write_file", "Create or replace a file.", _WriteArgs, write, path=_TEXT, content=_TEXT),
         _tool("edit_file", swap, _EditArgs, edit, path=_TEXT, old=_TEXT, new=_TEXT, all={"type": "boolean"}),
@@ -170,9 +183,9 @@ def work_tools(brief: Brief, cwd: Path, stop: Stop, limit: int = OUTPUT_LIMIT) -
 
 
 def _tool(
-    name: str, description: str, shape: type[_A], act: Callable[[_A], str], **properties: object
+    name: str, description: str, shape: type[_A], act: Callable[[_A], str | ToolResult], **properties: object
 ) -> Tool:
-    def call(arguments: dict[str, Any]) -> str:
+    def call(arguments: dict[str, Any]) -> str | ToolResult:
         try:
             given = shape.model_validate(
                 {key: value for key, value in arguments.items() if key in properties and value is not None}

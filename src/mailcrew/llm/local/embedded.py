@@ -5,6 +5,7 @@ from pathlib import Path
 
 import structlog
 
+from mailcrew.llm import images
 from mailcrew.llm.local.server import Client, Server
 from mailcrew.records.chat import Reply, Request
 from mailcrew.records.config.models import Endpoint
@@ -26,7 +27,8 @@ class Embedded:
         while not self._turn.acquire(timeout=0.1):
             stop.check()
         try:
-            return self._complete(request.model_copy(update={"model": None}), stop)
+            turns = images.withhold(request.turns, lambda image: images.NOT_TAKEN)
+            return self._complete(request.model_copy(update={"model": None, "turns": turns}), stop)
         finally:
             self._turn.release()
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from itertools import chain, cycle
 from typing import Any, Literal
 
+from mailcrew.llm import images
 from mailcrew.llm.history import call_id, repair
 from mailcrew.llm.local.attempt import Attempt, Step, read_attempt, tagged
 from mailcrew.llm.providers import loose
@@ -72,7 +73,7 @@ class SmallModel:
         return self._ask(request, [*_example("plan"), _assignment(whole)], exactly(items=items), stop)
 
     def _work(self, request: Request, stop: Stop) -> Reply:
-        attempt = read_attempt(request.turns)
+        attempt = read_attempt(images.withhold(request.turns, lambda image: images.NOT_TAKEN))
         finish = [
             key for tool in request.tools if tool.name == "finish" for key in tool.parameters["properties"]
         ]

@@ -3,6 +3,7 @@
 import json
 
 from mailcrew.llm.faults import Fault
+from mailcrew.llm.images import anthropic_blocks
 from mailcrew.llm.providers import loose
 from mailcrew.llm.providers.client import Call, HttpLLM
 from mailcrew.llm.providers.partial_reply import MAX_PARTS, DraftCall, Json, PartialReply
@@ -30,7 +31,7 @@ class AnthropicLLM(HttpLLM):
         system: list[Json] = []
         messages: list[Json] = []
         for turn in call.turns:
-            blocks = _blocks(turn)
+            blocks = _blocks(turn) + anthropic_blocks(turn)
             role = "user" if turn.role == "tool" else turn.role
             if role == "system":
                 system += blocks

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import structlog
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from mailcrew.llm import history
+from mailcrew.llm import history, images
 from mailcrew.llm.faults import Fault
 from mailcrew.llm.providers.exchange import Stalled, Wire
 from mailcrew.llm.providers.partial_reply import Json, PartialReply
@@ -137,6 +137,7 @@ class HttpLLM(ABC):
     def _negotiate(self, call: Call, stop: Stop) -> Reply:
         """Send the request, and send it again for as long as the answer shows what to change."""
         for _ in range(CHANGES):
+            call.turns = images.sendable(call.turns, call.lessons)
             draft = self.draft(call)
             try:
                 self._send(call, draft, stop)
@@ -181,6 +182,8 @@ class HttpLLM(ABC):
             ) from None
 
     def _change(self, call: Call, fault: Fault) -> bool:
+        if images.learn_refusal(call.turns, call.lessons, fault.status, fault.words):
+            return True
         error = fault.error(self._who)
         if isinstance(error, Unavailable):
             # A chat template's refusal comes as a 500 from llama.cpp.

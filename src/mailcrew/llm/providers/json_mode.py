@@ -59,7 +59,7 @@ def _plain(turns: Sequence[Turn]) -> list[Turn]:
     for turn in repair(turns):
         if turn.role == "tool":
             text = render("llm/prompts/json_result.md", name=names[turn.call_id], text=turn.text)
-            plain.append(Turn(role="user", text=text))
+            plain.append(Turn(role="user", text=text, images=turn.images))
         else:
             names.update((call.id, call.name) for call in turn.calls)
             actions = [_dump({"tool": call.name, "arguments": call.arguments}) for call in turn.calls]

@@ -3,6 +3,7 @@
 import json
 import re
 
+from mailcrew.llm.images import in_chat
 from mailcrew.llm.providers import responses
 from mailcrew.llm.providers.chat_reply import DETAILS, REASONING, ChatDraft
 from mailcrew.llm.providers.client import Call, HttpLLM
@@ -42,7 +43,7 @@ class OpenAILLM(HttpLLM):
         request, lessons = call.request, call.lessons
         new_name = self.official != ("other cap" in lessons)
         body: Json = {
-            "messages": _messages(call),
+            "messages": in_chat(_messages(call), call.turns),
             "max_completion_tokens" if new_name else "max_tokens": call.cap,
         }
         if "no stream_options" not in lessons and self.endpoint.options.get("stream", True):

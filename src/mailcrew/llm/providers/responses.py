@@ -3,6 +3,7 @@
 import json
 
 from mailcrew.llm.faults import Fault
+from mailcrew.llm.images import in_responses
 from mailcrew.llm.providers import loose
 from mailcrew.llm.providers.client import Call
 from mailcrew.llm.providers.partial_reply import DraftCall, Json, PartialReply
@@ -14,7 +15,7 @@ from mailcrew.records.usage import Usage
 def body(call: Call) -> Json:
     tools = [{"type": "function", **tool.model_dump(), "strict": False} for tool in call.request.tools]
     return {
-        "input": [item for turn in call.turns for item in _items(turn)],
+        "input": in_responses([item for turn in call.turns for item in _items(turn)], call.turns),
         "tools": tools or None,
         "max_output_tokens": call.cap,
         "store": False,

@@ -172,10 +172,14 @@ class Checkout:
                     shutil.rmtree(folder)
         _locks.pop(self.scratch, None)
 
+    def paths(self) -> list[str]:
+        """The files that git does not ignore."""
+        with self._lock:
+            return list(self._index.paths(self.repository()))
+
     def layout(self, limit: int) -> str:
         """The files, in at most `limit` characters. Folders too deep to fit are given as counts."""
-        with self._lock:
-            paths = self._index.paths(self.repository())
+        paths = self.paths()
         listing = ""
         for depth in range(min(max((path.count("/") for path in paths), default=0), 8), -1, -1):
             if len(listing := _listing(paths, depth)) <= limit:

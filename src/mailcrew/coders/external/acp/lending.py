@@ -76,4 +76,6 @@ class Lending:
         self, context: ServerRequestContext[Any], call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         result = await self._borrower(context).call(call.name, call.arguments or {})
-        return types.CallToolResult(content=[types.TextContent(text=result.text)], is_error=result.failed)
+        images = (types.ImageContent(data=data, mime_type=kind) for kind, data in result.images)
+        content: list[types.ContentBlock] = [types.TextContent(text=result.text), *images]
+        return types.CallToolResult(content=content, is_error=result.failed)

@@ -116,7 +116,9 @@ class CopilotSession:
         if call.tool_name == "finish" and call.agent_id:
             return copilot.ToolResult(remark("helper_finish"), "failure")
         result = await self._events.call(call.tool_name, call.arguments or {})
-        return copilot.ToolResult(result.text, "failure" if result.failed else "success")
+        images = [copilot.ToolBinaryResult(data, kind) for kind, data in result.images] or None
+        outcome: copilot.ToolResultType = "failure" if result.failed else "success"
+        return copilot.ToolResult(result.text, outcome, binary_results_for_llm=images)
 
     async def _before_tool(self, use: PreToolUseHookInput, _: object) -> PreToolUseHookOutput | None:
         """Some of Copilot's tools never ask for permission, and limits must hold for those too."""
