@@ -35,6 +35,7 @@ def system_prompt(brief: Brief, cwd: Path, limit: int = project_instructions.LIM
         review=brief.review,
         instructions=brief.instructions.strip(),
         agents=found.text if found else "",
+        commit_subjects=brief.commit_subjects,
         project_map=brief.project_map(),
     )
 

@@ -246,6 +246,8 @@ class FolderState(Record):
     """A more urgent run is waiting for the folder."""
     displaced: bool = False
     """Another workflow run has used the folder since this one was parked."""
+    commit_subjects: list[str] = Field(default_factory=list)
+    """The project's latest, whose style the coder follows."""
     folder_notes: list[str] = Field(default_factory=list)
     """What the model should know about the folder that it finds."""
     own_change: Change | None = None

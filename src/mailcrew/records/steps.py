@@ -71,6 +71,7 @@ class GitStepEnded:
     editing: Editing | None = None
     folder_notes: Sequence[str] = ()
     problem: Problem | None = None
+    commit_subjects: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,8 @@ class Brief:
     """The item is a review: `finish` as done needs a verdict."""
     commits: bool = False
     """The workflow commits the work, so `finish` takes a commit message."""
+    commit_subjects: Sequence[str] = ()
+    """The project's latest, as examples of its style."""
     may_push: bool = True
     """False: the workflow pushes, and the model's own `git push` is refused."""
     unwritable: Sequence[Path] = ()

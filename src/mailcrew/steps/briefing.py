@@ -25,30 +25,45 @@ def task_text(flow: Workflow, run: Run, router: Router) -> str:
     # The task's own text may hold placeholders; a plain task's is left as it is.
     prompt = run.prompt if run.plain else given.fill(run.prompt)
     extra = {"taskDescription": prompt, "reflexion": reflexion or "There is no earlier attempt."}
+    state_prompt = Values(given.local, {**given.outside, **extra}).fill(state.prompt)
+    # A reviewer is shown the author's summary with the diff, marked as a claim.
+    claim = line(run.change.summary, 400) if state.review and run.change else None
+    notes = [note for note in run.task.notes if line(note.content, 400) != claim]
+    # A rejection is in the prompt, a note, the context and the history. The first of these shows it.
+    said = [state_prompt, reflexion]
+    notes = [note for note in notes[-_LATEST:] if not _is_repeat(note.content, said)]
+    said += [line(note.content, 2000) for note in notes]
     shown = {
         name: line(value, 2000 if name in run.outputs else 200)
         for name, value in given.outside.items()
         if not (name.startswith(("_", "score.results")) or name in (*_HIDDEN, "taskId", "taskDescription"))
+        and (name in run.outputs or not _is_repeat(value, said))
     }
-    # A reviewer is shown the author's summary with the diff, marked as a claim.
-    claim = line(run.change.summary, 400) if state.review and run.change else None
-    notes = [note for note in run.task.notes if line(note.content, 400) != claim]
     return render(
         "steps/prompts/task.md",
         run=run,
         state=state,
         prompt="" if "{{taskDescription}}" in state.prompt else prompt,
-        state_prompt=Values(given.local, {**given.outside, **extra}).fill(state.prompt),
+        state_prompt=state_prompt,
         hops=[
-            line(f"{hop.from_state} -> {hop.to_state} ({hop.role}, {hop.result}) {hop.reason or ''}")
+            line(
+                f"{hop.from_state} -> {hop.to_state} ({hop.role}, {hop.result}) "
+                + (hop.reason if hop.reason and not _is_repeat(hop.reason, said) else "")
+            )
             for hop in run.task.hops[-_LATEST:]
             if hop.from_state != "__init__"
         ],
         context=shown,
-        notes=[f"{note.state} ({note.role}): {line(note.content, 2000)}" for note in notes[-_LATEST:]],
+        notes=[f"{note.state} ({note.role}): {line(note.content, 2000)}" for note in notes],
         reflexion="" if "{{reflexion}}" in state.prompt else reflexion,
         attachments=[attached(router, name) or f"{name} (missing)" for name in run.origin.attachments],
     )
+
+
+def _is_repeat(text: str, said: list[str]) -> bool:
+    """A short text, such as "pass" or a branch's name, may be in another by chance."""
+    flat = " ".join(text.split())
+    return len(flat) > 40 and any(flat in " ".join(other.split()) for other in said)
 
 
 def project_map(job: StepJob) -> str:

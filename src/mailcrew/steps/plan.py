@@ -34,7 +34,7 @@ def plan(job: StepJob, router: Router, recent: Sequence[Summary]) -> Planned | E
         ],
         team=briefing.delegates(job, router),
         project_map="" if managing else briefing.project_map(job),
-        recent=recent if run.plain else (),  # a workflow's task carries its own history
+        recent=[summary for summary in recent if run.plain or summary.task_id != run.task.task_id],
     )
     turns = [Turn(role="system", text=job.settings.instructions)] * bool(job.settings.instructions)
     turns.append(Turn(role="user", text=request))

@@ -57,6 +57,7 @@ def work(job: StepJob, coder: Coder, router: Router, files: ItemFiles, reporter:
         warn=lambda event, text: job.remark(Remarked(event, text, warning=True)),
         review=state.review,
         commits=state.uses("commit") and not state.review,
+        commit_subjects=run.commit_subjects,
         may_push=not job.flow.uses("push", "merge"),
         unwritable=[config.workspace.verification] if job.flow.uses() else (),
         model=state.model,

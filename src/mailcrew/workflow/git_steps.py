@@ -18,6 +18,7 @@ def take(draft: Draft, ended: GitStepEnded) -> None:
     if ended.change:
         adopt(draft, ended.change)
     run.editing, run.stalled_ms = ended.editing, 0
+    run.commit_subjects = list(ended.commit_subjects or run.commit_subjects)
     run.folder_notes = list(dict.fromkeys([*run.folder_notes, *ended.folder_notes]))
     if problem is None or run.failure:
         run.index += 1

@@ -53,10 +53,7 @@ def checkout(job: GitJob) -> None:
         job.tree.git("branch", "-q", "-D", *stale, check=False)
     if job.state.uses("commit") and not job.state.mechanical:
         subjects = job.tree.git("log", "--no-merges", f"-{_RECENT_SUBJECTS}", "--format=%s", tip).split("\n")
-        job.folder_notes.append(
-            "Write a commit message in the style of these recent ones:\n"
-            + "\n".join(f"- {line(s, 100)}" for s in subjects)
-        )
+        job.commit_subjects = [line(subject, 100) for subject in subjects]
 
 
 def salvage(job: GitJob) -> None:

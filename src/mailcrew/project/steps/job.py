@@ -33,6 +33,7 @@ class GitJob:
     """Returns once the result is on disk."""
     note: Callable[[Remarked], None]
     editing: Editing | None = None
+    commit_subjects: list[str] = field(default_factory=list)
     folder_notes: list[str] = field(default_factory=list)
     known: Change | None = None
     """None until the task's first built-in step has fetched."""

@@ -34,4 +34,4 @@ def perform(job: GitJob) -> GitStepEnded:
         problem = failure.problem
     except GitError as error:
         problem = StepFailed("stop", f"The {step} step failed, because git did.", str(error)).problem
-    return GitStepEnded(job.known, job.editing, job.folder_notes, problem)
+    return GitStepEnded(job.known, job.editing, job.folder_notes, problem, job.commit_subjects)

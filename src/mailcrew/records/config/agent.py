@@ -66,7 +66,7 @@ class AgentConfig(Closed):
     task_retry_count: int = Field(3, ge=0)
     """Further attempts at a failed work item."""
     min_work_items: int = Field(5, ge=1)
-    """Guidance for the plan."""
+    """Guidance for the plan of a large task, given only if the key is set."""
     max_work_items: int = Field(20, ge=1)
     """Guidance for the plan."""
     decomposition_prompt: str = ""
