@@ -162,7 +162,14 @@ def test_each_item_starts_afresh_but_keeps_orders_the_last_failure_and_outputs(b
 def plan(task, *later, guidance=()):
     model = ScriptedLLM()
     run = {"origin": {"sender": ""}, "priority": "NORMAL", "told": []}
-    values = {"least": 5, "most": 20, "required": [], "team": [], "layout": "a.txt", "recent": []}
+    values = {
+        "least": 5,
+        "most": 20,
+        "required": [],
+        "team": [],
+        "project_map": render("project/prompts/map.md", listing="a.txt", about=""),
+        "recent": [],
+    }
     prompt = render("steps/prompts/plan.md", run=run, task=task, guidance=guidance, **values)
     turns = [Turn(role="system", text="Many rules."), Turn(role="user", text=prompt), *later]
     request = Request(purpose="plan", turns=turns, answer_schema=plans.SCHEMA)

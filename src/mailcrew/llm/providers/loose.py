@@ -39,7 +39,11 @@ def prose(value: object) -> str:
     """A string, or the text in a list of content parts."""
     if isinstance(value, str):
         return value
-    return "".join(string(part.get("text")) for part in mappings(value) if part.get("type") in (None, "text"))
+    return "".join(
+        string(part.get("text"))
+        for part in mappings(value)
+        if part.get("type") in (None, "text", "input_text")
+    )
 
 
 def number(value: object) -> int:
