@@ -42,7 +42,7 @@ def test_a_dropped_task_is_planned_done_reported_and_archived(crew):
     dev.drop(TASK, "greeting.md")
     dev.once()
     plan = [seen for seen in crew.model.requests if seen.purpose == "plan"][-1].text
-    for hint in ("hello.py", "Add a greeting (done): Wrote hello.py.", "Prefer small items.", "from 1 to 7"):
+    for hint in ("hello.py", "Add a greeting (done): Wrote hello.py.", "Prefer small items.", "at most 7"):
         assert hint in plan
     assert [run.task.task_id for run in dev.runs()] == ["add-a-greeting", "add-a-greeting-002"]
 
