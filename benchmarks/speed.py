@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from mailcrew.daemon.jobs import tidying
+from mailcrew.daemon.jobs import memory_release
 from mailcrew.llm.scripted_server import ScriptedServer
 from mailcrew.store.history import History
 from tests.support.agents import Crew, flow
@@ -153,7 +153,7 @@ def idle(seconds=30):
         dev = crew.agent().start()
         dev.drop("# Task")
         crew.told("done")
-        time.sleep(tidying.GAP.total_seconds() + 4)  # the task's one release of memory is work, not idling
+        time.sleep(memory_release.GAP.total_seconds() + 4)  # the task's one release of memory is work, not idling
         process = psutil.Process(dev.process.pid)
         before = cpu_seconds(process)
         time.sleep(seconds)
