@@ -153,7 +153,7 @@ def idle(seconds=30):
         dev = crew.agent().start()
         dev.drop("# Task")
         crew.told("done")
-        time.sleep(memory_release.GAP.total_seconds() + 4)  # the task's one release of memory is work, not idling
+        time.sleep(memory_release.GAP.total_seconds() + 4)  # releasing memory is work, not idling
         process = psutil.Process(dev.process.pid)
         before = cpu_seconds(process)
         time.sleep(seconds)
