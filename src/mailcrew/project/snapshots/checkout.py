@@ -169,12 +169,16 @@ class Checkout:
                     shutil.rmtree(folder)
         _locks.pop(self.scratch, None)
 
-    def layout(self, limit: int) -> str:
-        """The files, in at most `limit` characters. Folders too deep to fit are given as counts."""
+    def paths(self) -> list[str]:
+        """The files that git does not ignore."""
         with self._lock:
             repository = self.repository()
             files = repository.entries(self._index.tree(repository))
-        paths = [os.fsencode(path).decode(errors="replace").replace("\n", "\\n") for path in files]
+        return [os.fsencode(path).decode(errors="replace").replace("\n", "\\n") for path in files]
+
+    def layout(self, limit: int) -> str:
+        """The files, in at most `limit` characters. Folders too deep to fit are given as counts."""
+        paths = self.paths()
         listing = ""
         for depth in range(min(max((path.count("/") for path in paths), default=0), 8), -1, -1):
             if len(listing := _listing(paths, depth)) <= limit:

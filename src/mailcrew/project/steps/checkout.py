@@ -54,8 +54,7 @@ def checkout(job: GitJob) -> None:
         job.tree.git("branch", "-q", "-D", *stale, check=False)
     if job.state.uses("commit") and not job.state.mechanical:
         subjects = job.tree.git("log", "--no-merges", f"-{_RECENT_SUBJECTS}", "--format=%s", tip).split("\n")
-        examples = "\n".join(f"- {line(subject, 100)}" for subject in subjects)
-        job.folder_notes.append(f"Write a commit message in the style of these recent ones:\n{examples}")
+        job.commit_subjects = [line(subject, 100) for subject in subjects]
 
 
 def salvage(job: GitJob) -> None:

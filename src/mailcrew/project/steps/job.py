@@ -34,6 +34,7 @@ class GitJob:
 
     def __post_init__(self) -> None:
         self.editing = self.run.editing
+        self.commit_subjects: list[str] = []
         self.folder_notes: list[str] = []
         self.known = self.run.change and self.run.change.model_copy(deep=True)
         """None until the task's first built-in step has fetched."""
