@@ -131,7 +131,8 @@ class Tripwire:
             self._reach(f"sql {' '.join(text.partition('(')[0].split()[:6])}")
 
     def _file(self, action, path):
-        name = os.path.relpath(os.fsdecode(path))
+        folder, file = os.path.split(os.fsdecode(path))
+        name = os.path.relpath(Path(folder).resolve() / file)  # the tools write through /proc
         if not NOT_DURABLE.search(name):
             self._reach(f"{action} {re.sub(r'[0-9a-f]{12,}|[0-9]{4}(-[0-9]+){3}', '*', name)}")
 

@@ -49,7 +49,8 @@ def test_tasks_come_by_priority_then_age_and_the_header_beats_the_folder(agent):
 
 def test_every_notice_is_offered_beside_the_first_task(agent):
     elm = agent()
-    for fields in [{}, {}, {"kind": "status", "priority": "LOW"}, {"subject": "Escalation: help"}]:
+    from_a_model, from_a_person = {"subject": "Escalation: help", "hops": 1}, {"subject": "Escalation: 500"}
+    for fields in [{}, {}, {"kind": "status", "priority": "LOW"}, from_a_model, from_a_person]:
         elm.send(letter(**fields))
     assert sorted(each.message.kind + each.message.subject[:2] for each in elm.started().offered()) == [
         "statusDo",
