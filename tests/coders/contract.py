@@ -148,7 +148,7 @@ def test_an_item_uses_our_tools_and_ends_through_finish(rig, desk):
         call("greet", who="Ann") | {"text": "Nearly there."},
         {"finish": {"summary": "Wrote it.", "outputs": {"file": "hello.txt"}}},
     )
-    finish = rig.work(desk, tools=[lent], permissions={"shell": "allow"})
+    finish = rig.work(desk, tools=[lent], permissions={"shell": "allow"}, takes_outputs=True)
     assert (finish.status, finish.summary, finish.outputs) == ("done", "Wrote it.", {"file": "hello.txt"})
     assert finish.said == "Nearly there."
     assert (desk.project / "hello.txt").read_text() == "hello\n"
@@ -191,7 +191,7 @@ def test_a_review_needs_a_verdict_and_may_reject_beside_a_failed_call(rig, desk)
     )
     finish = rig.work(desk, review=True)
     assert (finish.status, finish.verdict, finish.summary) == ("done", "reject", "The test fails.")
-    assert finish_arguments(rig) == {"status", "summary", "outputs", "verdict"}
+    assert finish_arguments(rig) == {"status", "summary", "verdict"}
     # Gemini checks the arguments against the schema by itself.
     assert ("verdict must be" if rig.name == "gemini" else "a review needs a verdict") in rig.heard
     assert "only if you saw it work" not in rig.heard
@@ -201,7 +201,7 @@ def test_a_verdict_and_a_commit_message_count_only_where_offered(rig, desk):
     rig.play({"finish": {"summary": "Wrote it.", "verdict": "maybe", "commitMessage": "Greet"}})
     finish = rig.work(desk)
     assert (finish.status, finish.verdict, finish.commit_message) == ("done", None, "")
-    assert finish_arguments(rig) == {"status", "summary", "outputs"}
+    assert finish_arguments(rig) == {"status", "summary"}
     assert "commitMessage" not in rig.heard
 
 

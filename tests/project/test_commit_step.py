@@ -24,7 +24,7 @@ def test_the_message_is_the_models_or_the_subject_and_names_the_task(project):
     assert (
         project.git("log", "-1", "--format=%B", "task/other") == "Do other\n\n# Raised it.\n\nTask-Id: other"
     )
-    assert project.prompts("these recent ones:\n- feat: begin")
+    assert project.prompts("your commitMessage follows:\n- feat: begin")
 
 
 @pytest.mark.parametrize("exit_code", [0, 1])
