@@ -5,6 +5,7 @@ with one back end's name in that place holds for that one. The three named agent
 the tests marked `core` unless MAILCREW_TEST_WHOLE_CONTRACT is set.
 """
 
+import base64
 import json
 import re
 import threading
@@ -203,6 +204,16 @@ def test_a_verdict_and_a_commit_message_count_only_where_offered(rig, desk):
     assert (finish.status, finish.verdict, finish.commit_message) == ("done", None, "")
     assert finish_arguments(rig) == {"status", "summary"}
     assert "commitMessage" not in rig.heard
+
+
+def test_the_model_is_given_an_image_that_it_reads_or_is_told(rig, desk):
+    pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+    (desk.project / "shot.png").write_bytes(base64.b64decode(pixel))
+    rig.play(call("read_file", path="shot.png"), FINISH)
+    assert rig.work(desk).status == "done"
+    copilot = rig.name in ("copilot", "acp")  # it sends no image to a provider of the user's own
+    assert (pixel in json.dumps(rig.server.requests[-1].body)) != copilot
+    assert "If you cannot see it, say so" in rig.heard and pixel not in rig.heard
 
 
 def test_a_verdict_and_a_commit_message_outlive_a_restart(rig, desk):

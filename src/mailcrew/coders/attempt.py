@@ -100,7 +100,7 @@ class ItemAttempt(ABC):
         for path in self.brief.readable:
             with suppress(OSError, Refused):
                 if len(images) < _ATTACHED_IMAGES and not self.policy.read(path):
-                    found = image_files.read(path, self.brief.transcript)
+                    found = image_files.read(path.resolve(), self.brief.transcript)
                     images += found.images if found else ()
         return images
 

@@ -1,9 +1,9 @@
 """Reading an image file for a model."""
 
-import os
 import re
 from pathlib import Path
 
+from mailcrew.coders.tools.links import open_checked
 from mailcrew.llm.images import MAX_BYTES
 from mailcrew.records.errors import Refused
 from mailcrew.records.protocols import Transcript
@@ -20,11 +20,10 @@ _SIGNATURES = {
 
 
 def read(path: Path, transcript: Transcript) -> ToolResult | None:
-    """None if it is not an image. Raises `Refused` if it is too large, and `OSError`."""
+    """`path` is resolved. None if it is not an image. Raises `Refused` if it is too large, and `OSError`."""
     if not path.is_file():
         return None
-    # Non-blocking, because some files of /proc and /sys look like regular files but block when read.
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+    with open_checked(path) as file:
         head = file.read(12) or b""
         kind = next((kind for kind, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
         if kind is None:
@@ -33,4 +32,6 @@ def read(path: Path, transcript: Transcript) -> ToolResult | None:
     if len(data) > MAX_BYTES:
         raise Refused(f"{path} is an image of more than {MAX_BYTES:,} bytes. Read a smaller copy.")
     image = transcript.keep_image(line(path.name), kind, data)
-    return ToolResult(f"An image ({kind}, {len(data):,} bytes).", [image])
+    # An agent such as Copilot drops the image without a word if it does not know that its model takes one.
+    text = f"An image ({kind}, {len(data):,} bytes). If you cannot see it, say so, and do not guess."
+    return ToolResult(text, [image])

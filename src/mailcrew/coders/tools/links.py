@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from mailcrew.system import durable
 
@@ -30,3 +31,12 @@ def pinned(path: Path, *, make_folders: bool = False) -> Iterator[Path]:
             yield folder / path.name
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def open_checked(path: Path) -> BinaryIO:
+    """Open a resolved path for reading, without following a link that was put into it since."""
+    # Non-blocking, because some files of /proc and /sys look like regular files but block when read.
+    with pinned(path) as place:
+        return open(
+            place, "rb", opener=lambda name, mode: os.open(name, mode | os.O_NONBLOCK | os.O_NOFOLLOW)
+        )

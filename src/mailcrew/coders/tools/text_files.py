@@ -5,12 +5,12 @@ import os
 import re
 import stat
 from collections import Counter
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from mailcrew.coders.tools.links import pinned
+from mailcrew.coders.tools.links import open_checked, pinned
 from mailcrew.records.errors import Refused
 from mailcrew.system import durable
 from mailcrew.system.decoding import encoding_of
@@ -60,12 +60,7 @@ def load(path: Path, *, resolved: bool = False) -> TextFile:
     status = _regular(path)
     if status.st_size > MAX_BYTES:
         raise Refused(f"{path} has {status.st_size:,} bytes, more than {MAX_BYTES:,}. Use head, grep or sed.")
-    # Non-blocking, because some files of /proc and /sys look like regular files but block when read.
-    extra = os.O_NONBLOCK | (os.O_NOFOLLOW if resolved else 0)
-    with (
-        pinned(path) if resolved else nullcontext(path) as place,
-        open(place, "rb", opener=lambda name, flags: os.open(name, flags | extra)) as file,
-    ):
+    with open_checked(path if resolved else path.resolve()) as file:
         data = file.read(status.st_size or MAX_BYTES) or b""
     encoding = (encoding_of(data) or "utf-8").removesuffix("-sig")
     if encoding in ("utf-16", "utf-32"):  # under these names Python writes its own byte order
