@@ -23,9 +23,9 @@ tasks:
   - {to: manager, subject: Summer}
   - {to: manager, subject: Autumn}
 script:
-  - {purpose: work, anywhere: spring.txt, replies: [{shell: echo Mild. > spring.txt}, {finish: Written.}]}
-  - {purpose: work, anywhere: summer.txt, replies: [{shell: echo Warm. > summer.txt}, {finish: Written.}]}
-  - {purpose: work, anywhere: autumn.txt, replies: [{shell: echo Wet. > autumn.txt}, {finish: Written.}]}
+  - {purpose: work, anywhere: task to spring.txt, replies: [{shell: echo Mild. > spring.txt}, {finish: Written.}]}
+  - {purpose: work, anywhere: task to summer.txt, replies: [{shell: echo Warm. > summer.txt}, {finish: Written.}]}
+  - {purpose: work, anywhere: task to autumn.txt, replies: [{shell: echo Wet. > autumn.txt}, {finish: Written.}]}
 outcomes: {spring: done, summer: done, autumn: done}
 checks:
   never more than one was out: test "$(xargs < order.txt)" = 'out back out back out back'
