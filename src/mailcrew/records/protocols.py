@@ -64,7 +64,7 @@ class Shell(Protocol):
         """A shell whose commands, if they are confined, share `tmp` as /tmp and can read `readable`."""
 
     def share_network(self) -> None:
-        """From now on, this session's commands can reach each other's servers. Raises `Refused`."""
+        """From now on, this shell's commands can reach each other's servers. Raises `Refused`."""
 
     def variables(self, cwd: Path) -> dict[str, str]:
         """The environment of a command outside the sandbox, for an agent that runs its own."""
